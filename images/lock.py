@@ -1,0 +1,79 @@
+#!/usr/bin/env python3
+"""Regenerates the toolchain locks beside this script. Needs micromamba on PATH.
+
+To move to other releases, change RELEASES and run it again.
+"""
+
+import json
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import TypedDict
+
+CHANNEL = "conda-forge"
+RELEASES = ["12.9", "13.2"]
+# The oldest C library that the packages must run on.
+GLIBC = "2.28"
+
+
+class Package(TypedDict):
+    file: str
+    bytes: int
+    sha256: str
+
+
+SETS = {
+    # Only the py3* builds of cuda-gdb have Python and the TUI.
+    "debugger": ["cuda-gdb=*=py3*", "cuda-sanitizer-api", "cuda-cuobjdump", "cuda-nvdisasm"],
+    # nvcc alone: it drives the host's own C++ compiler.
+    "compiler": ["cuda-nvcc-impl"],
+    "bubblewrap": ["bubblewrap"],
+}
+
+# The solver brings these along, but no tool in a box loads them.
+UNUSED = {
+    "cuda-version",
+    "ld_impl_linux-64",
+    "libgfortran",
+    "libgfortran-ng",
+    "libgfortran5",
+    "liblzma-devel",
+    "libnvptxcompiler-dev",
+    "libnvptxcompiler-dev_linux-64",
+    "packaging",
+    "pip",
+    "setuptools",
+    "tk",
+    "wheel",
+}
+
+
+def solve(release: str, specs: list[str]) -> list[Package]:
+    with tempfile.TemporaryDirectory() as scratch:
+        command = ["micromamba", "create", "--dry-run", "--json", "--yes"]
+        command += ["--prefix", f"{scratch}/prefix", "--platform", "linux-64"]
+        command += ["--override-channels", "--channel", CHANNEL]
+        command += [f"cuda-version={release}", *specs]
+        environment = {**os.environ, "CONDA_OVERRIDE_GLIBC": GLIBC}
+        answer = subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE)
+    records = sorted(json.loads(answer.stdout)["actions"]["LINK"], key=lambda it: it["name"])
+    return [
+        Package(file=f"{it['subdir']}/{it['fn']}", bytes=it["size"], sha256=it["sha256"])
+        for it in records
+        if it["name"] not in UNUSED
+    ]
+
+
+def main() -> None:
+    for release in RELEASES:
+        sets = {name: solve(release, specs) for name, specs in SETS.items()}
+        lock = {"channel": CHANNEL, "release": release, "glibc": GLIBC, **sets}
+        path = Path(__file__).with_name(f"cuda-{release.split('.')[0]}.lock")
+        path.write_text(json.dumps(lock, indent=2) + "\n")
+        for name, packages in sets.items():
+            print(f"{path.name}: {name}, {sum(it['bytes'] for it in packages) / 1e6:.1f} MB")
+
+
+if __name__ == "__main__":
+    main()

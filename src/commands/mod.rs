@@ -1,0 +1,23 @@
+//! One thin file for each verb.
+
+mod clean;
+mod debug;
+mod gpus;
+mod launch;
+mod run;
+
+use crate::cli::Verb;
+use crate::error::Result;
+use crate::{init, runtime};
+
+/// Returns the exit status.
+pub fn dispatch(verb: Verb) -> Result<u8> {
+    match verb {
+        Verb::Debug(arguments) => debug::main(&arguments),
+        Verb::Run(arguments) => run::main(&arguments),
+        Verb::Gpus(arguments) => gpus::main(&arguments).map(|()| 0),
+        Verb::Clean(arguments) => clean::main(&arguments).map(|()| 0),
+        Verb::BoxInit { socket } => init::main(&socket),
+        Verb::BoxKeeper { session } => Ok(runtime::keep(&session)),
+    }
+}

@@ -1,0 +1,66 @@
+//! Finds the configuration files and layers them: the system's, the user's, the project's.
+
+mod project;
+mod schema;
+mod yaml;
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use crate::error::Result;
+use crate::host::user;
+use crate::settings::Settings;
+use crate::ui::Ui;
+
+const SYSTEM_FILE: &str = "/etc/cudabox/config.yaml";
+const PROJECT_FILE: &str = "cudabox.yaml";
+
+/// What the files say, for a launch from `cwd`.
+pub fn load(cwd: &Path, ui: Ui) -> Result<Settings> {
+    let mut settings = Settings::default();
+    for path in [Some(SYSTEM_FILE.into()), user::config_file()].iter().flatten() {
+        if is_present(path, ui) {
+            settings = settings.then(read(path, ui)?.1);
+        }
+    }
+    if let Some(path) = project_file(cwd, ui) {
+        let (text, layer) = read(&path, ui)?;
+        project::check(&path, &text, &layer)?;
+        settings = settings.then(layer);
+    }
+    Ok(settings)
+}
+
+fn read(path: &Path, ui: Ui) -> Result<(String, Settings)> {
+    ui.detail(format!("reading {}", path.display()));
+    let text = yaml::read(path)?;
+    let file: schema::File = yaml::parse(path, &text)?;
+    let settings = file.into_settings().map_err(|(key, problem)| {
+        yaml::invalid(path, yaml::line_of(&text, key)).cause(format!("{key}: {problem}"))
+    })?;
+    Ok((text, settings.anchored(path.parent().unwrap_or(path))))
+}
+
+/// The nearest one, if the user owns it.
+fn project_file(cwd: &Path, ui: Ui) -> Option<PathBuf> {
+    let path = cwd.ancestors().map(|dir| dir.join(PROJECT_FILE)).find(|it| is_present(it, ui))?;
+    let owners = [path.symlink_metadata(), path.metadata()].into_iter().flatten();
+    match owners.map(|file| file.uid()).find(|&owner| owner != user::uid()) {
+        Some(owner) => {
+            let owner = user::name_of(owner);
+            ui.notice(format!("ignoring {}: it belongs to {owner}, not to you", path.display()));
+            None
+        }
+        None => Some(path),
+    }
+}
+
+/// Points out a near miss, which would otherwise be ignored in silence.
+fn is_present(path: &Path, ui: Ui) -> bool {
+    let present = path.symlink_metadata().is_ok();
+    let near_miss = path.with_extension("yml");
+    if !present && near_miss.is_file() {
+        ui.notice(format!("ignoring {}: its name must end in .yaml", near_miss.display()));
+    }
+    present
+}

@@ -1,0 +1,73 @@
+//! Waiting for descriptors and signals at once, on either side of a box.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+use rustix::process::Signal;
+use signal_hook::iterator::backend::SignalDelivery;
+use signal_hook::iterator::exfiltrator::SignalOnly;
+
+/// The signals that mean something to a command, and that cudabox passes on to it.
+pub const FORWARDED: [Signal; 8] = [
+    Signal::HUP,
+    Signal::INT,
+    Signal::QUIT,
+    Signal::TERM,
+    Signal::USR1,
+    Signal::USR2,
+    Signal::ALARM,
+    Signal::TSTP,
+];
+
+/// Caught signals, as a descriptor that is readable while any are pending.
+pub struct Signals(SignalDelivery<UnixStream, SignalOnly>);
+
+impl Signals {
+    pub fn catch(signals: impl IntoIterator<Item = Signal>) -> io::Result<Self> {
+        let (read, write) = UnixStream::pair()?;
+        let numbers = signals.into_iter().map(Signal::as_raw);
+        SignalDelivery::with_pipe(read, write, SignalOnly, numbers).map(Self)
+    }
+
+    pub fn take(&mut self) -> Vec<Signal> {
+        self.0.pending().filter_map(Signal::from_named_raw).collect()
+    }
+}
+
+impl AsFd for Signals {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.get_read().as_fd()
+    }
+}
+
+/// Something to wait for, or `None` for a slot that is idle this time.
+pub type Interest<'a> = Option<(BorrowedFd<'a>, PollFlags)>;
+
+pub fn readable(source: &impl AsFd) -> Interest<'_> {
+    Some((source.as_fd(), PollFlags::IN))
+}
+
+/// Which slots are ready. None is, after a timeout or an interruption.
+pub fn wait<const N: usize>(
+    interests: [Interest; N],
+    timeout: Option<Duration>,
+) -> io::Result<[bool; N]> {
+    let active = interests.iter().flatten();
+    let mut polled: Vec<_> = active.map(|&(fd, on)| PollFd::from_borrowed_fd(fd, on)).collect();
+    let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
+    match poll(&mut polled, timeout.as_ref()) {
+        Ok(_) | Err(Errno::INTR) => {}
+        Err(error) => return Err(error.into()),
+    }
+    let mut ready = polled.iter().map(|polled| !polled.revents().is_empty());
+    Ok(interests.map(|interest| interest.is_some() && ready.next() == Some(true)))
+}
+
+/// The exit status that a shell reports for a command that this signal ended.
+pub fn status_after(signal: i32) -> u8 {
+    128 + (signal & 0x7f) as u8
+}

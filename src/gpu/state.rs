@@ -1,0 +1,137 @@
+//! The state table: what stands between each GPU and a box, with the evidence.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use super::id::Visible;
+use super::servers::{Server, server};
+use crate::host::gpu::{Capability, ComputeMode, Facts, Gpu, Mebibytes, Process};
+use crate::ui::listed;
+
+/// Display servers keep a few MiB on every GPU. From this much up they are drawing on it.
+const DRAWING: Mebibytes = Mebibytes(32);
+
+/// From here up, a card can stop in a kernel while X goes on using it.
+pub const PREEMPTS: Capability = Capability(6, 0);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    Unusable,
+    Display,
+    Busy,
+    Free,
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// Every row of the table that a GPU matches. The first names its state, but all of them apply.
+#[derive(Clone, Debug)]
+pub struct Verdict {
+    pub gpu: Gpu,
+    pub unusable: Option<String>,
+    pub display: Option<String>,
+    pub busy: Option<String>,
+}
+
+impl Verdict {
+    pub fn state(&self) -> State {
+        self.first_row().map_or(State::Free, |(state, _)| state)
+    }
+
+    pub fn reason(&self) -> &str {
+        let unlisted = self.gpu.facts.as_ref().is_ok_and(|facts| facts.compute.is_none());
+        match self.first_row() {
+            Some((_, reason)) => reason,
+            None if unlisted => "no display; the driver does not list its processes",
+            None => "no display, and no other work",
+        }
+    }
+
+    fn first_row(&self) -> Option<(State, &str)> {
+        let rows = [
+            (State::Unusable, &self.unusable),
+            (State::Display, &self.display),
+            (State::Busy, &self.busy),
+        ];
+        rows.into_iter().find_map(|(state, reason)| Some((state, reason.as_deref()?)))
+    }
+}
+
+pub fn judge(gpus: &[Gpu], visible: Option<&Visible>) -> Vec<Verdict> {
+    let verdict = |gpu: &Gpu| {
+        let facts = gpu.facts.as_ref();
+        let excluded = visible
+            .filter(|visible| !visible.lists(gpu, gpus))
+            .map(|visible| format!("outside CUDA_VISIBLE_DEVICES={}", visible.text));
+        Verdict {
+            gpu: gpu.clone(),
+            unusable: facts.map_or_else(|why| Some(why.clone()), unusable).or(excluded),
+            display: facts.ok().and_then(display),
+            busy: facts.ok().and_then(busy),
+        }
+    };
+    gpus.iter().map(verdict).collect()
+}
+
+fn unusable(facts: &Facts) -> Option<String> {
+    let occupant = facts.compute.iter().flatten().next();
+    match (facts.compute_mode, occupant) {
+        _ if facts.partitioned => Some("MIG is on, so its instances count instead".into()),
+        (ComputeMode::Prohibited, _) => Some("its compute mode is prohibited".into()),
+        (ComputeMode::Exclusive, Some(process)) => {
+            Some(format!("its compute mode is exclusive, and {process}"))
+        }
+        _ => None,
+    }
+}
+
+fn display(facts: &Facts) -> Option<String> {
+    let servers: Vec<_> = graphics(facts).filter(|process| server(process).is_some()).collect();
+    // A server whose share the driver does not report may be drawing.
+    let held = servers.iter().map(|process| process.memory.unwrap_or(DRAWING).0).sum();
+    let too_old = facts.capability < PREEMPTS && held_by_x(facts);
+
+    let mut evidence = Vec::new();
+    if facts.display_active == Some(true) {
+        evidence.push("a display is active".to_owned());
+    }
+    if !facts.connectors.is_empty() {
+        evidence.push(format!("it drives {}", listed(&facts.connectors)));
+    }
+    if !servers.is_empty() && (Mebibytes(held) >= DRAWING || too_old || !evidence.is_empty()) {
+        evidence.push(listed(servers));
+    }
+    if too_old {
+        let capability = facts.capability;
+        evidence.push(format!("at compute capability {capability}, X blocks the debugger"));
+    }
+    if facts.display_active.is_none() && facts.graphics.is_none() {
+        evidence.push("neither its display flag nor its process list can be read".to_owned());
+    }
+    (!evidence.is_empty()).then(|| evidence.join("; "))
+}
+
+pub fn held_by_x(facts: &Facts) -> bool {
+    graphics(facts).any(|process| server(process) == Some(Server::X))
+}
+
+fn busy(facts: &Facts) -> Option<String> {
+    // A process that both draws and computes is in both lists.
+    let is_named_server = |process: &Process| process.name.is_some() && server(process).is_some();
+    let computing = facts.compute.iter().flatten().filter(|process| !is_named_server(process));
+    let drawing = graphics(facts).filter(|process| server(process).is_none());
+    let mut users: Vec<_> = computing.chain(drawing).collect();
+    users.sort_by_key(|process| process.pid);
+    users.dedup_by_key(|process| process.pid);
+    (!users.is_empty()).then(|| listed(users))
+}
+
+fn graphics(facts: &Facts) -> impl Iterator<Item = &Process> {
+    facts.graphics.iter().flatten()
+}

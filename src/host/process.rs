@@ -1,0 +1,61 @@
+//! What `/proc` says about a process.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+
+use rustix::process::{Gid, Pid};
+
+use super::user;
+
+/// The program's bare name, from the title that NVML gave or else from `/proc`.
+pub fn name(pid: u32, title: Option<&str>) -> Option<String> {
+    title.and_then(program_of).or_else(|| {
+        let name = fs::read_to_string(format!("/proc/{pid}/comm")).ok()?;
+        Some(name.trim_end().to_owned())
+    })
+}
+
+/// A title can go on with arguments, which are their owner's business.
+fn program_of(title: &str) -> Option<String> {
+    let program = title.split_whitespace().next()?.rsplit('/').next()?;
+    (!program.is_empty()).then(|| program.to_owned())
+}
+
+pub fn owner(pid: u32) -> Option<String> {
+    let uid = fs::metadata(format!("/proc/{pid}")).ok()?.uid();
+    Some(user::name_of(uid))
+}
+
+/// One field of `/proc/PID/status`.
+pub fn status(pid: Pid, field: &str) -> Option<String> {
+    let status = fs::read(format!("/proc/{pid}/status")).ok()?;
+    String::from_utf8_lossy(&status).lines().find_map(|line| {
+        let value = line.strip_prefix(field)?.strip_prefix(':')?;
+        Some(value.trim().to_owned())
+    })
+}
+
+/// A process's supplementary groups, numbered as we see them even if it is in a user namespace.
+pub fn groups(pid: Pid) -> Option<Vec<Gid>> {
+    let groups = status(pid, "Groups")?;
+    let groups = groups.split_whitespace().filter_map(|gid| gid.parse().ok());
+    Some(groups.map(Gid::from_raw).collect())
+}
+
+/// Every process that `/proc` lets us see.
+pub fn all() -> impl Iterator<Item = Pid> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_title_yields_the_program_and_never_its_arguments() {
+        let title = "/opt/chrome/chrome --type=gpu --token=/secret/abc";
+        assert_eq!(program_of(title).as_deref(), Some("chrome"));
+        assert_eq!(program_of(""), None);
+    }
+}

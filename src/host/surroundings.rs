@@ -1,0 +1,70 @@
+//! The facts about files and devices that one particular launch depends on.
+
+use std::path::{Path, PathBuf};
+
+use super::gpu::Gpu;
+use super::mounts::Mount;
+use super::storage::{self, ScratchRoot};
+use super::tmp::{self, Survey, TMP};
+use super::{devices, display};
+use crate::error::{Context, Result};
+use crate::settings::{RuntimeChoice, Settings};
+
+/// What to find out. Its paths are absolute.
+pub struct Inquiry<'a> {
+    pub cwd: &'a Path,
+    pub settings: &'a Settings,
+    pub gpus: Vec<&'a Gpu>,
+    /// Paths on the command line, which may be inputs or outputs.
+    pub named: Vec<PathBuf>,
+    /// Other paths that the command needs, if they exist.
+    pub needed: Vec<PathBuf>,
+    /// Paths that will exist by the time the box starts.
+    pub promised: Vec<PathBuf>,
+}
+
+#[derive(Debug)]
+pub struct Surroundings {
+    pub cudabox: PathBuf,
+    pub scratch: ScratchRoot,
+    pub devices: Vec<PathBuf>,
+    pub mounts: Vec<Mount>,
+    pub display_sockets: Vec<PathBuf>,
+    /// The entries of the host's `/tmp` that each list of the inquiry leads through.
+    pub named: Survey,
+    pub needed: Survey,
+    pub promised: Survey,
+}
+
+impl Surroundings {
+    pub fn probe(inquiry: &Inquiry) -> Result<Self> {
+        let settings = inquiry.settings;
+        let mut nodes = Vec::new();
+        if settings.runtime != Some(RuntimeChoice::None) {
+            nodes.extend(devices::for_gpus(&inquiry.gpus)?);
+            nodes.extend(devices::for_networking());
+        }
+        for path in &settings.devices {
+            nodes.extend(devices::requested(path)?);
+        }
+        nodes.sort();
+        nodes.dedup();
+
+        let mounts = settings.mounts.iter().map(Mount::resolve).collect::<Result<Vec<_>>>()?;
+        let mut needed = inquiry.needed.clone();
+        needed.extend(mounts.iter().map(|mount| mount.target.clone()));
+        if inquiry.cwd == Path::new(TMP) {
+            needed.extend(tmp::own_entries());
+        }
+        Ok(Self {
+            cudabox: std::env::current_exe().context("cannot find cudabox's own executable")?,
+            scratch: storage::scratch_root()?,
+            devices: nodes,
+            mounts,
+            display_sockets: display::sockets(),
+            named: tmp::survey(inquiry.named.clone()),
+            needed: tmp::survey(needed),
+            promised: tmp::survey(inquiry.promised.clone()),
+        })
+    }
+}

@@ -1,0 +1,45 @@
+//! cuda-gdb in a headless box: a GPU that drives no display, a private `/tmp`, and no root.
+//!
+//! Data flows one way, from probing through deciding to executing.
+//!
+//! | stage | module | job |
+//! | --- | --- | --- |
+//! | input | `cli`, `config`, `settings` | what the user asked for |
+//! | | `commands` | one thin file for each verb |
+//! | probe | `host` | NVML, sysfs, `/proc`, `/tmp`, the user, the program |
+//! | decide | `gpu` | each GPU's state, and the choice |
+//! | | `toolchain` | which cuda-gdb; it also fetches the pinned ones |
+//! | | `plan` | mounts, devices, environment and command, as data |
+//! | execute | `session` | outside the box: lifecycle, terminal, scratch directory |
+//! | | `runtime` | bubblewrap, Docker or Podman, starting init |
+//! | | `init` | inside the box: PID 1 |
+//! | shared | `wire`, `events`, `error`, `ui` | messages to init, waiting, errors, output |
+
+mod cli;
+mod commands;
+mod config;
+mod error;
+mod events;
+mod gpu;
+mod host;
+mod init;
+mod plan;
+mod runtime;
+mod session;
+mod settings;
+mod toolchain;
+mod ui;
+mod wire;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Runs the command line.
+pub fn main() -> ExitCode {
+    let status = commands::dispatch(cli::Cli::parse().verb).unwrap_or_else(|error| {
+        ui::error(&error);
+        error.kind as u8
+    });
+    ExitCode::from(status)
+}

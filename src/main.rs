@@ -1,0 +1,5 @@
+//! The `cudabox` binary.
+
+fn main() -> std::process::ExitCode {
+    cudabox::main()
+}

@@ -1,0 +1,81 @@
+//! A plan in words: all of it for `--dry-run`, and one line for a launch.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use super::Plan;
+use crate::host::tmp::{Entry, TMP};
+use crate::settings::RuntimeChoice;
+use crate::toolchain::Toolchain;
+use crate::ui::{listed, table};
+
+impl Plan {
+    /// Such as `GPU 1 (RTX A6000, device 0 inside), cuda-gdb 13.2, session bitreverse-3f2a`.
+    pub fn headline(&self) -> String {
+        let gpus = match self.gpus.gpus().as_slice() {
+            [] => "no GPU".to_owned(),
+            [gpu] => format!("GPU {} ({}, device 0 inside)", gpu.label(), gpu.name),
+            gpus => {
+                let labels = listed(gpus.iter().map(|gpu| gpu.label()));
+                format!("GPUs {labels} (devices 0 to {} inside)", gpus.len() - 1)
+            }
+        };
+        format!("{gpus}, cuda-gdb {}, session {}", self.tools.debugger.release(), self.name)
+    }
+
+    pub fn describe(&self) -> Vec<String> {
+        let mut rows = Vec::new();
+        let mut row = |key: &str, value: String| rows.push([key.to_owned(), value]);
+        row("session", self.name.to_string());
+        row(
+            "runtime",
+            match self.runtime {
+                RuntimeChoice::Auto => "the first of bwrap, docker and podman that works".into(),
+                runtime => runtime.to_string(),
+            },
+        );
+        for verdict in self.gpus.verdicts() {
+            let (gpu, state) = (&verdict.gpu, verdict.state());
+            row("gpu", format!("{} ({}, {state}), {}", gpu.label(), gpu.name, listed(&gpu.uuid)));
+        }
+        row("debugger", origin(&self.tools.debugger));
+        self.tools.compiler.iter().for_each(|compiler| row("compiler", origin(compiler)));
+        if self.runtime != RuntimeChoice::None {
+            row("files", "the host's, with a fresh /dev and /proc".into());
+            row("network", self.layout.network.to_string());
+        }
+        self.layout.devices.iter().for_each(|node| row("device", node.display().to_string()));
+        for mount in &self.layout.mounts {
+            let mode = if mount.read_only { ", read-only" } else { "" };
+            row("mount", format!("{} at {}{mode}", mount.source.display(), mount.target.display()));
+        }
+        let in_tmp = |name| Path::new(TMP).join(name).display().to_string();
+        for (name, entry) in &self.tmp.shared {
+            if let Entry::Link(target) = entry {
+                row("link", format!("{} to {}", in_tmp(name), target.display()));
+            }
+        }
+        self.tmp.outputs.iter().for_each(|name| row("output", in_tmp(name)));
+        self.environment_changes.iter().for_each(|change| row("variable", change.clone()));
+        row("directory", self.job.cwd.display().to_string());
+        self.job.compile.iter().for_each(|words| row("compile", as_typed(words)));
+        row("command", as_typed(&self.job.command));
+        self.notes.iter().for_each(|note| row("note", note.clone()));
+        table(&rows)
+    }
+}
+
+fn origin(toolchain: &Toolchain) -> String {
+    let origin = match &toolchain.pinned {
+        None => "the host's",
+        Some(pinned) if pinned.is_installed() => "pinned",
+        Some(_) => "pinned, to be fetched",
+    };
+    format!("{} ({}, {origin})", toolchain.tool.path.display(), toolchain.release())
+}
+
+fn as_typed(words: &[OsString]) -> String {
+    let line = shlex::bytes::try_join(words.iter().map(|word| word.as_bytes()));
+    String::from_utf8_lossy(&line.unwrap_or_default()).into_owned()
+}

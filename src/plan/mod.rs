@@ -1,0 +1,213 @@
+//! Decide: everything about a box, as data. `--dry-run` prints what a real run executes.
+
+mod describe;
+mod environment;
+mod layout;
+mod task;
+mod tmp;
+
+use std::path::{Path, PathBuf};
+
+pub use environment::users_environment;
+pub use layout::{Layout, inside};
+pub use task::{Debugging, Subject, Task};
+pub use tmp::TmpPlan;
+
+use crate::error::{Error, Result};
+use crate::gpu::{Chosen, Request};
+use crate::host::libraries::Environment;
+use crate::host::surroundings::{Inquiry, Surroundings};
+use crate::host::tmp::TMP;
+use crate::settings::{Mirror, Network, RuntimeChoice, SessionName, Settings};
+use crate::toolchain::Toolchain;
+use crate::wire::Job;
+
+/// What the user asked for, with the GPUs and tools that were chosen for it.
+pub struct Wish {
+    pub name: SessionName,
+    /// Tells this session's files and container from those of any other of its name.
+    pub salt: u32,
+    pub cwd: PathBuf,
+    pub environment: Environment,
+    pub settings: Settings,
+    pub task: Task,
+    pub gpus: Chosen,
+    pub tools: Tools,
+}
+
+#[derive(Clone, Debug)]
+pub struct Tools {
+    pub debugger: Toolchain,
+    pub compiler: Option<Toolchain>,
+}
+
+impl Tools {
+    pub fn each(&self) -> impl Iterator<Item = &Toolchain> {
+        [&self.debugger].into_iter().chain(&self.compiler)
+    }
+}
+
+impl Wish {
+    /// What must be found out before this can be planned.
+    pub fn inquiry(&self) -> Inquiry<'_> {
+        let mut needed = vec![self.cwd.clone()];
+        needed.extend(self.task.files());
+        needed.extend(tmp::paths_in_environment(&self.environment, &self.settings.env));
+        Inquiry {
+            cwd: &self.cwd,
+            settings: &self.settings,
+            gpus: self.gpus.gpus(),
+            named: tmp::paths_in_words(self.task.words(), &self.cwd),
+            needed,
+            promised: self.tools.each().map(|toolchain| toolchain.tool.path.clone()).collect(),
+        }
+    }
+}
+
+/// A session's own directory on the host.
+#[derive(Clone, Debug)]
+pub struct Site {
+    pub root: PathBuf,
+    pub id: String,
+}
+
+impl Site {
+    pub const SESSIONS: &str = "sessions";
+    pub const TMP: &str = "tmp";
+    pub const SOCKET: &str = "control";
+
+    pub fn directory(&self) -> PathBuf {
+        self.root.join(Self::SESSIONS).join(&self.id)
+    }
+
+    pub fn tmp(&self) -> PathBuf {
+        self.directory().join(Self::TMP)
+    }
+}
+
+pub struct Plan {
+    pub name: SessionName,
+    pub site: Site,
+    pub cudabox: PathBuf,
+    pub runtime: RuntimeChoice,
+    pub gpus: Chosen,
+    pub tools: Tools,
+    pub mirror: Option<Mirror>,
+    /// Empty with `--runtime none`, as `tmp` is.
+    pub layout: Layout,
+    pub tmp: TmpPlan,
+    pub job: Job,
+    /// Whether the command is there to be typed at, even when its output goes down a pipe.
+    pub interactive: bool,
+    /// How the environment differs from the user's, with none of their values.
+    pub environment_changes: Vec<String>,
+    /// Whatever about this box the user might not expect.
+    pub notes: Vec<String>,
+}
+
+impl Plan {
+    pub fn new(wish: Wish, found: Surroundings) -> Result<Self> {
+        let runtime = wish.settings.runtime.unwrap_or_default();
+        let boxed = runtime != RuntimeChoice::None;
+        let id = format!("{}.{:08x}", wish.name, wish.salt);
+        let site = Site { root: found.scratch.path.clone(), id };
+        let mut notes = gpu_notes(&wish);
+
+        let (mut tmp, mut layout) = (TmpPlan::default(), Layout::default());
+        let (own, tmpdir) = if boxed {
+            tmp = TmpPlan::new(&found, &wish.environment);
+            layout = Layout::new(&site, &tmp, &found, wish.settings.network.unwrap_or_default())?;
+            let own = PathBuf::from(inside::OWN);
+            let tmpdir = if found.scratch.suits_debugger {
+                TMP.into()
+            } else {
+                notes.push(format!(
+                    "no local directory allows programs to run, so TMPDIR is {}/tmp, \
+                     which is in memory and is not kept",
+                    inside::OWN
+                ));
+                own.join("tmp")
+            };
+            (own, tmpdir)
+        } else {
+            check_without_box(&wish.settings, &found)?;
+            notes.push("there is no box: devices are not hidden, and /tmp is the host's".into());
+            (site.directory(), site.tmp())
+        };
+
+        let (bin, build) = (own.join("bin"), own.join("build"));
+        let (compile, command) = wish.task.commands(&wish.tools, &wish.gpus, &build)?;
+        let (environment, environment_changes) = environment::for_box(&wish, boxed, &bin, &tmpdir);
+        let launchers = wish.tools.debugger.programs().into_iter();
+        let job = Job {
+            cwd: wish.cwd.into(),
+            environment,
+            launchers: launchers.map(|(name, tool)| (bin.join(name).into(), tool.into())).collect(),
+            directories: [bin, build, tmpdir].map(Into::into).into(),
+            compile,
+            command,
+        };
+        Ok(Self {
+            name: wish.name,
+            site,
+            cudabox: found.cudabox,
+            runtime,
+            gpus: wish.gpus,
+            tools: wish.tools,
+            mirror: wish.settings.mirror,
+            layout,
+            tmp,
+            job,
+            interactive: wish.task.is_interactive(),
+            environment_changes,
+            notes,
+        })
+    }
+
+    /// The control socket, as init reaches it.
+    pub fn socket(&self) -> &Path {
+        // With no box, init starts in the session's directory, whose path may be too long.
+        let boxed = self.runtime != RuntimeChoice::None;
+        Path::new(if boxed { inside::SOCKET } else { Site::SOCKET })
+    }
+}
+
+fn gpu_notes(wish: &Wish) -> Vec<String> {
+    let mut notes = Vec::new();
+    if wish.gpus.verdicts().is_empty() && wish.settings.gpus != Some(Request::None) {
+        notes.push(
+            match wish.environment.get(std::ffi::OsStr::new("CUDA_VISIBLE_DEVICES")) {
+                Some(_) => {
+                    "no NVIDIA GPU is visible under CUDA_VISIBLE_DEVICES, so the box has none"
+                }
+                None => {
+                    "this machine has no NVIDIA GPU, so the box has none: only host code can run"
+                }
+            }
+            .to_owned(),
+        );
+    }
+    for verdict in wish.gpus.verdicts() {
+        let gpu = verdict.gpu.label();
+        notes
+            .extend(verdict.display.iter().map(|why| format!("GPU {gpu} drives a display: {why}")));
+        notes.extend(verdict.busy.iter().map(|who| format!("GPU {gpu} is busy: {who}")));
+    }
+    notes
+}
+
+fn check_without_box(settings: &Settings, found: &Surroundings) -> Result<()> {
+    let impossible = if !settings.mounts.is_empty() {
+        "mount anything"
+    } else if settings.network == Some(Network::None) {
+        "cut off the network"
+    } else if !found.scratch.suits_debugger {
+        return Err(Error::new("--runtime none needs a local directory where programs may run")
+            .cause("none of /var/tmp, your state directory and /tmp is one")
+            .hint("set XDG_STATE_HOME to such a directory"));
+    } else {
+        return Ok(());
+    };
+    Err(Error::new(format!("--runtime none cannot {impossible}"))
+        .hint("drop that setting, or use another runtime"))
+}

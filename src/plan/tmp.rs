@@ -1,0 +1,118 @@
+//! A private `/tmp` that loses nothing: which host entries show in it, and which go back.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use crate::host::libraries::Environment;
+use crate::host::surroundings::Surroundings;
+use crate::host::tmp::{Entry, TMP};
+use crate::host::user;
+use crate::settings::Variable;
+
+/// Variables whose paths a program cannot do without.
+const LOCATIONS: [&str; 7] =
+    ["HOME", "PATH", "LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONPATH", "SSH_AUTH_SOCK", "KRB5CCNAME"];
+
+/// All names are of entries directly under `/tmp`.
+#[derive(Clone, Debug, Default)]
+pub struct TmpPlan {
+    /// Host entries that the box sees: files and directories bound, links made again.
+    pub shared: BTreeMap<OsString, Entry>,
+    /// Named on the command line but not there yet: they move to the host afterwards.
+    pub outputs: BTreeSet<OsString>,
+    /// PyTorch's cache. If the box is the first to make it, it moves to the host in silence.
+    pub cache: Option<OsString>,
+}
+
+impl TmpPlan {
+    pub(super) fn new(found: &Surroundings, environment: &Environment) -> Self {
+        let mut plan = Self { cache: Some(inductor_cache(environment)), ..Self::default() };
+        let promised = found.promised.iter().map(|(name, entry)| match entry {
+            Entry::Missing => (name, &Entry::Directory),
+            entry => (name, entry),
+        });
+        for (name, entry) in found.named.iter().chain(&found.needed).chain(promised) {
+            if !matches!(entry, Entry::Missing | Entry::Unwanted) {
+                plan.shared.insert(name.clone(), entry.clone());
+            }
+        }
+        let missing = found.named.iter().filter(|(_, entry)| **entry == Entry::Missing);
+        plan.outputs = missing.map(|(name, _)| name.clone()).collect();
+        plan.outputs.retain(|name| !plan.shared.contains_key(name));
+        plan.cache.take_if(|name| plan.shared.contains_key(name));
+        plan
+    }
+
+    pub fn bound(&self) -> impl Iterator<Item = PathBuf> {
+        let bound = self.shared.iter().filter(|(_, entry)| !matches!(entry, Entry::Link(_)));
+        bound.map(|(name, _)| Path::new(TMP).join(name))
+    }
+}
+
+/// Named as Python's `getpass.getuser` names the user.
+fn inductor_cache(environment: &Environment) -> OsString {
+    let mut names = ["LOGNAME", "USER"].iter().filter_map(|it| environment.get(OsStr::new(it)));
+    let name = names.find(|name| !name.is_empty()).map(|name| name.display().to_string());
+    let name = name.unwrap_or_else(|| user::name_of(user::uid()));
+    format!("torchinductor_{}", name.replace(['/', '\\'], "_")).into()
+}
+
+pub(super) fn paths_in_environment(environment: &Environment, set: &[Variable]) -> Vec<PathBuf> {
+    let names = LOCATIONS.iter().map(OsStr::new).chain(set.iter().map(|it| it.name.as_os_str()));
+    let values = names.filter_map(|name| environment.get(name));
+    let paths = values.flat_map(|value| std::env::split_paths(value).chain([value.into()]));
+    let defaults = [format!("krb5cc_{}", user::uid()).into(), inductor_cache(environment)];
+    let defaults = defaults.map(|name| Path::new(TMP).join(name));
+    paths.filter(|path| path.is_absolute()).chain(defaults).collect()
+}
+
+/// Every path that these arguments could be giving.
+pub(super) fn paths_in_words(words: Vec<&OsStr>, cwd: &Path) -> Vec<PathBuf> {
+    let paths = words.into_iter().flat_map(|word| paths_in_word(word.as_bytes()));
+    paths.map(|path| cwd.join(OsStr::from_bytes(path))).collect()
+}
+
+/// `PATH`, `key=PATH`, `-oPATH`, `@PATH`, and lists of those. The text of a script is not
+/// searched: its `/tmp` is meant to be private.
+fn paths_in_word(word: &[u8]) -> Vec<&[u8]> {
+    let key_end = word.iter().position(|byte| b"=/ \t\n".contains(byte));
+    let value = match key_end.map(|end| (&word[..end], &word[end..])) {
+        Some((_, [b'=', value @ ..])) => value,
+        Some(([b'-', _] | [b'@'], path @ [b'/', ..])) => path,
+        _ => word,
+    };
+    let mut paths = vec![word, value];
+    if !value.iter().any(u8::is_ascii_whitespace) {
+        paths.extend(value.split(|byte| b",:".contains(byte)));
+    }
+    paths.retain(|path| !path.is_empty() && !path.starts_with(b"-"));
+    paths.dedup();
+    paths
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn finds_paths_in_the_usual_forms_of_argument() {
+        let cases: [(&str, &[&str]); 9] = [
+            ("/tmp/a b/c", &["/tmp/a b/c"]),
+            ("--out=/tmp/a=b", &["/tmp/a=b"]),
+            ("of=/tmp/a", &["/tmp/a"]),
+            ("-o/tmp/a", &["/tmp/a"]),
+            ("@/tmp/a", &["/tmp/a"]),
+            ("--in=/tmp/a,/tmp/b", &["/tmp/a,/tmp/b", "/tmp/a", "/tmp/b"]),
+            ("echo 1 >/tmp/a", &[]),
+            ("data/tmp/a", &[]),
+            ("--verbose", &[]),
+        ];
+        for (word, expected) in cases {
+            let mut paths = paths_in_words(vec![word.as_ref()], "/home".as_ref());
+            paths.retain(|path| path.starts_with(TMP));
+            assert_eq!(paths, Vec::from_iter(expected.iter().map(PathBuf::from)), "{word}");
+        }
+    }
+}

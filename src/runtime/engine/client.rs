@@ -1,0 +1,102 @@
+//! Reaches an engine, provided that it is on this machine and can keep the user's identity.
+
+use std::io;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::time::Duration;
+
+use bollard::errors::Error as ApiError;
+use bollard::{API_DEFAULT_VERSION, Docker};
+
+use super::Engine;
+use super::service::Service;
+use crate::error::{Context, Error, Result};
+
+const DOCKER_SOCKET: &str = "unix:///var/run/docker.sock";
+const FIRST_ANSWER: Duration = Duration::from_secs(10);
+const LATER_ANSWERS: Duration = Duration::from_secs(50);
+
+pub struct Client {
+    pub engine: Engine,
+    pub api: Docker,
+    _service: Option<Service>,
+}
+
+impl Client {
+    /// Podman's service keeps its socket in `directory`.
+    pub async fn connect(engine: Engine, directory: &Path) -> Result<Self> {
+        let (socket, service) = match engine {
+            Engine::Docker => (docker_socket()?, None),
+            Engine::Podman => {
+                let service = Service::start(directory)?;
+                (service.socket(), Some(service))
+            }
+        };
+        let greet = async {
+            let api =
+                Docker::connect_with_unix(&socket, FIRST_ANSWER.as_secs(), API_DEFAULT_VERSION)?;
+            let api = api.negotiate_version().await?;
+            let version = api.version().await?;
+            Ok((api.with_timeout(LATER_ANSWERS), version))
+        };
+        let (api, version) = greet.await.map_err(|error| {
+            failure("it does not answer", &error).hint(format!("see whether `{engine} info` works"))
+        })?;
+        let platform = version.platform.map(|platform| platform.name).unwrap_or_default();
+        if platform.contains("Docker Desktop") {
+            return Err(elsewhere("Docker Desktop, a virtual machine"));
+        }
+        let is_podman = version.components.iter().flatten().any(|it| it.name.contains("Podman"));
+        if is_podman && engine == Engine::Docker {
+            return Err(Error::new("its socket is really Podman's").hint("use --runtime podman"));
+        }
+        Ok(Self { engine, api, _service: service })
+    }
+}
+
+/// The socket that the `docker` command would use.
+fn docker_socket() -> Result<String> {
+    let host = bollard::context::resolve_host(DOCKER_SOCKET)
+        .context("cannot read Docker's current context")
+        .map_err(|error| error.hint("`docker context use default` resets it"))?;
+    let Some(path) = host.strip_prefix("unix://") else {
+        // The rest may hold a password.
+        let scheme = host.split_once("://").map_or("tcp", |(scheme, _)| scheme);
+        return Err(elsewhere(&format!("a {scheme}:// address")));
+    };
+    let connection = UnixStream::connect(path).map_err(|error| {
+        let hint = match error.kind() {
+            io::ErrorKind::PermissionDenied => "ask to join the group docker, then log in again",
+            _ => "install Docker, or start it with `sudo systemctl start docker`",
+        };
+        Error::new(format!("cannot connect to {path}")).because(&error).hint(hint)
+    })?;
+    let daemon =
+        rustix::net::sockopt::socket_peercred(connection).context("cannot ask who it is")?;
+    if daemon.uid == rustix::process::geteuid() && !daemon.uid.is_root() {
+        return Err(Error::new("rootless Docker can keep neither your user ID nor your network")
+            .hint("use --runtime bwrap or --runtime podman, which need no root either"));
+    }
+    Ok(path.to_owned())
+}
+
+fn elsewhere(place: &str) -> Error {
+    Error::new(format!("DOCKER_HOST or the Docker context points to {place}"))
+        .cause("the GPUs and files that cudabox probed are this machine's")
+        .hint("unset DOCKER_HOST, or run `docker context use default`")
+}
+
+/// An error in the engine's own words.
+pub fn failure(attempt: &str, error: &ApiError) -> Error {
+    match error {
+        ApiError::DockerResponseServerError { message, .. } => Error::new(attempt).cause(message),
+        error => Error::new(attempt).because(error),
+    }
+}
+
+pub fn status_of(error: &ApiError) -> Option<u16> {
+    match error {
+        ApiError::DockerResponseServerError { status_code, .. } => Some(*status_code),
+        _ => None,
+    }
+}

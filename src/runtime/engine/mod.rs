@@ -1,0 +1,75 @@
+//! Docker and Podman, through bollard.
+//!
+//! The engine is driven by a keeper: a second cudabox process in a session of its own. It
+//! outlives even a `kill -9` of the first, and so can remove a container that was made but had
+//! not yet started, which no engine does by itself.
+
+mod client;
+mod container;
+mod image;
+mod keeper;
+mod service;
+
+use std::fmt;
+use std::fs;
+use std::process::Command;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::image::remove_images;
+pub use self::keeper::keep;
+use crate::error::{Context, Error, Result};
+use crate::plan::{Layout, Plan};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Engine {
+    Docker,
+    Podman,
+}
+
+impl fmt::Display for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// What the keeper is told, in a file of the session's directory. It holds no secret.
+#[derive(Serialize, Deserialize)]
+struct Order {
+    engine: Engine,
+    session: String,
+    layout: Layout,
+}
+
+const ORDER: &str = "order.json";
+
+impl Engine {
+    pub(super) fn command(self, plan: &Plan) -> Result<Command> {
+        let layout = plan.layout.clone();
+        let mounted = layout.mounts.iter().flat_map(|mount| [&mount.source, &mount.target]);
+        if let Some(path) = mounted.chain(&layout.devices).find(|path| path.to_str().is_none()) {
+            return Err(cannot_carry(path, "it is not UTF-8"));
+        }
+        let order = Order { engine: self, session: plan.site.id.clone(), layout };
+        let order = serde_json::to_vec(&order).context("cannot describe the container")?;
+        let directory = plan.site.directory();
+        fs::write(directory.join(ORDER), order)
+            .context(format!("cannot write in {}", directory.display()))?;
+        let mut command = Command::new(&plan.cudabox);
+        command.arg("box-keeper").arg(directory);
+        Ok(command)
+    }
+}
+
+fn cannot_carry(path: &std::path::Path, why: &str) -> Error {
+    Error::new(format!("its API cannot carry the path {path:?}"))
+        .cause(why)
+        .hint("rename it, or use --runtime bwrap")
+}
+
+/// bollard is asynchronous, and nothing else in cudabox is.
+fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    runtime.context("cannot start the engine's client")?.block_on(work)
+}

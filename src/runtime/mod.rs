@@ -1,0 +1,72 @@
+//! Execute: has bubblewrap, Docker or Podman build a plan's box and start init in it.
+//!
+//! To a session every runtime is the same thing: a child process that lives as long as the box,
+//! and that says on standard error why it could not start.
+
+mod bwrap;
+mod engine;
+
+use std::fmt;
+use std::path::PathBuf;
+use std::process::Command;
+
+use self::engine::Engine;
+pub use self::engine::{keep, remove_images};
+use crate::error::{Error, Result};
+use crate::plan::Plan;
+use crate::settings::RuntimeChoice;
+use crate::toolchain::InUse;
+use crate::ui::Ui;
+
+pub enum Runtime {
+    /// Or why there is no bubblewrap to be had.
+    Bwrap(Result<(PathBuf, Option<InUse>)>),
+    Engine(Engine),
+    None,
+}
+
+impl Runtime {
+    /// The runtimes to try, in order. Fetches bubblewrap if it is wanted and the host has none.
+    pub fn candidates(plan: &Plan, ui: Ui) -> Vec<Self> {
+        let bwrap = || Self::Bwrap(bwrap::find(plan.mirror.as_ref(), ui));
+        let (docker, podman) = (Self::Engine(Engine::Docker), Self::Engine(Engine::Podman));
+        match plan.runtime {
+            RuntimeChoice::Auto => vec![bwrap(), docker, podman],
+            RuntimeChoice::Bwrap => vec![bwrap()],
+            RuntimeChoice::Docker => vec![docker],
+            RuntimeChoice::Podman => vec![podman],
+            RuntimeChoice::None => vec![Self::None],
+        }
+    }
+
+    pub fn command(&self, plan: &Plan) -> Result<Command> {
+        let mut command = match self {
+            Self::Engine(engine) => return engine.command(plan),
+            Self::Bwrap(Err(error)) => return Err(error.clone()),
+            Self::Bwrap(Ok((program, _))) => bwrap::command(program, &plan.layout),
+            Self::None => Command::new(&plan.cudabox),
+        };
+        command.arg("box-init").arg(plan.socket()).env_clear();
+        Ok(command)
+    }
+
+    /// Turns what a runtime wrote before it gave up into a cause and a remedy.
+    pub fn explain(&self, log: &str) -> Error {
+        let said = Error::new(log.trim().lines().last().unwrap_or("it ended without a word"));
+        match self {
+            Self::Bwrap(_) => bwrap::explain(said),
+            Self::Engine(_) => serde_json::from_str(log).unwrap_or(said),
+            Self::None => said,
+        }
+    }
+}
+
+impl fmt::Display for Runtime {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Bwrap(_) => RuntimeChoice::Bwrap.fmt(f),
+            Self::Engine(engine) => engine.fmt(f),
+            Self::None => RuntimeChoice::None.fmt(f),
+        }
+    }
+}

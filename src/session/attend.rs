@@ -1,0 +1,95 @@
+//! Stands in for the command towards the user's shell: its keys, signals, stops and status.
+
+use std::io;
+
+use nix::sys::signal::{self, SaFlags, SigAction, SigHandler, SigSet};
+use rustix::process::Signal;
+
+use super::Inherited;
+use super::terminal::{self, Relay};
+use crate::error::{Error, Result};
+use crate::events::{Signals, readable, wait};
+use crate::plan::Plan;
+use crate::wire::{Channel, FromInit, ToInit};
+
+/// Has init run the plan's job, and returns when everything in the box is dead.
+pub fn command(
+    channel: &Channel,
+    plan: &Plan,
+    inherited: &Inherited,
+    signals: &mut Signals,
+) -> Result<u8> {
+    converse(channel, plan, inherited, signals).unwrap_or_else(|error| {
+        Err(Error::new("the box ended before its command did")
+            .causes((error.kind() != io::ErrorKind::UnexpectedEof).then(|| error.to_string()))
+            .hint("its init was killed: by hand, by the engine, or for lack of memory"))
+    })
+}
+
+fn converse(
+    channel: &Channel,
+    plan: &Plan,
+    inherited: &Inherited,
+    signals: &mut Signals,
+) -> io::Result<Result<u8>> {
+    let on_terminal = terminal::streams_to_relay(plan.interactive);
+    let mut relay = Relay::default();
+    if !on_terminal.is_empty() {
+        channel.send(&ToInit::OpenTerminal, terminal::as_model().as_slice())?;
+        match channel.receive()? {
+            (FromInit::Ended(outcome), _) => return Ok(outcome),
+            (_, mut master) => relay = Relay::new(master.pop(), &on_terminal)?,
+        }
+    }
+    let (inheritance, descriptors) = inherited.bequeath(&on_terminal);
+    channel.send(&ToInit::Start(Box::new(plan.job.clone()), inheritance), &descriptors)?;
+
+    // If init is gone, its last message or the lack of one says why.
+    let forward = |signal: Signal| drop(channel.send(&ToInit::Signal(signal.as_raw()), &[]));
+    let mut asked_to_stop = false;
+    loop {
+        let [keys, output, room] = relay.interests();
+        let interests = [readable(channel), readable(signals), keys, output, room];
+        let [message, _, keys, output, _] = wait(interests, relay.timeout())?;
+        relay.pump(keys, output);
+        for signal in signals.take() {
+            match signal {
+                Signal::CHILD => {}
+                Signal::CONT => relay.resume(),
+                Signal::WINCH if relay.is_open() => relay.resize(),
+                signal => forward(signal),
+            }
+            asked_to_stop |= signal == Signal::TSTP;
+        }
+        if !message {
+            continue;
+        }
+        match channel.receive()?.0 {
+            FromInit::Ended(outcome) => return Ok(outcome),
+            // Without a terminal, whoever stopped the command can also continue it.
+            FromInit::Stopped if asked_to_stop || relay.is_open() => {
+                relay.release();
+                suspend(!std::mem::take(&mut asked_to_stop))?;
+                relay.resume();
+                forward(Signal::CONT);
+            }
+            FromInit::Stopped | FromInit::Terminal => {}
+        }
+    }
+}
+
+/// Stops until the shell continues us. A key typed in the box stops the whole job, as it would
+/// have outside. With no shell to continue us the kernel discards SIGTSTP, unlike SIGSTOP.
+fn suspend(whole_job: bool) -> io::Result<()> {
+    let default = SigAction::new(SigHandler::SigDfl, SaFlags::empty(), SigSet::empty());
+    // SAFETY: the default action runs no code of ours.
+    let caught = unsafe { signal::sigaction(signal::SIGTSTP, &default) }?;
+    if whole_job {
+        rustix::process::kill_current_process_group(Signal::TSTP)?;
+    } else {
+        signal::raise(signal::SIGTSTP)?;
+    }
+    // SAFETY: this puts back the very action that was there.
+    unsafe { signal::sigaction(signal::SIGTSTP, &caught) }?;
+    Ok(())
+}

@@ -1,0 +1,160 @@
+//! The user's cache: installs a pinned set whole or not at all, and removes it again.
+
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use indicatif::DecimalBytes;
+
+use super::lock::{Pinned, Set};
+use super::{download, unpack};
+use crate::error::{Context, Error, Result};
+use crate::host::{entries, storage, toolkit, user};
+use crate::settings::Mirror;
+use crate::ui::Ui;
+
+/// Held shared by each session, so that `clean` leaves its toolchain alone.
+const IN_USE: &str = ".in-use";
+const LICENCE_NOTICE: &str = "NVIDIA's licence applies to the CUDA tools that cudabox fetches: \
+                              https://docs.nvidia.com/cuda/eula/";
+
+#[derive(Clone, Debug)]
+pub struct Cache(PathBuf);
+
+/// Keeps an installed set from being removed.
+#[derive(Debug)]
+pub struct InUse {
+    _lock: File,
+}
+
+impl Cache {
+    pub fn locate() -> Result<Self> {
+        user::cache_dir().map(Self)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub(super) fn toolchains(&self) -> PathBuf {
+        self.0.join("toolchains")
+    }
+
+    /// Verified downloads, laid out as a channel so that a copy of it serves as a mirror.
+    fn packages(&self) -> PathBuf {
+        self.0.join("packages")
+    }
+
+    /// Work in progress. Only the holder of the lock may touch it.
+    fn partial(&self) -> PathBuf {
+        self.0.join("partial")
+    }
+
+    /// Takes the lock under which the cache changes, and clears away any interrupted work.
+    fn lock(&self, ui: Ui) -> io::Result<File> {
+        fs::create_dir_all(&self.0)?;
+        let lock = File::create(self.0.join("lock"))?;
+        if let Err(TryLockError::WouldBlock) = lock.try_lock() {
+            ui.notice(format!("waiting for another cudabox to finish with {}", self.0.display()));
+            lock.lock()?;
+        }
+        remove_if_present(&self.partial())?;
+        Ok(lock)
+    }
+
+    /// Removes everything but the toolchains of running sessions, which it returns.
+    pub fn clean(&self, ui: Ui) -> Result<Vec<PathBuf>> {
+        let mut in_use = Vec::new();
+        let mut clean = || -> io::Result<()> {
+            let _lock = self.lock(ui)?;
+            for prefix in entries(self.toolchains()) {
+                let users = File::create(prefix.join(IN_USE))?;
+                if let Err(TryLockError::WouldBlock) = users.try_lock() {
+                    in_use.push(prefix);
+                    continue;
+                }
+                // Moved first, so that an interruption leaves no half of a toolchain.
+                fs::rename(&prefix, self.partial())?;
+                drop(users);
+                fs::remove_dir_all(self.partial())?;
+            }
+            remove_if_present(&self.packages())?;
+            remove_if_present(&self.0.join(toolkit::MEMOS))
+        };
+        if self.0.exists() {
+            clean().context(format!("cannot clean {}", self.0.display()))?;
+        }
+        Ok(in_use)
+    }
+
+    fn check_fit_for_programs(&self) -> Result<()> {
+        let refusal = Error::new(format!("cannot use the cache {}", self.0.display()));
+        let refusal = match storage::writable(&self.0) {
+            Err(error) => refusal.because(&error),
+            Ok(storage) if !storage.executable => refusal.cause("it is mounted noexec"),
+            Ok(_) if self.0.to_str().is_none() => refusal.cause("conda packages need a UTF-8 path"),
+            Ok(_) => return Ok(()),
+        };
+        Err(refusal.hint(ELSEWHERE))
+    }
+
+    /// True the first time only.
+    fn owes_licence_notice(&self) -> bool {
+        File::create_new(self.0.join("licence-noted")).is_ok()
+    }
+}
+
+const ELSEWHERE: &str = "set XDG_CACHE_HOME to a directory that you can write, with 1 GB free";
+
+impl Pinned {
+    /// Installs the set if it is missing.
+    pub fn provide(&self, mirror: Option<&Mirror>, ui: Ui) -> Result<InUse> {
+        if let Ok(in_use) = self.claim() {
+            return Ok(in_use);
+        }
+        self.cache.check_fit_for_programs()?;
+        let failure = format!("cannot install {self} in {}", self.cache.0.display());
+        let _lock = self.cache.lock(ui).context(&failure).map_err(|it| it.hint(ELSEWHERE))?;
+        if !self.is_installed() {
+            let installed = self.install(mirror, ui);
+            let _ = fs::remove_dir_all(self.cache.partial());
+            installed
+                .map_err(|error| Error::new(&failure).cause(error.summary()).hints(error.hints))?;
+        }
+        self.claim().context(failure).map_err(|it| it.hint("`cudabox clean` resets the cache"))
+    }
+
+    fn claim(&self) -> io::Result<InUse> {
+        let lock = File::open(self.prefix.join(IN_USE))?;
+        // A file system without locks only loses the protection from `clean`.
+        let _ = lock.lock_shared();
+        self.program().metadata()?;
+        Ok(InUse { _lock: lock })
+    }
+
+    fn install(&self, mirror: Option<&Mirror>, ui: Ui) -> Result<()> {
+        ui.note(format!("fetching {self} ({}), once", DecimalBytes(self.bytes())));
+        if self.set != Set::Bubblewrap && self.cache.owes_licence_notice() {
+            ui.notice(LICENCE_NOTICE);
+        }
+        let (packages, partial) = (self.cache.packages(), self.cache.partial());
+        fs::create_dir(&partial).context("cannot write there")?;
+        download::fetch(self, mirror, &packages, &partial, ui)?;
+        let staged = unpack::assemble(self, &packages, &partial, ui)?;
+        let publish = || {
+            let marker = File::create(staged.join(IN_USE))?;
+            // Or a power cut could leave the name in place and the files empty.
+            rustix::fs::syncfs(marker)?;
+            fs::create_dir_all(self.cache.toolchains())?;
+            fs::rename(&staged, &self.prefix)
+        };
+        publish().context("cannot move it into place")
+    }
+}
+
+fn remove_if_present(directory: &Path) -> io::Result<()> {
+    match fs::remove_dir_all(directory) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        removed => removed,
+    }
+}

@@ -1,0 +1,128 @@
+//! Brings a set's packages into the cache, from the channel or a mirror, and verifies them.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use indicatif::ProgressBar;
+use rattler_conda_types::{Channel, ChannelConfig};
+use reqwest::blocking::Client;
+use sha2::{Digest, Sha256};
+use url::Url;
+
+use super::lock::{Package, Pinned};
+use crate::error::{Context, Error, Result};
+use crate::host::user;
+use crate::settings::Mirror;
+use crate::ui::Ui;
+
+enum Source {
+    Web(Client, Url),
+    Folder(PathBuf),
+}
+
+/// Afterwards each package is in `packages`, with the checksum that the lock gives it.
+pub fn fetch(
+    pinned: &Pinned,
+    mirror: Option<&Mirror>,
+    packages: &Path,
+    partial: &Path,
+    ui: Ui,
+) -> Result<()> {
+    let is_cached = |package: &&Package| {
+        let file = File::open(packages.join(&package.file));
+        file.is_ok_and(|file| copy(file, io::sink(), package, &ProgressBar::hidden()).is_ok())
+    };
+    let missing: Vec<_> = pinned.packages.iter().filter(|it| !is_cached(it)).collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    let source = Source::new(pinned.channel, mirror)?;
+    let bar = ui.download_bar(missing.iter().map(|package| package.bytes).sum());
+    for package in missing {
+        let (download, place) = (partial.join("download"), packages.join(&package.file));
+        let file = File::create(&download).context("cannot write there")?;
+        copy(source.open(package)?, file, package, &bar)?;
+        fs::create_dir_all(place.parent().unwrap_or(packages))
+            .and_then(|()| fs::rename(&download, &place))
+            .context("cannot write there")?;
+    }
+    Ok(())
+}
+
+impl Source {
+    fn new(channel: &str, mirror: Option<&Mirror>) -> Result<Self> {
+        let url = match mirror {
+            Some(Mirror::Folder(folder)) => return Ok(Self::Folder(folder.clone())),
+            Some(Mirror::Web(url)) => url.clone(),
+            None => {
+                let config = ChannelConfig::default_with_root_dir("/".into());
+                let channel = Channel::from_str(channel, &config).context("unknown channel")?;
+                channel.base_url.into()
+            }
+        };
+        let client = Client::builder()
+            .user_agent(concat!("cudabox/", env!("CARGO_PKG_VERSION")))
+            .connect_timeout(Duration::from_secs(10))
+            // This bounds each read, not the whole download.
+            .timeout(Duration::from_secs(30))
+            .build()
+            .context("cannot set up HTTPS")
+            .map_err(|error| error.hint("install ca-certificates, or set SSL_CERT_FILE"))?;
+        Ok(Self::Web(client, url))
+    }
+
+    fn open(&self, package: &Package) -> Result<Box<dyn Read>> {
+        match self {
+            Self::Folder(folder) => {
+                let path = folder.join(&package.file);
+                let file = File::open(&path).context(format!("cannot read {}", path.display()));
+                let hint = "to make a mirror, copy ~/.cache/cudabox/packages from a machine \
+                            that has fetched this toolchain";
+                Ok(Box::new(file.map_err(|error| error.hint(hint))?))
+            }
+            Self::Web(client, channel) => {
+                // The rest of a mirror's URL may hold a password or a token.
+                let origin = channel.origin().ascii_serialization();
+                let failure = format!("cannot fetch {} from {origin}", package.file);
+                let url = channel.join(&package.file).context(&failure)?;
+                let response = client.get(url).send().and_then(|it| it.error_for_status());
+                let response = response.map_err(reqwest::Error::without_url).context(failure);
+                Ok(Box::new(response.map_err(with_network_hints)?))
+            }
+        }
+    }
+}
+
+fn with_network_hints(error: Error) -> Error {
+    error
+        .hint(
+            "behind a proxy, set HTTPS_PROXY, and SSL_CERT_FILE if it has a certificate of its own",
+        )
+        .hint(format!("to fetch from elsewhere, set `mirror:` in {}", user::config_file_name()))
+}
+
+/// Copies a package, failing unless it is the very one that the lock names.
+fn copy(from: impl Read, mut to: impl Write, package: &Package, bar: &ProgressBar) -> Result<()> {
+    let mut from = bar.wrap_read(from.take(package.bytes + 1));
+    let mut digest = Sha256::new();
+    let mut chunk = vec![0; 1 << 16];
+    loop {
+        let count = from.read(&mut chunk).map_err(|error| {
+            Error::new(format!("the download of {} broke off", package.file))
+                .cause(error.kind().to_string())
+                .hint("try again: the packages that arrived whole are kept")
+        })?;
+        if count == 0 {
+            break;
+        }
+        digest.update(&chunk[..count]);
+        to.write_all(&chunk[..count]).context(format!("cannot save {}", package.file))?;
+    }
+    if hex::encode(digest.finalize()) == package.sha256 {
+        return Ok(());
+    }
+    Err(Error::new(format!("{} does not have its pinned checksum", package.file))
+        .hint("try again; if it recurs, the mirror or a proxy is serving a different file"))
+}

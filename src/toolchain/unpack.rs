@@ -1,0 +1,46 @@
+//! Has rattler turn verified packages into a prefix.
+
+use std::path::{Path, PathBuf};
+
+use rattler::install::{InstallOptions, PythonInfo, link_package_sync};
+use rattler_conda_types::Subdir;
+use rattler_conda_types::package::{IndexJson, PackageFile};
+use rattler_conda_types::prefix::Prefix;
+
+use super::lock::Pinned;
+use crate::error::{Context, Result};
+use crate::ui::{TICK, Ui};
+
+/// Builds the prefix under `partial`, patched for the path that it will have, and returns it.
+pub fn assemble(pinned: &Pinned, packages: &Path, partial: &Path, ui: Ui) -> Result<PathBuf> {
+    let spinner = ui.spinner(&format!("unpacking {pinned}"));
+    spinner.enable_steady_tick(TICK);
+
+    let mut unpacked = Vec::new();
+    let mut python_info = None;
+    for (number, package) in pinned.packages.iter().enumerate() {
+        let failure = format!("cannot unpack {}", package.file);
+        let directory = partial.join(number.to_string());
+        rattler_package_streaming::fs::extract(&packages.join(&package.file), &directory)
+            .context(&failure)?;
+        let index = IndexJson::from_package_directory(&directory).context(&failure)?;
+        if index.name.as_normalized() == "python" {
+            let python = PythonInfo::from_version(&index.version, None, Subdir::Linux64);
+            python_info = Some(python.context(&failure)?);
+        }
+        unpacked.push((directory, failure));
+    }
+
+    let prefix = Prefix::create(partial.join("prefix")).context("cannot write there")?;
+    let options = InstallOptions {
+        target_prefix: Some(pinned.prefix.clone()),
+        python_info,
+        ..InstallOptions::default()
+    };
+    let clobbers = std::sync::Arc::default();
+    for (directory, failure) in unpacked {
+        link_package_sync(&directory, &prefix, std::sync::Arc::clone(&clobbers), options.clone())
+            .context(failure)?;
+    }
+    Ok(prefix.path().to_owned())
+}

@@ -1,0 +1,144 @@
+//! Everything cudabox prints: reports on standard output, the rest on standard error.
+
+use std::io::{self, Write};
+use std::time::Duration;
+
+use console::style;
+use indicatif::{ProgressBar, ProgressStyle};
+
+use crate::error::{Context, Error, Result};
+
+/// How much cudabox says.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Ui {
+    Quiet,
+    #[default]
+    Normal,
+    Verbose,
+}
+
+impl Ui {
+    /// Something the user must not miss, such as where their files went.
+    pub fn notice(self, text: impl AsRef<str>) {
+        let prefix = style("cudabox:").for_stderr().bold();
+        to_stderr(&format!("{prefix} {}\n", printable(text.as_ref())));
+    }
+
+    /// Something that `--quiet` leaves out.
+    pub fn note(self, text: impl AsRef<str>) {
+        if self != Self::Quiet {
+            self.notice(text);
+        }
+    }
+
+    /// Something that only `--verbose` shows.
+    pub fn detail(self, text: impl AsRef<str>) {
+        if self == Self::Verbose {
+            self.notice(text);
+        }
+    }
+
+    pub fn download_bar(self, bytes: u64) -> ProgressBar {
+        let bar = self.progress("{wide_bar} {decimal_bytes}/{decimal_total_bytes}, {eta} left");
+        bar.set_length(bytes);
+        bar
+    }
+
+    /// Drawn only once it is ticked, so that a short wait shows nothing.
+    pub fn spinner(self, message: &str) -> ProgressBar {
+        let message = printable(message);
+        self.progress("{spinner} {msg}").with_message(message)
+    }
+
+    fn progress(self, template: &str) -> ProgressBar {
+        match ProgressStyle::with_template(template) {
+            Ok(style) if self != Self::Quiet => ProgressBar::no_length()
+                .with_style(style)
+                .with_finish(indicatif::ProgressFinish::AndClear),
+            _ => ProgressBar::hidden(),
+        }
+    }
+}
+
+/// How long a wait may last before it shows a spinner, and how often that turns.
+pub const TICK: Duration = Duration::from_millis(250);
+
+pub fn error(error: &Error) {
+    let label = style("error:").for_stderr().red().bold();
+    let mut text = format!("{label} {}\n", printable(&error.message));
+    for cause in &error.causes {
+        text += &format!("  {}\n", printable(cause));
+    }
+    for hint in &error.hints {
+        let label = style("hint:").for_stderr().cyan().bold();
+        text += &format!("{label} {}\n", printable(hint));
+    }
+    to_stderr(&text);
+}
+
+/// Prints a command's result. A reader that leaves early, as `head` does, is no error.
+pub fn report(lines: impl IntoIterator<Item = impl AsRef<str>>) -> Result<()> {
+    let text: String = lines.into_iter().map(|line| printable(line.as_ref()) + "\n").collect();
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("cannot write to standard output"),
+    }
+}
+
+pub fn report_json(value: &impl serde::Serialize) -> Result<()> {
+    let json = serde_json::to_string_pretty(value).context("cannot write JSON")?;
+    report(json.lines())
+}
+
+/// Lines with their columns aligned.
+pub fn table<const N: usize>(rows: &[[String; N]]) -> Vec<String> {
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        let cells = rows.iter().map(|row| row[column].chars().count());
+        cells.max().unwrap_or(0)
+    });
+    let line = |row: &[String; N]| {
+        let cells = row.iter().zip(widths);
+        let line: String = cells.map(|(cell, width)| format!("{cell:width$}  ")).collect();
+        line.trim_end().to_owned()
+    };
+    rows.iter().map(line).collect()
+}
+
+/// `1 file`, `2 files`.
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// `a, b, c`.
+pub fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {
+    let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
+    items.join(", ")
+}
+
+/// File and process names are other people's text, and must not steer the terminal.
+fn printable(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for character in text.chars() {
+        if character.is_control() {
+            shown.extend(character.escape_default());
+        } else {
+            shown.push(character);
+        }
+    }
+    shown
+}
+
+fn to_stderr(text: &str) {
+    // With standard error gone there is nowhere left to complain.
+    let _ = io::stderr().write_all(text.as_bytes());
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn control_characters_are_shown_and_not_obeyed() {
+        assert_eq!(printable("é\n\x1b[2J"), "é\\n\\u{1b}[2J");
+    }
+}

@@ -1,0 +1,113 @@
+//! What cudabox and a box's init say to each other, and the socket that carries it.
+//!
+//! Descriptors travel with the messages, so the command reads and writes the user's own pipes
+//! and files. No runtime ever sees the environment or relays a byte.
+
+use std::ffi::OsString;
+use std::io::{self, IoSlice, IoSliceMut, Read, Write};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::unix::net::UnixStream;
+
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
+};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::error::Error;
+use crate::host::libraries::Environment;
+
+/// The kernel's limit for one message.
+const MOST_DESCRIPTORS: usize = 253;
+
+#[derive(Serialize, Deserialize)]
+pub enum ToInit {
+    /// Make a pty. Comes with the user's terminal, if its modes are there to be copied.
+    OpenTerminal,
+    /// Comes with one descriptor for each of [`Inheritance::descriptors`].
+    Start(Box<Job>, Inheritance),
+    /// Send a signal to the command's process group.
+    Signal(i32),
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum FromInit {
+    /// Comes with the pty's master.
+    Terminal,
+    /// The command has been stopped, as by Ctrl-Z.
+    Stopped,
+    /// The command's exit status, or why it could not start. Everything in the box is dead.
+    Ended(Result<u8, Error>),
+}
+
+/// What runs in a box.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Job {
+    pub cwd: OsString,
+    pub environment: Environment,
+    /// Directories to make first.
+    pub directories: Vec<OsString>,
+    /// The path of each script that puts a tool on `PATH`, and the tool that it starts.
+    pub launchers: Vec<(OsString, OsString)>,
+    /// A command that must succeed first.
+    pub compile: Option<Vec<OsString>>,
+    pub command: Vec<OsString>,
+}
+
+/// What the command would have inherited had the user's shell started it.
+#[derive(Serialize, Deserialize)]
+pub struct Inheritance {
+    /// The numbers that the accompanying descriptors are to have.
+    pub descriptors: Vec<RawFd>,
+    /// The numbers that are to be the box's pty.
+    pub on_terminal: Vec<RawFd>,
+    pub umask: u32,
+    pub ignored_signals: Vec<i32>,
+    pub cpus: Vec<usize>,
+}
+
+pub struct Channel(pub UnixStream);
+
+impl Channel {
+    pub fn send(&self, message: &impl Serialize, descriptors: &[BorrowedFd]) -> io::Result<()> {
+        let body = postcard::to_stdvec(message).map_err(io::Error::other)?;
+        let length = u32::try_from(body.len()).map_err(io::Error::other)?.to_le_bytes();
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_DESCRIPTORS))];
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        if !control.push(SendAncillaryMessage::ScmRights(descriptors)) {
+            return Err(io::Error::other("too many files are open"));
+        }
+        let header = [IoSlice::new(&length)];
+        rustix::io::retry_on_intr(|| sendmsg(self, &header, &mut control, SendFlags::NOSIGNAL))?;
+        (&self.0).write_all(&body)
+    }
+
+    /// Fails once the other side is gone.
+    pub fn receive<T: DeserializeOwned>(&self) -> io::Result<(T, Vec<OwnedFd>)> {
+        let mut length = [0; 4];
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_DESCRIPTORS))];
+        let mut control = RecvAncillaryBuffer::new(&mut space);
+        let header = rustix::io::retry_on_intr(|| {
+            let header = &mut [IoSliceMut::new(&mut length)];
+            recvmsg(self, header, &mut control, RecvFlags::CMSG_CLOEXEC)
+        })?;
+        (&self.0).read_exact(&mut length[header.bytes..])?;
+        let mut descriptors = Vec::new();
+        for message in control.drain() {
+            if let RecvAncillaryMessage::ScmRights(received) = message {
+                descriptors.extend(received);
+            }
+        }
+        let mut body = Vec::new();
+        (&self.0).take(u32::from_le_bytes(length).into()).read_to_end(&mut body)?;
+        Ok((postcard::from_bytes(&body).map_err(io::Error::other)?, descriptors))
+    }
+}
+
+impl AsFd for Channel {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
