@@ -136,7 +136,7 @@ impl Plan {
         };
 
         let (bin, build) = (own.join("bin"), own.join("build"));
-        let (compile, command) = wish.task.commands(&wish.tools, &wish.gpus, &build)?;
+        let (compile, command) = wish.task.commands(&wish, &build)?;
         let (environment, environment_changes) = environment::for_box(&wish, boxed, &bin, &tmpdir);
         let launchers = wish.tools.debugger.programs().into_iter();
         let job = Job {

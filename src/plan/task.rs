@@ -4,9 +4,8 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::Tools;
+use super::Wish;
 use crate::error::{Error, Result};
-use crate::gpu::Chosen;
 use crate::host::gpu::Capability;
 use crate::host::program::Program;
 
@@ -88,12 +87,8 @@ impl Task {
     }
 
     /// The compilation into `build`, if there is one, and the command itself.
-    pub(super) fn commands(
-        &self,
-        tools: &Tools,
-        gpus: &Chosen,
-        build: &Path,
-    ) -> Result<(Option<Words>, Words)> {
+    pub(super) fn commands(&self, wish: &Wish, build: &Path) -> Result<(Option<Words>, Words)> {
+        let Wish { tools, gpus, environment, .. } = wish;
         let debugging = match self {
             Self::Run { words, .. } => return Ok((None, words.clone())),
             Self::Debug(debugging) => debugging,
@@ -109,6 +104,10 @@ impl Task {
             }
         };
         let mut command = vec![tools.debugger.tool.path.clone().into(), "--quiet".into()];
+        // The program's Python home would keep the pinned debugger's own Python from starting.
+        if tools.debugger.pinned.is_some() && environment.contains_key(OsStr::new("PYTHONHOME")) {
+            command.extend(["-eiex", "set python ignore-environment on"].map(Into::into));
+        }
         command.extend(debugging.batch.then(|| "--batch".into()));
         command.extend(debugging.tui.then(|| "--tui".into()));
         command.extend(debugging.gdb_arguments.iter().cloned());

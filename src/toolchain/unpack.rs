@@ -1,6 +1,9 @@
 //! Has rattler turn verified packages into a prefix.
 
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{fs, io};
 
 use rattler::install::{InstallOptions, PythonInfo, link_package_sync};
 use rattler_conda_types::Subdir;
@@ -37,10 +40,22 @@ pub fn assemble(pinned: &Pinned, packages: &Path, partial: &Path, ui: Ui) -> Res
         python_info,
         ..InstallOptions::default()
     };
-    let clobbers = std::sync::Arc::default();
+    let clobbers = Arc::default();
     for (directory, failure) in unpacked {
-        link_package_sync(&directory, &prefix, std::sync::Arc::clone(&clobbers), options.clone())
+        link_package_sync(&directory, &prefix, Arc::clone(&clobbers), options.clone())
             .context(failure)?;
     }
+    mend_curses(prefix.path()).context("cannot write there")?;
     Ok(prefix.path().to_owned())
+}
+
+/// conda-forge's cuda-gdb loads the wide ncurses with the narrow terminfo library, whose
+/// structures differ, and so crashes on entering the TUI. Both names must be the wide one.
+fn mend_curses(prefix: &Path) -> io::Result<()> {
+    let narrow = prefix.join("lib/libtinfo.so.6");
+    if narrow.exists() {
+        fs::remove_file(&narrow)?;
+        symlink("libtinfow.so.6", narrow)?;
+    }
+    Ok(())
 }

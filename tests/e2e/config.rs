@@ -1,0 +1,145 @@
+//! Configuration files: their layers, their errors, and what a project's file may not do.
+
+use std::os::unix::fs::{chown, symlink};
+
+use crate::gpus::{picked, plan};
+use crate::lab::SAMPLES;
+use crate::lab::user::User;
+use crate::support::Ready;
+use crate::support::namespace::Change;
+use crate::support::run::Run;
+use crate::{needs_root, snapshot, tests};
+
+tests! {
+    ONCE: [
+        later_layers_win_and_lists_add_up,
+        the_system_file_is_the_first_layer,
+        files_as_people_save_them_work,
+        the_samples_are_valid,
+        errors_name_the_file_the_line_and_what_was_expected,
+        huge_files_and_bombs_are_refused,
+        a_projects_file_cannot_overreach,
+        a_projects_file_counts_only_if_the_user_owns_it,
+    ],
+}
+
+fn later_layers_win_and_lists_add_up(user: User) {
+    user.sits_at("four-free");
+    user.configure("gpu: 3\nnetwork: none\nenv: {A: user, B: user, C: 010}\n");
+    user.file("cudabox.yaml", "gpu: 1\n");
+    user.file("project/cudabox.yaml", "gpu_count: 2\nenv:\n  B: project\nmounts: data:ro\n");
+    user.directory("project/data");
+    let deep = user.directory("project/src/deep");
+
+    let planned = plan(&user, "").current_dir(&deep).succeeds();
+    assert_eq!(picked(&planned.prints("network    none").prints("project/data, read-only")), "0,1");
+    assert_eq!(picked(&plan(&user, "--gpu 2").current_dir(&deep).succeeds()), "2");
+    let mut command = user.script("--env A=flag", "echo $A $B $C");
+    assert_eq!(command.current_dir(&deep).succeeds().stdout, "flag project 010\n");
+}
+
+fn the_system_file_is_the_first_layer(mut user: User) -> Ready {
+    needs_root("to make /etc/cudabox")?;
+    user.file("etc/config.yaml", "gpu: 2\nnetwork: none\n");
+    user.changes.push(Change::Bind(user.home.join("etc"), "/etc/cudabox".into()));
+    user.configure("network: host\n");
+    assert_eq!(picked(&plan(&user, "").succeeds().prints("network    host")), "2");
+    Ok(())
+}
+
+fn files_as_people_save_them_work(user: User) {
+    for (text, gpu) in [
+        ("\u{feff}gpu: 2\r\nruntime: BWRAP\r\n", "2"),
+        ("---\n# mine\ngpu: ['2']   \nallow_display: False", "2"),
+        ("{\"gpu\": [2]}", "2"),
+        ("gpu:\nmounts:\nenv:\n", "1"),
+        ("# nothing yet\n", "1"),
+        ("\u{feff}", "1"),
+        ("", "1"),
+    ] {
+        user.file("cudabox.yaml", text);
+        assert_eq!(picked(&plan(&user, "").succeeds()), gpu, "{text:?}");
+    }
+    user.file("cudabox.yaml", b"\xff\xfeg\0p\0u\0");
+    plan(&user, "").run().exits(125).says("save it as UTF-8");
+    user.file("near/cudabox.yml", "");
+    plan(&user, "").current_dir(user.home.join("near")).run().says("must end in .yaml");
+}
+
+fn the_samples_are_valid(user: User) {
+    let sample = |name| std::fs::read(format!("{SAMPLES}/{name}")).unwrap();
+    user.file(".config/cudabox/config.yaml", sample("config.yaml"));
+    user.file("cudabox.yaml", sample("cudabox.yaml"));
+    plan(&user, "").succeeds().prints("CUDA_LAUNCH_BLOCKING is passed");
+}
+
+fn errors_name_the_file_the_line_and_what_was_expected(user: User) {
+    for (line, expected) in [
+        ("runtme: bwrap", "unknown field `runtme`, expected one of `gpu`,"),
+        ("Runtime: bwrap", "unknown field `Runtime`"),
+        ("runtime: lxc", "runtime: expected one of auto, bwrap, docker, podman, none"),
+        ("runtime: [bwrap]", "expected a single value"),
+        ("gpu_count: 0", "expected a number from 1 up, or all"),
+        ("gpu: [0, first]", "gpu[1]: expected a GPU's index, UUID or PCI address"),
+        ("allow_display: maybe", "expected a boolean"),
+        ("toolchain: 11", "expected auto, host, 12, 13 or a path"),
+        ("mirror: ftp://me:hush@host", "expected a folder, or an http, https or file URL"),
+        ("env: TOKEN=hush", "expected indented lines of the form `NAME: value`"),
+        ("gpu: 1\nno_gpu: true", "expected only one of gpu, gpu_count and no_gpu"),
+        ("\tgpu: 1", "tab character"),
+    ] {
+        user.file("cudabox.yaml", format!("# settings\nnetwork: host\n{line}\n"));
+        let place = format!("/cudabox.yaml:{}\n", 2 + line.lines().count());
+        plan(&user, "").run().exits(125).says(&place).says(expected).never_shows("hush");
+    }
+}
+
+fn huge_files_and_bombs_are_refused(user: User) {
+    let tower = (1..20).map(|n| format!("k{n}: &k{n} [{}]\n", format!("*k{},", n - 1).repeat(9)));
+    let wide = format!("mounts: [&a {}, {}]", "x".repeat(400_000), "*a,".repeat(100_000));
+    for (text, cause) in [
+        ("#".repeat((1 << 20) + 1), "it is larger than 1 MiB"),
+        (format!("k0: &k0 lol\n{}", String::from_iter(tower)), "aliases"),
+        (wide, "aliases"),
+        (format!("gpu: {}", "[".repeat(500_000)), "brackets"),
+    ] {
+        user.file("cudabox.yaml", text);
+        plan(&user, "").run().exits(125).says("cudabox.yaml").says(cause);
+    }
+    user.shell("rm cudabox.yaml; mkfifo cudabox.yaml").succeeds();
+    plan(&user, "").run().exits(125).says("not a regular file");
+}
+
+fn a_projects_file_cannot_overreach(user: User) {
+    let project = user.directory("project");
+    symlink("/usr", project.join("vendored")).unwrap();
+    for setting in [
+        "runtime: none",
+        "mirror: /srv",
+        "toolchain: ./cuda",
+        "devices: /dev/camera",
+        "env: {TOKEN: null}",
+        "mounts: [../run]",
+        "mounts: ['vendored:ro']",
+        "mounts: ['.:/usr/bin']",
+        "allow_display: true",
+    ] {
+        user.file("project/cudabox.yaml", format!("network: host\n{setting}\n"));
+        let refusal = plan(&user, "").current_dir(&project).run().exits(125);
+        let refusal = refusal.says("a project's file cannot").says("project/cudabox.yaml:2 sets");
+        if setting.starts_with("allow_display") {
+            snapshot("project_overreach", &user, &refusal);
+        }
+        // The line that the refusal offers is one that the user's own file accepts.
+        let line = refusal.stderr.split('`').nth(1).unwrap();
+        user.file(".config/cudabox/config.yaml", line);
+        plan(&user, "").succeeds();
+    }
+}
+
+fn a_projects_file_counts_only_if_the_user_owns_it(user: User) -> Ready {
+    needs_root("to be two users")?;
+    chown(user.file("cudabox.yaml", "gpu: 2\n"), Some(0), None).unwrap();
+    assert_eq!(picked(&plan(&user, "").succeeds().says("it belongs to root, not to you")), "1");
+    Ok(())
+}

@@ -1,0 +1,175 @@
+//! The lab: private mount and PID namespaces in which the machine beneath cudabox is faked.
+//!
+//! It has a `/dev` with stand-in GPU nodes, and a `/tmp`, `/var/tmp` and `/srv` of its own. Under
+//! root it also has its own `/etc` and `/run`, so that it can have real users and a real Docker.
+//! Whatever the tests start dies with it.
+
+pub mod engines;
+pub mod machine;
+pub mod user;
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::symlink;
+use std::path::Path;
+use std::process::{Command, exit};
+use std::sync::OnceLock;
+
+use nix::unistd::{ForkResult, fork};
+use rustix::mount::{
+    MountFlags, MountPropagationFlags, UnmountFlags, mount, mount_change, unmount,
+};
+use rustix::process::{Signal, WaitOptions, getegid, geteuid, wait};
+use rustix::thread::UnshareFlags;
+
+use crate::support::namespace::{Change, unshare};
+use crate::support::run::Run;
+use crate::support::{Ready, is_root};
+
+pub const BIN: &str = "/srv/lab/bin";
+pub const CUDABOX: &str = "/srv/lab/bin/cudabox";
+pub const LIBRARIES: &str = "/srv/lab/lib";
+/// Holds the real pinned toolchains, and lasts from one run to the next.
+pub const CACHE: &str = "/srv/lab/cache";
+/// A copy of the source tree's `examples` and `tests/fixtures`.
+pub const SAMPLES: &str = "/srv/lab/samples";
+
+/// Returns in a child process, inside the lab. Call it before starting any thread.
+pub fn enter() -> Ready {
+    let (uid, gid) = (geteuid().as_raw(), getegid().as_raw());
+    let enter = || -> io::Result<()> {
+        if is_root() {
+            unshare(UnshareFlags::NEWPID)?;
+        } else {
+            unshare(UnshareFlags::NEWPID | UnshareFlags::NEWUSER)?;
+            fs::write("/proc/self/setgroups", "deny")?;
+            fs::write("/proc/self/uid_map", format!("{uid} {uid} 1"))?;
+            fs::write("/proc/self/gid_map", format!("{gid} {gid} 1"))?;
+        }
+        continue_in_child()?;
+        rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
+        continue_in_child()?;
+        furnish()
+    };
+    enter().map_err(|error| format!("no private mount namespace: {error}"))
+}
+
+/// The parent reaps, and exits as the child does.
+fn continue_in_child() -> io::Result<()> {
+    // SAFETY: there is only one thread so far.
+    let ForkResult::Parent { child } = (unsafe { fork() })? else {
+        return Ok(());
+    };
+    loop {
+        if let Some((pid, status)) = wait(WaitOptions::empty())?
+            && pid.as_raw_pid() == child.as_raw()
+        {
+            exit(status.exit_status().unwrap_or(1));
+        }
+    }
+}
+
+fn furnish() -> io::Result<()> {
+    rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
+    mount("proc", "/proc", "proc", MountFlags::empty(), None)?;
+    // Opened first, since the checkout may be under a directory that is about to be covered.
+    let cache = Path::new(env!("CARGO_TARGET_TMPDIR")).join("cache");
+    fs::create_dir_all(&cache)?;
+    let (cache, cudabox) = (File::open(cache)?, File::open(env!("CARGO_BIN_EXE_cudabox"))?);
+    let (source, dev) = (File::open(env!("CARGO_MANIFEST_DIR"))?, File::open("/dev")?);
+    let through = |file: &File, rest: &str| format!("/proc/self/fd/{}{rest}", file.as_raw_fd());
+
+    for directory in ["/srv", "/tmp", "/var/tmp", "/usr/local/cuda", "/etc/cudabox", "/dev"] {
+        if Path::new(directory).exists() && !(is_root() && directory.starts_with("/etc")) {
+            empty(directory)?;
+        }
+    }
+    for directory in [BIN, LIBRARIES, CACHE, SAMPLES] {
+        fs::create_dir_all(directory)?;
+    }
+    bind(&through(&cache, ""), CACHE)?;
+    bind(&through(&cudabox, ""), CUDABOX)?;
+    for directory in ["/examples", "/examples/config", "/tests/fixtures"] {
+        for file in user::entries(through(&source, directory)).iter().filter(|it| it.is_file()) {
+            fs::write(Path::new(SAMPLES).join(file.file_name().unwrap()), fs::read(file)?)?;
+        }
+    }
+    furnish_dev(&through(&dev, ""))?;
+    if is_root() {
+        furnish_system()?;
+    }
+    // As systemd leaves it, so that later mounts can reach a box.
+    Ok(mount_change("/", MountPropagationFlags::SHARED | MountPropagationFlags::REC)?)
+}
+
+fn furnish_dev(real: &str) -> io::Result<()> {
+    for directory in ["pts", "shm", "dri", "infiniband", "nvidia-caps"] {
+        fs::create_dir(Path::new("/dev").join(directory))?;
+    }
+    for node in ["null", "zero", "full", "random", "urandom", "tty"] {
+        bind(&format!("{real}/{node}"), &format!("/dev/{node}"))?;
+    }
+    let stand_ins = "nvidiactl nvidia-uvm nvidia-uvm-tools nvidia-modeset nvidia0 nvidia1 nvidia2 \
+                     nvidia3 dri/card0 infiniband/uverbs0 camera";
+    for node in stand_ins.split(' ') {
+        bind("/dev/null", &format!("/dev/{node}"))?;
+    }
+    mount("devpts", "/dev/pts", "devpts", MountFlags::empty(), c"newinstance,ptmxmode=666")?;
+    empty("/dev/shm")?;
+    symlink("pts/ptmx", "/dev/ptmx")?;
+    symlink("/proc/self/fd", "/dev/fd")
+}
+
+fn furnish_system() -> io::Result<()> {
+    fs::create_dir_all("/srv/lab/etc/upper")?;
+    fs::create_dir_all("/srv/lab/etc/work")?;
+    let layers = c"lowerdir=/etc,upperdir=/srv/lab/etc/upper,workdir=/srv/lab/etc/work";
+    let resolver = fs::read("/etc/resolv.conf").unwrap_or_default();
+    mount("overlay", "/etc", "overlay", MountFlags::empty(), layers)?;
+    fs::create_dir_all("/etc/cudabox")?;
+    empty("/etc/cudabox")?;
+    empty("/run")?;
+    // It may have been a link into /run.
+    let _ = fs::remove_file("/etc/resolv.conf");
+    fs::write("/etc/resolv.conf", resolver)?;
+    // crun, which Podman needs to keep a user's groups, refuses a hybrid cgroup tree.
+    let _ = unmount("/sys/fs/cgroup/unified", UnmountFlags::DETACH);
+    Ok(())
+}
+
+fn empty(directory: &str) -> io::Result<()> {
+    Change::Empty(directory.into(), 8 << 20).apply()
+}
+
+fn bind(source: &str, target: &str) -> io::Result<()> {
+    if !Path::new(target).exists() {
+        File::create(target)?;
+    }
+    Change::Bind(source.into(), target.into()).apply()
+}
+
+/// Builds the stand-in NVML, and has cudabox itself fetch the pinned toolchains.
+pub fn stock() {
+    static STOCKED: OnceLock<Result<(), String>> = OnceLock::new();
+    let stock = || {
+        let mut compile = Command::new("cc");
+        compile.args(["-shared", "-fPIC", "-Wall", "-Werror", "nvml.c", "-o"]).current_dir(SAMPLES);
+        let mut steps = vec![compile.arg(format!("{LIBRARIES}/libnvidia-ml.so.1")).run()];
+        // The bare PATH has it fetch bubblewrap too.
+        for (path, words) in [
+            (user::PATH, "debug --no-gpu --toolchain 13 --batch endless.cu"),
+            (BIN, "run --no-gpu --toolchain 12 --runtime bwrap /bin/true"),
+        ] {
+            let mut command = Command::new(CUDABOX);
+            command.args(words.split(' ')).current_dir(SAMPLES);
+            command.env("XDG_CACHE_HOME", CACHE).env("PATH", path).env_remove("CUDA_HOME");
+            // Not `run`, whose patience a slow download would exhaust.
+            steps.push(crate::support::run::Ended::from(command.output().unwrap()));
+        }
+        steps.into_iter().find(|step| step.status != Some(0)).map_or(Ok(()), |it| Err(it.stderr))
+    };
+    if let Err(why) = STOCKED.get_or_init(stock) {
+        panic!("cannot stock the lab:\n{why}");
+    }
+}

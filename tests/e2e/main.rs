@@ -1,0 +1,120 @@
+//! End-to-end tests of the built binary. Only the GPUs are simulated: see `lab`.
+
+mod bad_input;
+mod config;
+mod gpus;
+mod inside;
+mod lab;
+mod lifetime;
+mod runtimes;
+mod streams;
+#[path = "../support/mod.rs"]
+mod support;
+mod terminal;
+mod tmp;
+mod toolchain;
+
+use std::process::ExitCode;
+
+use libtest_mimic::Arguments;
+
+use self::lab::engines::Runtime;
+use self::lab::user::User;
+use self::support::run::Ended;
+use self::support::{Ready, is_root, trial};
+
+struct Test {
+    path: &'static str,
+    runtimes: &'static [Runtime],
+    body: fn(User) -> Ready,
+}
+
+/// Lists a module's tests, under the runtimes that they run on. A test returns [`Ready`] if it
+/// may have to be skipped.
+#[macro_export]
+macro_rules! tests {
+    ($($runtimes:ident: [$($test:ident),* $(,)?]),* $(,)?) => {
+        pub const TESTS: &[$crate::Test] = &[$($($crate::Test {
+            path: concat!(module_path!(), "::", stringify!($test)),
+            runtimes: $crate::$runtimes,
+            body: |user| $crate::Outcome::ready($test(user)),
+        }),*),*];
+    };
+}
+
+const EVERYWHERE: &[Runtime] = &Runtime::ALL;
+const ENGINES: &[Runtime] = &[Runtime::Docker, Runtime::Podman];
+const ONCE: &[Runtime] = &[Runtime::Bwrap];
+const DOCKER: &[Runtime] = &[Runtime::Docker];
+const PODMAN: &[Runtime] = &[Runtime::Podman];
+
+trait Outcome {
+    fn ready(self) -> Ready;
+}
+
+impl Outcome for () {
+    fn ready(self) -> Ready {
+        Ok(())
+    }
+}
+
+impl Outcome for Ready {
+    fn ready(self) -> Ready {
+        self
+    }
+}
+
+fn needs_root(purpose: &str) -> Ready {
+    is_root().then_some(()).ok_or_else(|| format!("needs root, {purpose}"))
+}
+
+/// Compares a status and both streams with the snapshot of that name, less what varies.
+fn snapshot(name: &str, user: &User, ended: &Ended) {
+    let status = ended.status.unwrap();
+    let text = format!("status {status}\n--- stdout\n{}--- stderr\n{}", ended.stdout, ended.stderr);
+    let text = text
+        .replace(user.home.to_str().unwrap(), "~")
+        .replace(&format!("cudabox-{}", user.uid), "cudabox-UID")
+        .replace(&format!("{:012}", user.number), "NUMBER");
+    let filters = vec![(r"\.[0-9a-f]{8}\b", ".SALT"), (r"-[0-9a-f]{12}/", "-HASH/")];
+    insta::with_settings!({filters => filters, prepend_module_to_snapshot => false, omit_expression => true}, {
+        insta::assert_snapshot!(name, text);
+    });
+}
+
+fn main() -> ExitCode {
+    let mut arguments = Arguments::from_args();
+    let lab = if arguments.list { Ok(()) } else { lab::enter() };
+    if !is_root() {
+        arguments.test_threads = Some(1);
+    }
+    let modules = [
+        bad_input::TESTS,
+        config::TESTS,
+        gpus::TESTS,
+        inside::TESTS,
+        lifetime::TESTS,
+        runtimes::TESTS,
+        streams::TESTS,
+        terminal::TESTS,
+        tmp::TESTS,
+        toolchain::TESTS,
+    ];
+    let mut trials = Vec::new();
+    for test in modules.into_iter().flatten() {
+        for &runtime in test.runtimes {
+            let mut name = test.path.trim_start_matches("e2e::").to_owned();
+            if test.runtimes != ONCE {
+                name = format!("{name}::{}", runtime.name());
+            }
+            let lab = lab.clone();
+            trials.push(trial(name, move || {
+                lab?;
+                runtime.ready()?;
+                lab::stock();
+                (test.body)(User::new(runtime))
+            }));
+        }
+    }
+    libtest_mimic::run(&arguments, trials).exit_code()
+}

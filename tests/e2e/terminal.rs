@@ -1,0 +1,168 @@
+//! Real cuda-gdb and a real shell, typed at through a pty.
+
+use rustix::process::{Pid, Signal, kill_process};
+use rustix::termios::tcgetpgrp;
+
+use crate::lab::SAMPLES;
+use crate::lab::user::User;
+use crate::support::eventually;
+use crate::support::terminal::{CTRL_C, PROMPT, Terminal, resize};
+use crate::tests;
+
+tests! {
+    EVERYWHERE: [
+        the_debuggers_keys_work,
+        the_debugger_has_colours_and_a_tui,
+        ctrl_z_suspends_the_session,
+        the_box_has_a_pty_of_its_own_that_follows_resizing,
+        modes_are_restored_however_cudabox_ends,
+        a_closed_terminal_ends_the_session,
+    ],
+    ONCE: [
+        an_example_reaches_a_prompt,
+        a_background_job_runs_and_can_be_brought_forward,
+        a_pipeline_keeps_its_keyboard,
+        the_debugger_can_be_logged_with_tee,
+        a_long_paste_arrives_whole,
+    ],
+}
+
+const CTRL_P: &str = "\x10";
+const CTRL_Z: &str = "\x1a";
+const SHELL_PROMPT: &str = "ready> ";
+
+const SPINNER: &str = r#"#include <stdio.h>
+    #include <unistd.h>
+    int answer = 42;
+    int main(void) {
+        puts("spin" "ning");
+        for (;;) usleep(1000);
+    }"#;
+
+fn interactive_shell(user: &User) -> Terminal {
+    let mut bash = user.command("bash");
+    let mut terminal = Terminal::start(bash.args(["--norc", "-i"]).env("PS1", SHELL_PROMPT));
+    terminal.shows(SHELL_PROMPT);
+    terminal
+}
+
+/// Until the shell has handed the terminal over, a key would be the shell's own.
+fn bring_forward(terminal: &mut Terminal) -> &mut Terminal {
+    let shell = Pid::from_child(&terminal.enter("fg").child);
+    eventually("the job has the terminal", || tcgetpgrp(&terminal.master) != Ok(shell));
+    terminal
+}
+
+fn the_debuggers_keys_work(user: User) {
+    user.compile("app", SPINNER, &[]);
+    let mut terminal = Terminal::start(&mut user.boxed("debug ./app"));
+    let start = terminal.shows(PROMPT).enter("run").until("spinning");
+    assert!(!start.contains("randomization"), "{start}");
+    terminal.press(CTRL_C).shows("received signal SIGINT").shows(PROMPT);
+    terminal.press("half a comm").shows("comm").press(CTRL_C).shows("Quit").shows(PROMPT);
+    terminal.enter("print answer++").shows(" = 42").shows(PROMPT);
+    terminal.enter(CTRL_P).shows(" = 43").shows(PROMPT);
+    terminal.enter("quit 3").shows("(y or n)").enter("y").ends_with(Some(3));
+    user.is_left_with_nothing_running();
+}
+
+fn the_debugger_has_colours_and_a_tui(user: User) {
+    user.compile("app", SPINNER, &[]);
+    let mut terminal = Terminal::start(&mut user.boxed("debug ./app"));
+    terminal.shows(PROMPT).enter("break main").shows("\x1b[32m").shows(PROMPT);
+    terminal.enter("quit").ends_with(Some(0));
+
+    let alternate_screen = "\x1b[?1049h";
+    for series in [12, 13] {
+        let debug = format!("debug --toolchain {series} --tui --ex 'list main' ./app");
+        let mut terminal = Terminal::start(&mut user.boxed(&debug));
+        terminal.shows(alternate_screen).shows("usleep").enter("quit").ends_with(Some(0));
+    }
+}
+
+fn ctrl_z_suspends_the_session(user: User) {
+    user.compile("app", SPINNER, &[]);
+    let mut terminal = interactive_shell(&user);
+    terminal.enter(&format!("cudabox debug --runtime {} ./app", user.runtime.name()));
+    terminal.shows(PROMPT).enter("run").shows("spinning");
+    // As with bare cuda-gdb, the first one stops the program and the second the debugger.
+    terminal.press(CTRL_Z).shows("received signal SIGTSTP").shows(PROMPT);
+    terminal.press(CTRL_Z).shows("Stopped").shows(SHELL_PROMPT);
+    terminal.enter("echo $((6 * 7))").shows("42").shows(SHELL_PROMPT);
+    bring_forward(&mut terminal).enter("print answer").shows(" = 42").shows(PROMPT);
+    terminal.enter("quit").shows("(y or n)").enter("y").shows(SHELL_PROMPT);
+    terminal.enter("exit").ends_with(Some(0));
+}
+
+fn the_box_has_a_pty_of_its_own_that_follows_resizing(user: User) {
+    let script = "ls /dev/pts | wc -l; tty; trap 'stty size; exit' WINCH; stty size </dev/tty; \
+                  while sleep 0.05; do :; done";
+    let mut terminal = Terminal::start(&mut user.script("--quiet", script));
+    assert_eq!(terminal.until("24 80"), "2\r\n/dev/pts/0\r\n");
+    resize(&terminal.master, 132, 50);
+    terminal.shows("50 132").ends_with(Some(0));
+}
+
+fn modes_are_restored_however_cudabox_ends(user: User) {
+    for (signal, status) in
+        [(Signal::TERM, Some(143)), (Signal::HUP, Some(129)), (Signal::KILL, None)]
+    {
+        let mut terminal =
+            Terminal::start(&mut user.script("", "stty raw -echo; echo up; sleep 600"));
+        terminal.shows("up\n");
+        kill_process(Pid::from_child(&terminal.child), signal).unwrap();
+        terminal.ends_with(status);
+    }
+}
+
+fn a_closed_terminal_ends_the_session(user: User) {
+    user.compile("app", SPINNER, &[]);
+    let mut terminal = Terminal::start(&mut user.boxed("debug --ex run ./app"));
+    terminal.shows("spinning");
+    drop(terminal);
+    user.is_left_with_nothing_running();
+}
+
+fn an_example_reaches_a_prompt(user: User) {
+    let mut terminal = Terminal::start(&mut user.boxed(&format!("debug {SAMPLES}/bitreverse.cu")));
+    terminal.shows(PROMPT).enter("break main").enter("run").shows("Breakpoint 1, ").shows(PROMPT);
+    terminal.enter("print reverse_on_host(5)").shows(" = 160").shows(PROMPT);
+    terminal.enter("quit").shows("(y or n)").enter("y").ends_with(Some(0));
+}
+
+fn a_background_job_runs_and_can_be_brought_forward(user: User) {
+    let mut terminal = interactive_shell(&user);
+    terminal.enter("cudabox run sh -c 'echo up$((1+1)); read word; echo got-$word' &").shows("up2");
+    terminal.enter("jobs").shows("Running").shows(SHELL_PROMPT);
+    bring_forward(&mut terminal).enter("it").shows("got-it").shows(SHELL_PROMPT);
+    terminal.enter("exit").ends_with(Some(0));
+}
+
+fn a_pipeline_keeps_its_keyboard(user: User) {
+    let mut terminal = interactive_shell(&user);
+    let pager = "{ read first; echo $first$((1+1)); read key </dev/tty; echo got-$key; cat; }";
+    terminal.enter(&format!("cudabox run sh -c 'echo up; exec sleep 600' | {pager}")).shows("up2");
+    terminal.enter("q").shows("got-q").press(CTRL_Z).shows("Stopped").shows(SHELL_PROMPT);
+    bring_forward(&mut terminal)
+        .press(CTRL_C)
+        .shows(SHELL_PROMPT)
+        .enter("exit 0")
+        .ends_with(Some(0));
+    user.is_left_with_nothing_running();
+}
+
+fn the_debugger_can_be_logged_with_tee(user: User) {
+    user.compile("app", &SPINNER.replace("for (;;)", "fflush(stdout); for (;;)"), &[]);
+    let mut terminal = interactive_shell(&user);
+    terminal.enter("cudabox debug --ex run ./app | tee log").shows("spinning");
+    terminal.press(CTRL_C).shows("received signal SIGINT").shows(PROMPT);
+    terminal.enter("print answer").shows(" = 42\r\n");
+    terminal.enter("quit").shows("(y or n)").enter("y").shows(SHELL_PROMPT);
+    terminal.enter("grep -q '= 42' log; exit").ends_with(Some(0));
+}
+
+fn a_long_paste_arrives_whole(user: User) {
+    let script = "stty raw -echo; echo up; sleep 0.3; head -c 200000 | wc -c";
+    let mut terminal = Terminal::start(&mut user.script("", script));
+    terminal.shows("up\n").press(&"x".repeat(200_000)).shows("200000").ends_with(Some(0));
+}

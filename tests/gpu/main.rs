@@ -1,0 +1,93 @@
+//! What only a real GPU can show. Run it with `cargo test --test gpu`.
+//!
+//! It runs as whoever starts it, with their configuration, on each runtime that works for them.
+
+mod debugging;
+mod hostile_tmp;
+#[allow(dead_code, reason = "the end-to-end suite uses the rest")]
+#[path = "../support/mod.rs"]
+mod support;
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::process::{Command, ExitCode};
+
+use libtest_mimic::Arguments;
+use tempfile::TempDir;
+
+use self::support::run::Run;
+use self::support::{Ready, trial};
+
+type Test = (&'static str, fn(&Bench) -> Ready);
+
+const EXAMPLES: [(&str, &str); 3] = [
+    ("bitreverse.cu", include_str!("../../examples/bitreverse.cu")),
+    ("endless.cu", include_str!("../../examples/endless.cu")),
+    ("out_of_bounds.cu", include_str!("../../examples/out_of_bounds.cu")),
+];
+
+/// A directory that any user can read, with cudabox and the examples in it.
+struct Bench {
+    directory: TempDir,
+    runtime: &'static str,
+}
+
+impl Bench {
+    fn new(runtime: &'static str) -> Result<Self, String> {
+        // Not in /tmp, which some tests cover.
+        let directory = tempfile::tempdir_in("/var/tmp").unwrap();
+        fs::set_permissions(&directory, fs::Permissions::from_mode(0o755)).unwrap();
+        fs::copy(env!("CARGO_BIN_EXE_cudabox"), directory.path().join("cudabox")).unwrap();
+        for (name, source) in EXAMPLES {
+            fs::write(directory.path().join(name), source).unwrap();
+        }
+        let bench = Self { directory, runtime };
+        let trial = bench.boxed("run --gpu-count 1 true").output().unwrap();
+        let refusal = String::from_utf8_lossy(&trial.stderr);
+        let mut refusal = refusal.lines().skip_while(|line| !line.starts_with("error")).take(2);
+        match refusal.next() {
+            None => Ok(bench),
+            Some(first) => Err(format!("{first};{}", refusal.next().unwrap_or_default())),
+        }
+    }
+
+    fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(&self.directory);
+        command
+    }
+
+    /// `cudabox` with these words, split as a shell would.
+    fn cudabox(&self, words: &str) -> Command {
+        let mut command = self.command(self.directory.path().join("cudabox"));
+        command.args(shlex::split(words).unwrap());
+        command
+    }
+
+    /// The same for a verb that opens a box, on this test's runtime.
+    fn boxed(&self, words: &str) -> Command {
+        let (verb, rest) = words.split_once(' ').unwrap();
+        self.cudabox(&format!("{verb} --runtime {} {rest}", self.runtime))
+    }
+
+    /// Builds an example with the host's own nvcc, as a user with a toolkit would.
+    fn build(&self, name: &str) -> Ready {
+        which::which("nvcc").map_err(|_| "needs nvcc on PATH")?;
+        let source = format!("{name}.cu");
+        self.command("nvcc").args(["-g", "-G", "-arch=native", "-o", name, &source]).succeeds();
+        Ok(())
+    }
+}
+
+fn main() -> ExitCode {
+    let mut arguments = Arguments::from_args();
+    // There may be only one GPU.
+    arguments.test_threads = Some(1);
+    let mut trials = Vec::new();
+    for runtime in ["bwrap", "docker", "podman"] {
+        for (name, test) in debugging::TESTS.iter().chain(hostile_tmp::TESTS) {
+            trials.push(trial(format!("{runtime}::{name}"), move || test(&Bench::new(runtime)?)));
+        }
+    }
+    libtest_mimic::run(&arguments, trials).exit_code()
+}

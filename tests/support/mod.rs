@@ -1,0 +1,37 @@
+//! What both suites use: running commands, driving a terminal, and skipping by name.
+
+pub mod namespace;
+pub mod run;
+pub mod terminal;
+
+use std::time::{Duration, Instant};
+
+use libtest_mimic::{Completion, Trial};
+
+/// Only a hang takes this long. No test asserts a speed.
+pub const PATIENCE: Duration = Duration::from_secs(180);
+
+/// `Err` says what this machine lacks for a test.
+pub type Ready = Result<(), String>;
+
+/// A test that cannot run is skipped by name, with the reason. In CI it fails.
+pub fn trial(name: String, test: impl FnOnce() -> Ready + Send + 'static) -> Trial {
+    Trial::ignorable_test(name, || match test() {
+        Ok(()) => Ok(Completion::Completed),
+        Err(lack) if std::env::var_os("CI").is_some() => Err(format!("cannot run: {lack}").into()),
+        Err(lack) => Ok(Completion::ignored_with(lack)),
+    })
+}
+
+pub fn is_root() -> bool {
+    rustix::process::geteuid().is_root()
+}
+
+#[track_caller]
+pub fn eventually(what: &str, mut is_so: impl FnMut() -> bool) {
+    let deadline = Instant::now() + PATIENCE / 4;
+    while !is_so() {
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
