@@ -38,7 +38,9 @@ pub fn parse<T: DeserializeOwned + Default>(path: &Path, text: &str) -> Result<T
     }
     let left = Cell::new(Some(MOST_BYTES));
     let weighed = Budget(&left).deserialize(serde_yaml::Deserializer::from_str(text));
-    if left.get().is_none() {
+    // The parser has a limit of its own, which a tower of aliases reaches first.
+    let towers = weighed.as_ref().is_err_and(|it| it.to_string().starts_with("repetition limit"));
+    if left.get().is_none() || towers {
         return Err(too_much(path, "with its aliases expanded, it is larger than 1 MiB"));
     }
     let parsed =

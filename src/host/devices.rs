@@ -70,7 +70,8 @@ pub fn is_node(kind: fs::FileType) -> bool {
 /// The nodes that a `--device` names.
 pub fn requested(path: &Path) -> Result<Vec<PathBuf>> {
     let refusal = format!("cannot pass the device {}", path.display());
-    let nodes = present(path.canonicalize().context(&refusal)?);
+    let real = path.canonicalize().context(&refusal);
+    let nodes = present(real.map_err(|error| error.hint("check the path with `ls -l`"))?);
     if nodes.is_empty() {
         return Err(Error::new(refusal)
             .cause("it is not a device node, and holds none")
