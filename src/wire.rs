@@ -13,6 +13,7 @@ use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
 };
+use rustix::process::Resource;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -66,7 +67,21 @@ pub struct Inheritance {
     pub umask: u32,
     pub ignored_signals: Vec<i32>,
     pub cpus: Vec<usize>,
+    /// The soft value of each of [`LIMITS`].
+    pub limits: [Option<u64>; LIMITS.len()],
 }
+
+/// The resource limits that follow the user into a box, as engines name them.
+pub const LIMITS: [(&str, Resource); 8] = [
+    ("core", Resource::Core),
+    ("cpu", Resource::Cpu),
+    ("data", Resource::Data),
+    ("fsize", Resource::Fsize),
+    ("memlock", Resource::Memlock),
+    ("nofile", Resource::Nofile),
+    ("nproc", Resource::Nproc),
+    ("stack", Resource::Stack),
+];
 
 pub struct Channel(pub UnixStream);
 

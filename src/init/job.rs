@@ -12,13 +12,13 @@ use std::process::Command;
 
 use nix::libc;
 use rustix::io::fcntl_dupfd_cloexec;
-use rustix::process::Pid;
+use rustix::process::{Pid, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CpuSet, sched_setaffinity};
 
 use super::pty::Pty;
 use crate::error::{Context, Error, Kind, Result};
 use crate::host::libraries::Environment;
-use crate::wire::{Inheritance, Job};
+use crate::wire::{Inheritance, Job, LIMITS};
 
 pub struct Launcher {
     environment: Environment,
@@ -50,8 +50,11 @@ impl Launcher {
         rustix::process::umask(rustix::fs::Mode::from_raw_mode(inheritance.umask));
         let mut cpus = CpuSet::new();
         inheritance.cpus.iter().for_each(|&cpu| cpus.set(cpu));
-        // An engine may confine the box to other processors, which is its right.
+        // An engine may confine the box to other processors or lower limits, which is its right.
         let _ = sched_setaffinity(None, &cpus);
+        for ((_, resource), current) in LIMITS.into_iter().zip(inheritance.limits) {
+            let _ = setrlimit(resource, Rlimit { current, ..getrlimit(resource) });
+        }
 
         let passed = received.iter().map(AsFd::as_fd).zip(inheritance.descriptors);
         let slave = pty.map(|pty| pty.slave.as_fd());

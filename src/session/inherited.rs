@@ -5,12 +5,12 @@ use std::os::fd::{BorrowedFd, RawFd};
 
 use nix::libc;
 use rustix::fs::Mode;
-use rustix::process::{Signal, getpid, umask};
+use rustix::process::{Signal, getpid, getrlimit, umask};
 use rustix::thread::{CpuSet, sched_getaffinity};
 
 use crate::events::{FORWARDED, Signals};
 use crate::host::{entries, process};
-use crate::wire::Inheritance;
+use crate::wire::{Inheritance, LIMITS};
 
 pub struct Inherited {
     /// Standard streams, and others such as those of `<(…)` or of make's job server.
@@ -54,6 +54,7 @@ impl Inherited {
             umask: self.umask.as_raw_mode(),
             ignored_signals: self.ignored_signals.iter().map(|signal| signal.as_raw()).collect(),
             cpus: (0..CpuSet::MAX_CPU).filter(|&cpu| cpus.is_set(cpu)).collect(),
+            limits: LIMITS.map(|(_, resource)| getrlimit(resource).current),
         };
         (inheritance, files)
     }

@@ -155,11 +155,12 @@ fn shows_mounts_and_devices_that_were_asked_for(user: User) {
     assert_eq!(entries(view), [""; 0].map(std::path::PathBuf::from));
 }
 
+/// Away from the home directory: Podman makes the mount that holds its own storage private.
 fn sees_what_is_mounted_after_it_starts(user: User) {
-    let share = user.directory("share");
-    let held = Held::start(&user, "", "cat share/late");
-    Change::Empty(share, 64).apply().unwrap();
-    user.file("share/late", "automounted");
+    let share = user.directory(format!("/var/tmp/share{}", user.number));
+    let held = Held::start(&user, "", &format!("cat {}/late", share.display()));
+    Change::Empty(share.clone(), 64).apply().unwrap();
+    user.file(share.join("late"), "automounted");
     held.release().exits(0).prints("automounted");
 }
 

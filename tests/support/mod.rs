@@ -28,10 +28,17 @@ pub fn is_root() -> bool {
 }
 
 #[track_caller]
-pub fn eventually(what: &str, mut is_so: impl FnMut() -> bool) {
-    let deadline = Instant::now() + PATIENCE / 4;
+pub fn eventually(what: &str, is_so: impl FnMut() -> bool) {
+    assert!(comes_true(is_so), "gave up waiting until {what}");
+}
+
+pub fn comes_true(mut is_so: impl FnMut() -> bool) -> bool {
+    let deadline = Instant::now() + PATIENCE / 6;
     while !is_so() {
-        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        if Instant::now() > deadline {
+            return false;
+        }
         std::thread::sleep(Duration::from_millis(10));
     }
+    true
 }

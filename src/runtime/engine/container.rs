@@ -15,6 +15,7 @@ use crate::error::{Context, Result};
 use crate::host::mounts::{self, Mount, Root};
 use crate::host::user;
 use crate::plan::inside;
+use crate::wire::LIMITS;
 
 const SECCOMP: &str = include_str!("../../../images/seccomp.json");
 
@@ -54,7 +55,7 @@ pub fn describe(
         // An engine's own limits would make the program behave otherwise than outside.
         shm_size: shared_memory_bytes(),
         pids_limit: Some(-1),
-        ulimits: Some(limits()),
+        ulimits: Some(ulimits()),
         ..HostConfig::default()
     };
 
@@ -90,8 +91,8 @@ fn text(path: &Path) -> Result<String> {
     path.to_str().map(str::to_owned).ok_or_else(|| cannot_carry(path, "it is not UTF-8"))
 }
 
-/// Docker takes a structure. Podman flattens that into a comma-separated line, so it is given
-/// the colon-separated form where a path needs it.
+/// Docker takes a structure. Podman flattens that into a comma-separated line and loses its
+/// options, so it is given the colon-separated form wherever a path allows.
 fn add_mount(
     host: &mut HostConfig,
     engine: Engine,
@@ -100,17 +101,15 @@ fn add_mount(
 ) -> Result<()> {
     let (source, target) = (text(&mount.source)?, text(&mount.target)?);
     let has = |characters: &[char]| source.contains(characters) || target.contains(characters);
-    if engine == Engine::Podman && has(&[',', '"', '\n', '\r']) {
-        if has(&[':']) {
-            return Err(cannot_carry(
-                &mount.source,
-                "it has a colon and a comma, quote or newline",
-            ));
-        }
+    if engine == Engine::Podman && !has(&[':']) {
         let mode = if mount.read_only { "ro" } else { "rw" };
         let propagation = if follows_host { "rslave" } else { "rprivate" };
-        host.binds.get_or_insert_default().push(format!("{source}:{target}:{mode},{propagation}"));
+        let bind = format!("{source}:{target}:{mode},rbind,{propagation}");
+        host.binds.get_or_insert_default().push(bind);
         return Ok(());
+    }
+    if engine == Engine::Podman && has(&[',', '"', '\n', '\r']) {
+        return Err(cannot_carry(&mount.source, "it has a colon and a comma, quote or newline"));
     }
     host.mounts.get_or_insert_default().push(ApiMount {
         typ: Some(MountType::BIND),
@@ -153,17 +152,7 @@ fn shared_memory_bytes() -> Option<i64> {
     i64::try_from(volume.f_blocks.checked_mul(volume.f_frsize)?).ok().filter(|&bytes| bytes > 0)
 }
 
-fn limits() -> Vec<ResourcesUlimits> {
-    let resources = [
-        ("core", Resource::Core),
-        ("cpu", Resource::Cpu),
-        ("data", Resource::Data),
-        ("fsize", Resource::Fsize),
-        ("memlock", Resource::Memlock),
-        ("nofile", Resource::Nofile),
-        ("nproc", Resource::Nproc),
-        ("stack", Resource::Stack),
-    ];
+fn ulimits() -> Vec<ResourcesUlimits> {
     let number = |limit: Option<u64>| Some(limit.and_then(|it| it.try_into().ok()).unwrap_or(-1));
     let limit = |(name, resource): (&str, Resource)| {
         let limit = getrlimit(resource);
@@ -173,5 +162,5 @@ fn limits() -> Vec<ResourcesUlimits> {
             hard: number(limit.maximum),
         }
     };
-    resources.map(limit).into()
+    LIMITS.map(limit).into()
 }

@@ -12,7 +12,7 @@ use super::engines::{DOCKER_GROUP, Runtime};
 use super::{CACHE, CUDABOX, LIBRARIES, machine};
 use crate::support::namespace::{Change, Identity, arrange};
 use crate::support::run::Run;
-use crate::support::{eventually, is_root};
+use crate::support::{comes_true, is_root};
 
 pub const PATH: &str = "/srv/lab/bin:/usr/local/bin:/usr/bin:/bin";
 /// A supplementary group that every user is in.
@@ -169,7 +169,7 @@ impl User {
                 text("environ")?.contains(&home) || text("cmdline")?.contains("box-init")
             };
             let words = text("cmdline")?.replace('\0', " ");
-            let is_pause = ["podman ", "catatonit -P "].contains(&words.as_str());
+            let is_pause = ["podman ", "catatonit -P "].iter().any(|it| words.ends_with(it));
             (is_ours && !words.is_empty() && !is_pause).then_some(words)
         };
         entries("/proc").into_iter().filter_map(describe).collect()
@@ -187,7 +187,7 @@ impl User {
 
     #[track_caller]
     pub fn is_left_with_nothing_running(&self) {
-        eventually("no process is left", || self.processes().is_empty());
+        assert!(comes_true(|| self.processes().is_empty()), "left: {:?}", self.processes());
         assert_eq!(self.containers(), [""; 0]);
     }
 }
