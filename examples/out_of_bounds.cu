@@ -3,14 +3,14 @@
 //   cudabox debug examples/out_of_bounds.cu
 //   (cuda-gdb) run                   stops in clear_column with a CUDA exception
 //   (cuda-gdb) print row             the row of a thread that went astray
-//   (cuda-gdb) print stride          1048576, yet a row holds only 262144 floats
+//   (cuda-gdb) print stride          1048576, yet a row holds only 1024 floats
 //
-// The bug: the kernel counts its stride in floats, and is given it in bytes.
+// The bug: the kernel needs the length of a row, and is given the size of the whole matrix.
 
 #include <cstdio>
 
-constexpr size_t ROWS = 32;
-constexpr size_t COLUMNS = 1 << 18;
+constexpr size_t ROWS = 256;
+constexpr size_t COLUMNS = 1024;
 
 __global__ void clear_column(float *matrix, size_t stride) {
     size_t row = threadIdx.x;
@@ -19,10 +19,10 @@ __global__ void clear_column(float *matrix, size_t stride) {
 
 int main() {
     float *matrix;
-    size_t row_bytes = COLUMNS * sizeof(float);
-    cudaError_t error = cudaMalloc(&matrix, ROWS * row_bytes);
+    size_t size = ROWS * COLUMNS * sizeof(float);
+    cudaError_t error = cudaMalloc(&matrix, size);
     if (error == cudaSuccess) {
-        clear_column<<<1, ROWS>>>(matrix, row_bytes);
+        clear_column<<<1, ROWS>>>(matrix, size);
         cudaDeviceSynchronize();
         error = cudaGetLastError();
     }

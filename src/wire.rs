@@ -28,7 +28,7 @@ pub enum ToInit {
     /// Make a pty. Comes with the user's terminal, if its modes are there to be copied.
     OpenTerminal,
     /// Comes with one descriptor for each of [`Inheritance::descriptors`].
-    Start(Box<Job>, Inheritance),
+    Start(Box<Job>, Box<Inheritance>),
     /// Send a signal to the command's process group.
     Signal(i32),
 }

@@ -52,6 +52,9 @@ impl Tool {
         let failure = format!("{} does not run", path.display());
         let mut command = Command::new(&path);
         command.arg("--version");
+        // Even for this, cuda-gdb needs a `cuda-dbg` that no other user has made first.
+        let private = tempfile::tempdir();
+        command.envs(private.iter().map(|directory| ("TMPDIR", directory.path())));
         let answer = super::ask(command).context(&failure)?;
         let answer = String::from_utf8_lossy(&answer);
         let release = release_in(&answer).ok_or_else(|| {

@@ -56,7 +56,8 @@ impl Init {
                     self.channel.send(&FromInit::Terminal, &[master.as_fd()]).context(LIFELINE)?;
                 }
                 (ToInit::Start(job, inheritance), descriptors) => {
-                    let launcher = Launcher::new(&job, inheritance, descriptors, self.pty.as_ref());
+                    let launcher =
+                        Launcher::new(&job, *inheritance, descriptors, self.pty.as_ref());
                     break (job, launcher?);
                 }
                 (ToInit::Signal(signal), _) => return Ok(status_after(signal)),

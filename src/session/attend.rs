@@ -42,7 +42,7 @@ fn converse(
         }
     }
     let (inheritance, descriptors) = inherited.bequeath(&on_terminal);
-    channel.send(&ToInit::Start(Box::new(plan.job.clone()), inheritance), &descriptors)?;
+    channel.send(&ToInit::Start(plan.job.clone().into(), inheritance.into()), &descriptors)?;
 
     // If init is gone, its last message or the lack of one says why.
     let forward = |signal: Signal| drop(channel.send(&ToInit::Signal(signal.as_raw()), &[]));

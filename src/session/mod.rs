@@ -19,8 +19,8 @@ use crate::ui::{Ui, listed};
 
 /// Carries out a plan, and returns the command's exit status.
 pub fn run(plan: &Plan, inherited: &Inherited, ui: Ui) -> Result<u8> {
-    let nvidia = plan.layout.devices.iter().filter(|node| devices::is_nvidia(node));
-    nvidia.map(|node| devices::check(node)).collect::<Result<()>>()?;
+    let mut nvidia = plan.layout.devices.iter().filter(|node| devices::is_nvidia(node));
+    nvidia.try_for_each(|node| devices::check(node))?;
     let _toolchains = provide_tools(plan, ui)?;
     let runtimes = Runtime::candidates(plan, ui);
 

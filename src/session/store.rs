@@ -133,7 +133,7 @@ fn try_lock(directory: &Path) -> Option<File> {
 fn make_stub(path: &Path, entry: &Entry) -> io::Result<()> {
     match entry {
         Entry::Link(target) => symlink(target, path),
-        Entry::Directory => DirBuilder::new().mode(0).create(path),
-        _ => OpenOptions::new().write(true).create_new(true).mode(0).open(path).map(drop),
+        Entry::Directory => DirBuilder::new().mode(0o0).create(path),
+        _ => OpenOptions::new().write(true).create_new(true).mode(0o0).open(path).map(drop),
     }
 }

@@ -131,7 +131,11 @@ fn another_users_cuda_dbg_stops_only_the_bare_debugger(user: User) -> Ready {
     let bare = plan.lines().find_map(|line| line.strip_prefix("command ")).unwrap();
 
     user.shell(bare).run().never_shows("Breakpoint 1, main").says("/tmp/cuda-dbg");
-    user.boxed(debug).succeeds().prints("Breakpoint 1, main").never_shows("kept");
+    // Named by its path, it stands for a host's toolkit, which is first asked its release.
+    for toolchain in ["12", bare.split_whitespace().next().unwrap()] {
+        let ended = user.boxed(&debug.replace("12", toolchain)).succeeds();
+        ended.prints("Breakpoint 1, main").never_shows("kept");
+    }
     Ok(())
 }
 

@@ -72,8 +72,9 @@ fn stops_at_a_pytorch_launch(bench: &Bench) -> Ready {
 
 fn with_no_gpu_cuda_finds_no_device(bench: &Bench) -> Ready {
     // With the variable gone, only the missing device nodes hide the GPU.
-    let commands = "--ex 'unset environment CUDA_VISIBLE_DEVICES' --ex run";
-    let ended = bench.boxed(&format!("debug --no-gpu --batch {commands} bitreverse.cu")).run();
+    let program = "shell env -u CUDA_VISIBLE_DEVICES /dev/cudabox/build/bitreverse";
+    let ended =
+        bench.boxed(&format!("debug --no-gpu --batch --ex '{program}' bitreverse.cu")).run();
     ended.says("no CUDA-capable device");
     Ok(())
 }
