@@ -18,6 +18,9 @@ use crate::ui::Ui;
 pub struct Cli {
     #[command(subcommand)]
     pub verb: Verb,
+    /// Print an error as one line of JSON, for the cudabox that started this one
+    #[arg(long, hide = true)]
+    pub json_errors: bool,
 }
 
 #[derive(Debug, Subcommand)]
@@ -28,6 +31,8 @@ pub enum Verb {
     Run(Run),
     /// Show each GPU, and whether a box may have it
     Gpus(Report),
+    /// Check this machine, ending with a stop in a real kernel
+    Doctor(Doctor),
     /// Remove what cudabox has stored
     Clean(Clean),
     /// Be PID 1 of a box
@@ -36,6 +41,9 @@ pub enum Verb {
     /// Keep a container for as long as its box lives
     #[command(hide = true)]
     BoxKeeper { session: PathBuf },
+    /// Launch one small kernel, for `doctor` to stop in
+    #[command(hide = true)]
+    BoxKernel,
 }
 
 #[derive(Debug, Args)]
@@ -73,6 +81,15 @@ pub struct Report {
     /// Print JSON
     #[arg(long)]
     pub json: bool,
+}
+
+#[derive(Debug, Args)]
+pub struct Doctor {
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub options: BoxOptions,
 }
 
 #[derive(Debug, Args)]

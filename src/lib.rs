@@ -13,11 +13,13 @@
 //! | execute | `session` | outside the box: lifecycle, terminal, scratch directory |
 //! | | `runtime` | bubblewrap, Docker or Podman, starting init |
 //! | | `init` | inside the box: PID 1 |
+//! | | `doctor` | checks of the machine, ending in a real kernel |
 //! | shared | `wire`, `events`, `error`, `ui` | messages to init, waiting, errors, output |
 
 mod cli;
 mod commands;
 mod config;
+mod doctor;
 mod error;
 mod events;
 mod gpu;
@@ -37,8 +39,10 @@ use clap::Parser;
 
 /// Runs the command line.
 pub fn main() -> ExitCode {
-    let status = commands::dispatch(cli::Cli::parse().verb).unwrap_or_else(|error| {
-        ui::error(&error);
+    let cli = cli::Cli::parse();
+    let show = if cli.json_errors { ui::error_as_json } else { ui::error };
+    let status = commands::dispatch(cli.verb).unwrap_or_else(|error| {
+        show(&error);
         error.kind as u8
     });
     ExitCode::from(status)

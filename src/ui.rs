@@ -6,7 +6,7 @@ use std::time::Duration;
 use console::style;
 use indicatif::{ProgressBar, ProgressStyle};
 
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Error, Result, VERBATIM};
 
 /// How much cudabox says.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -70,10 +70,22 @@ pub fn error(error: &Error) {
         text += &format!("  {}\n", printable(cause));
     }
     for hint in &error.hints {
-        let label = style("hint:").for_stderr().cyan().bold();
-        text += &format!("{label} {}\n", printable(hint));
+        if !hint.starts_with(VERBATIM) {
+            text += &format!("{} ", style("hint:").for_stderr().cyan().bold());
+        }
+        text += &format!("{}\n", printable(hint));
     }
     to_stderr(&text);
+}
+
+/// For a cudabox that another has started, and that will show the error in its own way.
+pub fn error_as_json(error: &Error) {
+    to_stderr(&format!("\n{}\n", serde_json::to_string(error).unwrap_or_default()));
+}
+
+/// The error that [`error_as_json`] ended this output with.
+pub fn error_in(output: &str) -> Option<Error> {
+    serde_json::from_str(output.lines().last()?).ok()
 }
 
 /// Prints a command's result. A reader that leaves early, as `head` does, is no error.

@@ -2,17 +2,16 @@
 
 use serde::Serialize;
 
+use super::survey::Survey;
 use crate::cli;
 use crate::error::Result;
-use crate::gpu::{self, State, Verdict, Visible};
+use crate::gpu::{State, Verdict};
 use crate::host::gpu::{Capability, Mebibytes, Mig, PciAddress, Process, Uuid};
 use crate::host::machine::Machine;
 use crate::ui::{self, Ui};
 
 pub fn main(arguments: &cli::Report) -> Result<()> {
-    let machine = Machine::probe()?;
-    let visible = Visible::from_environment(&machine.gpus);
-    let verdicts = gpu::judge(&machine.gpus, visible.as_ref());
+    let verdicts = Survey::of(Machine::probe()?).verdicts;
     if arguments.json {
         return ui::report_json(&Report { gpus: verdicts.iter().map(Entry::new).collect() });
     }

@@ -4,15 +4,17 @@ use std::env;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
+use super::survey::Survey;
 use crate::cli::BoxOptions;
 use crate::config;
 use crate::error::{Context, Result};
-use crate::gpu::{self, Allowance, Chosen, Request, Visible};
+use crate::gpu::Request;
+use crate::host::devices;
 use crate::host::libraries::Environment;
 use crate::host::machine::Machine;
 use crate::host::program::Program;
 use crate::host::surroundings::Surroundings;
-use crate::plan::{self, Plan, Task, Tools, Wish};
+use crate::plan::{self, Plan, Preflight, Task, Tools, Wish};
 use crate::session::{self, Inherited};
 use crate::settings::{SessionName, Settings};
 use crate::toolchain::{self, Target};
@@ -22,8 +24,8 @@ pub struct Launch<'a> {
     options: &'a BoxOptions,
     inherited: Inherited,
     cwd: PathBuf,
-    settings: Settings,
-    environment: Environment,
+    pub settings: Settings,
+    pub environment: Environment,
     ui: Ui,
 }
 
@@ -48,12 +50,22 @@ impl<'a> Launch<'a> {
     }
 
     pub fn finish(self, task: Task) -> Result<u8> {
-        let request = self.settings.gpus.clone().unwrap_or_default();
         // Left alone, a laptop's GPU stays asleep and a broken driver is no obstacle.
-        let machine = if request == Request::None { Machine::default() } else { Machine::probe()? };
-        let gpus = self.choose(&machine, &request)?;
-        let target = Target { driver: machine.driver, capabilities: gpus.capabilities() };
+        let is_wanted = self.settings.gpus != Some(Request::None);
+        let survey = Survey::of(if is_wanted { Machine::probe()? } else { Machine::default() });
+        let gpus = survey.choose(&self.settings)?;
+        let target = Target { driver: survey.machine.driver, capabilities: gpus.capabilities() };
         let tools = self.tools(&task, &target)?;
+        let warnings = match (&task, &target.driver) {
+            (Task::Debug(_), Some(driver)) if !target.capabilities.is_empty() => {
+                let preflight = Preflight::probe(driver, task.debuggee(), &self.environment);
+                preflight.verdict(&target.capabilities)?
+            }
+            _ => Vec::new(),
+        };
+        if !self.options.dry_run {
+            devices::make_missing(&gpus.gpus());
+        }
 
         let name = self.options.name.clone();
         let wish = Wish {
@@ -65,6 +77,7 @@ impl<'a> Launch<'a> {
             task,
             gpus,
             tools,
+            warnings,
         };
         let surroundings = Surroundings::probe(&wish.inquiry())?;
         let plan = Plan::new(wish, surroundings)?;
@@ -72,14 +85,6 @@ impl<'a> Launch<'a> {
             return ui::report(plan.describe()).map(|()| 0);
         }
         session::run(&plan, &self.inherited, self.ui)
-    }
-
-    fn choose(&self, machine: &Machine, request: &Request) -> Result<Chosen> {
-        let visible = Visible::from_environment(&machine.gpus);
-        let verdicts = gpu::judge(&machine.gpus, visible.as_ref());
-        let allowance = Allowance { display: self.settings.allow_display == Some(true) };
-        let chosen = gpu::choose(&verdicts, request, visible.as_ref(), allowance);
-        chosen.map_err(|refusal| refusal.explain(&verdicts, allowance))
     }
 
     fn tools(&self, task: &Task, target: &Target) -> Result<Tools> {

@@ -2,9 +2,11 @@
 
 mod clean;
 mod debug;
+mod doctor;
 mod gpus;
 mod launch;
 mod run;
+mod survey;
 
 use crate::cli::Verb;
 use crate::error::Result;
@@ -16,8 +18,10 @@ pub fn dispatch(verb: Verb) -> Result<u8> {
         Verb::Debug(arguments) => debug::main(&arguments),
         Verb::Run(arguments) => run::main(&arguments),
         Verb::Gpus(arguments) => gpus::main(&arguments).map(|()| 0),
+        Verb::Doctor(arguments) => doctor::main(&arguments),
         Verb::Clean(arguments) => clean::main(&arguments).map(|()| 0),
         Verb::BoxInit { socket } => init::main(&socket),
-        Verb::BoxKeeper { session } => Ok(runtime::keep(&session)),
+        Verb::BoxKeeper { session } => runtime::keep(&session).map(|()| 0),
+        Verb::BoxKernel => crate::doctor::launch_kernel().map(|()| 0),
     }
 }

@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use super::id::{GpuId, Visible};
 use super::refusal::Refusal;
-use super::state::Verdict;
+use super::state::{Preemption, Verdict};
 use crate::host::gpu::{Capability, Facts, Gpu};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -45,7 +45,8 @@ pub struct Allowance {
 
 impl Allowance {
     pub(super) fn permits(self, verdict: &Verdict) -> bool {
-        verdict.unusable.is_none() && (verdict.display.is_none() || self.display)
+        let is_safe = self.display && verdict.preemption != Some(Preemption::Freezes);
+        verdict.unusable.is_none() && (verdict.display.is_none() || is_safe)
     }
 }
 

@@ -1,6 +1,7 @@
 //! Decide: each GPU's state, and which ones a box gets.
 
 mod choice;
+mod desktop;
 mod id;
 mod refusal;
 mod servers;
@@ -9,5 +10,6 @@ mod state;
 mod tests;
 
 pub use choice::{Allowance, Chosen, Count, Request, choose};
+pub use desktop::Desktop;
 pub use id::{GpuId, Visible};
-pub use state::{State, Verdict, judge};
+pub use state::{Circumstances, Preemption, State, Verdict, judge};

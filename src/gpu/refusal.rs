@@ -1,10 +1,10 @@
 //! Says why a request for GPUs cannot be met, and what would meet it.
 
 use super::choice::Allowance;
+use super::desktop::{Desktop, offer_flag};
 use super::id::GpuId;
 use super::state::{State, Verdict};
 use crate::error::Error;
-use crate::host::user;
 use crate::ui::{counted, table};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -16,7 +16,7 @@ pub enum Refusal {
 }
 
 impl Refusal {
-    pub fn explain(&self, verdicts: &[Verdict], allowance: Allowance) -> Error {
+    pub fn explain(&self, verdicts: &[Verdict], allowance: Allowance, desktop: &Desktop) -> Error {
         if verdicts.is_empty() {
             return Error::new("a GPU was asked for, and this machine has no NVIDIA GPU")
                 .hint("to work on host code alone, add --no-gpu");
@@ -26,7 +26,10 @@ impl Refusal {
             Self::Withheld(id) => verdicts.iter().filter(|it| id.matches(&it.gpu)).collect(),
             _ => verdicts.iter().collect(),
         };
-        let display = concerned.iter().any(|verdict| verdict.state() == State::Display);
+        let in_state =
+            |state| Vec::from_iter(concerned.iter().copied().filter(|it| it.state() == state));
+        let displays = in_state(State::Display);
+        let display = !displays.is_empty();
         let error = match self {
             Self::Unknown(id) => Error::new(format!("this machine has no GPU {id}"))
                 .hint("give --gpu an index from this list"),
@@ -50,12 +53,11 @@ impl Refusal {
             if concerned.iter().any(|it| it.reason().contains("CUDA_VISIBLE_DEVICES")) {
                 error = error.hint("unset CUDA_VISIBLE_DEVICES to bring the other GPUs in");
             }
-            if display && !allowance.display {
-                error =
-                    error.hint("to debug under the desktop, add --allow-display").hint(format!(
-                        "to allow that for good, put `allow_display: true` in {}",
-                        user::config_file_name()
-                    ));
+            if display {
+                error = offer_flag(error, &displays, allowance);
+            }
+            if display && permitted == 0 {
+                error = desktop.offer_changes(error);
             }
         }
         if error.hints.is_empty() {

@@ -13,7 +13,28 @@ use crate::ui::listed;
 const DRAWING: Mebibytes = Mebibytes(32);
 
 /// From here up, a card can stop in a kernel while X goes on using it.
-pub const PREEMPTS: Capability = Capability(6, 0);
+const PREEMPTS: Capability = Capability(6, 0);
+
+/// From here up, cuda-gdb can do the same in software.
+const PREEMPTS_IN_SOFTWARE: Capability = Capability(3, 5);
+
+/// What bears on the verdicts besides the GPUs themselves.
+#[derive(Clone, Debug, Default)]
+pub struct Circumstances {
+    pub visible: Option<Visible>,
+    pub x_is_running: bool,
+}
+
+/// What a breakpoint in a kernel would do to the desktop on the same card.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Preemption {
+    Hardware,
+    Software,
+    /// The card has none, and X is not on it.
+    Unneeded,
+    /// The card has none, and X is on it.
+    Freezes,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -36,6 +57,8 @@ pub struct Verdict {
     pub gpu: Gpu,
     pub unusable: Option<String>,
     pub display: Option<String>,
+    /// Present exactly when `display` is.
+    pub preemption: Option<Preemption>,
     pub busy: Option<String>,
 }
 
@@ -63,20 +86,35 @@ impl Verdict {
     }
 }
 
-pub fn judge(gpus: &[Gpu], visible: Option<&Visible>) -> Vec<Verdict> {
+pub fn judge(gpus: &[Gpu], circumstances: &Circumstances) -> Vec<Verdict> {
     let verdict = |gpu: &Gpu| {
         let facts = gpu.facts.as_ref();
-        let excluded = visible
+        let excluded = (circumstances.visible.as_ref())
             .filter(|visible| !visible.lists(gpu, gpus))
             .map(|visible| format!("outside CUDA_VISIBLE_DEVICES={}", visible.text));
+        let display = facts.ok().and_then(display);
+        let shown = facts.ok().filter(|_| display.is_some());
         Verdict {
             gpu: gpu.clone(),
             unusable: facts.map_or_else(|why| Some(why.clone()), unusable).or(excluded),
-            display: facts.ok().and_then(display),
+            preemption: shown.map(|facts| preemption(facts, circumstances.x_is_running)),
+            display,
             busy: facts.ok().and_then(busy),
         }
     };
     gpus.iter().map(verdict).collect()
+}
+
+fn preemption(facts: &Facts, x_is_running: bool) -> Preemption {
+    if facts.capability >= PREEMPTS {
+        Preemption::Hardware
+    } else if facts.capability >= PREEMPTS_IN_SOFTWARE {
+        Preemption::Software
+    } else if held_by_x(facts) || (facts.graphics.is_none() && x_is_running) {
+        Preemption::Freezes
+    } else {
+        Preemption::Unneeded
+    }
 }
 
 fn unusable(facts: &Facts) -> Option<String> {
@@ -117,7 +155,7 @@ fn display(facts: &Facts) -> Option<String> {
     (!evidence.is_empty()).then(|| evidence.join("; "))
 }
 
-pub fn held_by_x(facts: &Facts) -> bool {
+fn held_by_x(facts: &Facts) -> bool {
     graphics(facts).any(|process| server(process) == Some(Server::X))
 }
 

@@ -115,7 +115,8 @@ proptest! {
     ) {
         let text = listed.as_ref().map(|listed| crate::ui::listed(listed).replace(' ', ""));
         let visible = text.map(|text| Visible::parse(&text, &gpus));
-        let verdicts = judge(&gpus, visible.as_ref());
+        let circumstances = Circumstances { visible: visible.clone(), ..Default::default() };
+        let verdicts = judge(&gpus, &circumstances);
         let allowance = Allowance { display };
         let Ok(chosen) = choose(&verdicts, &request, visible.as_ref(), allowance) else {
             return Ok(());
@@ -134,7 +135,7 @@ proptest! {
 
     #[test]
     fn each_state_is_the_first_row_that_matches(gpus in machine()) {
-        for verdict in judge(&gpus, None) {
+        for verdict in judge(&gpus, &Circumstances::default()) {
             let expected = match &verdict.gpu.facts {
                 _ if is_unusable(&verdict.gpu) => vec![State::Unusable],
                 Ok(facts) if may_drive_a_display(facts) => vec![State::Display],
@@ -146,7 +147,7 @@ proptest! {
 
     #[test]
     fn a_free_gpu_always_comes_first(gpus in machine(), display: bool) {
-        let verdicts = judge(&gpus, None);
+        let verdicts = judge(&gpus, &Circumstances::default());
         if verdicts.iter().any(|verdict| verdict.state() == State::Free) {
             let chosen = choose(&verdicts, &Request::Unstated, None, Allowance { display });
             prop_assert_eq!(chosen.unwrap().verdicts()[0].state(), State::Free);

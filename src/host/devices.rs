@@ -4,6 +4,7 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use rustix::fs::{Access, access, major};
 use walkdir::WalkDir;
@@ -12,18 +13,32 @@ use super::gpu::{Gpu, Mig};
 use super::user;
 use crate::error::{Context, Error, Result};
 
-pub const CONTROL: &str = "/dev/nvidiactl";
+const CONTROL: &str = "/dev/nvidiactl";
 const UVM: &str = "/dev/nvidia-uvm";
+/// WSL2's one node, which stands for every GPU.
+const DXG: &str = "/dev/dxg";
 
-/// The nodes that CUDA needs to compute on these GPUs and no others.
+pub fn is_wsl() -> bool {
+    Path::new(DXG).exists() && !Path::new(CONTROL).exists()
+}
+
+/// The node that every user of any GPU opens.
+pub fn control() -> &'static Path {
+    Path::new(if is_wsl() { DXG } else { CONTROL })
+}
+
+/// The nodes that CUDA needs to compute on these GPUs and, but for WSL2, no others.
 pub fn for_gpus(gpus: &[&Gpu]) -> Result<Vec<PathBuf>> {
     if gpus.is_empty() {
         return Ok(Vec::new());
     }
+    if is_wsl() {
+        return Ok(vec![DXG.into()]);
+    }
     let mut nodes = vec![CONTROL.into(), UVM.into()];
     nodes.extend(present("/dev/nvidia-uvm-tools"));
     for gpu in gpus {
-        let minor = gpu.facts.as_ref().ok().and_then(|facts| facts.minor).ok_or_else(|| {
+        let minor = minor(gpu).ok_or_else(|| {
             Error::new(format!("NVML does not say which device node is GPU {}", gpu.label()))
                 .hint("--runtime none needs no device node, but hides no GPU")
         })?;
@@ -35,18 +50,49 @@ pub fn for_gpus(gpus: &[&Gpu]) -> Result<Vec<PathBuf>> {
     Ok(nodes)
 }
 
+fn minor(gpu: &Gpu) -> Option<u32> {
+    gpu.facts.as_ref().ok()?.minor
+}
+
+/// Has the driver make any nodes that it has not made since boot. CUDA would do that itself,
+/// but a box may not gain the privilege.
+pub fn make_missing(gpus: &[&Gpu]) {
+    if for_gpus(gpus).unwrap_or_default().iter().all(|node| node.exists()) {
+        return;
+    }
+    modprobe(&["-u".into(), "-c=0".into()]);
+    for (gpu, minor) in gpus.iter().filter_map(|gpu| Some((gpu, minor(gpu)?))) {
+        modprobe(&[format!("-c={minor}"), "-c=255".into()]);
+        for name in gpu.mig.iter().flat_map(capability_names) {
+            let file = format!("/proc/driver/nvidia/capabilities/gpu{minor}/mig/{name}/access");
+            modprobe(&["-f".into(), file]);
+        }
+    }
+}
+
+/// Runs the driver's own setuid helper, which loads its modules. False if there is none.
+pub(super) fn modprobe(arguments: &[String]) -> bool {
+    let mut command = Command::new("nvidia-modprobe");
+    command.args(arguments);
+    super::ask(command).is_ok()
+}
+
+fn capability_names(mig: &Mig) -> [String; 2] {
+    let instance = format!("gi{}", mig.gpu_instance);
+    [instance.clone(), format!("{instance}/ci{}", mig.compute_instance)]
+}
+
 fn capability_nodes(minor: u32, mig: &Mig) -> Result<Vec<PathBuf>> {
     const TABLE: &str = "/proc/driver/nvidia-caps/mig-minors";
     let table = fs::read_to_string(TABLE).context(format!("cannot read {TABLE}"))?;
-    let instance = format!("gpu{minor}/gi{}", mig.gpu_instance);
-    let compute = format!("{instance}/ci{}", mig.compute_instance);
     let node = |name: String| {
+        let name = format!("gpu{minor}/{name}");
         let key = format!("{name}/access ");
         let number = table.lines().find_map(|line| line.strip_prefix(&key));
         let number = number.ok_or_else(|| Error::new(format!("{TABLE} does not list {name}")))?;
         Ok(format!("/dev/nvidia-caps/nvidia-cap{}", number.trim()).into())
     };
-    [instance, compute].into_iter().map(node).collect()
+    capability_names(mig).into_iter().map(node).collect()
 }
 
 /// InfiniBand and GPUDirect, where the machine has them.
@@ -98,7 +144,7 @@ pub fn is_nvidia(node: &Path) -> bool {
 fn is_graphics(node: &Path) -> bool {
     const FRAMEBUFFER_NVIDIA_DRM: [u32; 3] = [29, 195, 226];
     let name = node.as_os_str().as_bytes();
-    let families = ["/dev/dri/", "/dev/fb", "/dev/dxg"];
+    let families = ["/dev/dri/", "/dev/fb", DXG];
     is_nvidia(node)
         || families.iter().any(|family| name.starts_with(family.as_bytes()))
         || node.metadata().is_ok_and(|file| {
@@ -111,7 +157,7 @@ fn is_graphics(node: &Path) -> bool {
 pub fn check(node: &Path) -> Result<()> {
     let Ok(file) = node.metadata() else {
         return Err(Error::new(format!("the driver's {} is missing", node.display())).hint(
-            "`nvidia-modprobe -u -c=0` makes the driver's nodes; in a container, pass it in",
+            "install nvidia-modprobe, which makes the driver's nodes; in a container, pass it in",
         ));
     };
     // A MIG capability is granted by being readable.

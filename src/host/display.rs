@@ -10,6 +10,10 @@ use super::{entries, user};
 /// Where X servers put their sockets.
 pub const X_SOCKETS: &str = "/tmp/.X11-unix";
 
+pub fn x_is_running() -> bool {
+    !entries(X_SOCKETS).is_empty()
+}
+
 /// Every X and Wayland socket file that the user has, by its real path.
 pub fn sockets() -> Vec<PathBuf> {
     let usual = PathBuf::from(format!("/run/user/{}", user::uid()));

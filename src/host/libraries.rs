@@ -15,12 +15,14 @@ use crate::error::{Error, Result};
 
 pub type Environment = BTreeMap<OsString, OsString>;
 
+const OWN_PROGRAM: &str = "/proc/self/exe";
+
 /// The libraries of a program, or why it would not start.
 pub fn of(program: &Path, environment: &Environment) -> Result<Vec<PathBuf>> {
     let header = Header::read(program).ok_or_else(|| {
         Error::new("it is a damaged or truncated ELF file").hint("build or copy it again")
     })?;
-    let Some(own) = Header::read(Path::new("/proc/self/exe")) else {
+    let Some(own) = Header::read(Path::new(OWN_PROGRAM)) else {
         return Ok(Vec::new());
     };
     let runs_here = header.machine == own.machine
@@ -45,6 +47,18 @@ pub fn of(program: &Path, environment: &Environment) -> Result<Vec<PathBuf>> {
         }
         _ => Ok(Vec::new()),
     }
+}
+
+/// Where the loader finds a library, without loading it.
+pub fn locate(name: &str, environment: &Environment) -> Option<PathBuf> {
+    let mut environment = environment.clone();
+    environment.insert("LD_PRELOAD".into(), name.into());
+    let libraries = of(Path::new(OWN_PROGRAM), &environment).ok()?;
+    libraries.into_iter().find(|path| path.ends_with(name))
+}
+
+pub fn is_elf(path: &Path) -> bool {
+    Header::read(path).is_some()
 }
 
 struct Header {

@@ -1,10 +1,14 @@
 //! The machine's GPUs, telling a machine that has none from one whose driver is broken.
 
+use std::process::Command;
+
 use nvml_wrapper::error::NvmlError;
 
+use super::driver::Driver;
 use super::gpu::Gpu;
-use super::nvml::{self, Driver, Failure};
+use super::nvml::{self, Failure};
 use super::pci::{self, Card, Vendor};
+use super::{devices, read_line};
 use crate::error::{Error, Result};
 
 #[derive(Clone, Debug, Default)]
@@ -16,32 +20,66 @@ pub struct Machine {
 
 impl Machine {
     pub fn probe() -> Result<Self> {
-        match nvml::read() {
+        let mut answer = nvml::read();
+        // A laptop that draws its desktop elsewhere has had no reason to load the module.
+        if matches!(answer, Err(Failure::Failed(NvmlError::DriverNotLoaded)))
+            && devices::modprobe(&[])
+        {
+            answer = nvml::read();
+        }
+        match answer {
             Ok((driver, gpus)) if !gpus.is_empty() => Ok(Self { driver: Some(driver), gpus }),
             Ok(_) => without_gpus(
                 Error::new("the NVIDIA driver offers no GPU")
                     .hint("`dmesg | grep NVRM` shows why; in a container, pass a GPU into it"),
             ),
-            Err(failure) => match failure {
-                Failure::Failed(NvmlError::LibloadingError(_) | NvmlError::DriverNotLoaded) => {
-                    without_gpus(broken(&failure))
-                }
-                _ => Err(broken(&failure).hint(WITHOUT_GPU)),
-            },
+            Err(
+                failure @ Failure::Failed(
+                    NvmlError::LibloadingError(_) | NvmlError::DriverNotLoaded,
+                ),
+            ) => without_gpus(broken(&failure)),
+            Err(failure) => Err(switched_off().unwrap_or(broken(&failure)).hint(WITHOUT_GPU)),
         }
     }
 }
 
-const WITHOUT_GPU: &str = "to work on host code alone, add --no-gpu";
+pub const WITHOUT_GPU: &str = "to work on host code alone, add --no-gpu";
 
 /// Having no driver is a fault only where there is a card for it to drive.
 fn without_gpus(fault: Error) -> Result<Machine> {
     let mut cards = pci::cards();
     cards.retain(|card| card.vendor == Vendor::Nvidia);
-    if cards.is_empty() {
-        return Ok(Machine::default());
-    }
+    let is_bound_to = |name| cards.iter().any(|card| card.driver.as_deref() == Some(name));
+    // A card that is switched off may be gone from the bus.
+    let fault = match switched_off() {
+        Some(fault) => fault,
+        None if cards.is_empty() => return Ok(Machine::default()),
+        None if is_bound_to("nouveau") => Error::new("the nouveau driver has no CUDA")
+            .hint("install NVIDIA's own driver from your distribution, then reboot"),
+        None if is_bound_to("vfio-pci") => Error::new(
+            "the card is set aside for a virtual machine",
+        )
+        .hint("debug inside that machine, or take the card out of vfio-pci's list and reboot"),
+        None => fault,
+    };
     Err(fault.causes(cards.iter().map(describe)).hint(WITHOUT_GPU))
+}
+
+/// The ways in which a hybrid laptop saves power.
+fn switched_off() -> Option<Error> {
+    const BBSWITCH: &str = "/proc/acpi/bbswitch";
+    let off = Error::new("the NVIDIA card is switched off");
+    if read_line(BBSWITCH).is_some_and(|state| state.ends_with("OFF")) {
+        let hint = format!("switch it on with `echo ON | sudo tee {BBSWITCH}`; X need not use it");
+        return Some(off.cause(format!("{BBSWITCH} says OFF")).hint(hint));
+    }
+    let mut query = Command::new(which::which("prime-select").ok()?);
+    query.arg("query");
+    let profile = String::from_utf8(super::ask(query).ok()?).ok()?;
+    ["intel", "integrated"].contains(&profile.trim()).then(|| {
+        off.cause(format!("the PRIME profile is {}", profile.trim()))
+            .hint("run `sudo prime-select on-demand` and reboot; the desktop stays where it is")
+    })
 }
 
 fn describe(card: &Card) -> String {

@@ -2,7 +2,9 @@
 
 pub mod devices;
 pub mod display;
+pub mod driver;
 pub mod gpu;
+pub mod kernels;
 pub mod libraries;
 pub mod machine;
 pub mod mounts;
@@ -23,8 +25,9 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::{Pid, Signal, kill_process_group, set_parent_process_death_signal};
 
+use crate::error::{Context, Result};
 use crate::events::{readable, wait};
 
 /// A directory's entries in order; none if it cannot be read.
@@ -40,11 +43,22 @@ pub fn read_line(path: impl AsRef<Path>) -> Option<String> {
     Some(fs::read_to_string(path).ok()?.trim().to_owned())
 }
 
+pub fn own_program() -> Result<PathBuf> {
+    std::env::current_exe().context("cannot find cudabox's own executable")
+}
+
+/// The last component of a path, as text.
+pub fn file_name(path: &Path) -> String {
+    path.file_name().unwrap_or_default().display().to_string()
+}
+
 /// What a program prints on both streams. One that does not finish in time is killed.
 pub fn ask(mut command: Command) -> io::Result<Vec<u8>> {
     let deadline = Instant::now() + Duration::from_secs(15);
     let (mut reader, writer) = io::pipe()?;
     command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
+    // SAFETY: this one system call is async-signal-safe.
+    unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
     let mut child = command.process_group(0).spawn()?;
     drop(command);
 

@@ -1,5 +1,6 @@
 //! Asks NVML about the driver and each GPU, without ever waiting on it for long.
 
+use std::path::Path;
 use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
@@ -10,6 +11,7 @@ use nvml_wrapper::error::{NvmlError, nvml_sym, nvml_try};
 use nvml_wrapper::struct_wrappers::device::ProcessInfo;
 use nvml_wrapper::{Device, Nvml};
 
+use super::driver::{self, Driver};
 use super::gpu::{
     Capability, ComputeMode, Facts, Gpu, Mebibytes, Memory, Mig, Process, Release, Uuid,
 };
@@ -17,13 +19,6 @@ use super::{pci, process};
 
 /// How long NVML may go without answering anything. Waking a card takes a second or two.
 pub const PATIENCE: Duration = Duration::from_secs(5);
-
-#[derive(Clone, Debug)]
-pub struct Driver {
-    pub version: String,
-    /// The newest CUDA release that it knows.
-    pub cuda: Release,
-}
 
 #[derive(Debug)]
 pub enum Failure {
@@ -66,11 +61,19 @@ pub fn read() -> Result<(Driver, Vec<Gpu>), Failure> {
 }
 
 fn open() -> Result<(Nvml, Driver, u32), NvmlError> {
-    let nvml = Nvml::init()?;
+    let mut nvml = Nvml::init();
+    for directory in driver::UNUSUAL_DIRECTORIES {
+        if let Err(NvmlError::LibloadingError(_)) = nvml {
+            nvml =
+                Nvml::builder().lib_path(Path::new(directory).join(driver::NVML).as_ref()).init();
+        }
+    }
+    let nvml = nvml?;
     let cuda = nvml.sys_cuda_driver_version()?.unsigned_abs();
     let driver = Driver {
         version: nvml.sys_driver_version()?,
         cuda: Release(cuda / 1000, cuda % 1000 / 10),
+        directory: driver::directory_of_nvml(),
     };
     let count = nvml.device_count()?;
     Ok((nvml, driver, count))

@@ -1,10 +1,10 @@
 //! What sysfs says about graphics cards. It adds to NVML's evidence, and may be absent.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::gpu::PciAddress;
-use super::{entries, read_line};
+use super::{entries, file_name, read_line};
 
 const DEVICES: &str = "/sys/bus/pci/devices";
 
@@ -43,6 +43,11 @@ pub fn cards() -> Vec<Card> {
     entries(DEVICES).into_iter().filter_map(card).collect()
 }
 
+/// A card of another make, which could draw the desktop instead.
+pub fn integrated() -> Option<Card> {
+    cards().into_iter().find(|card| matches!(card.vendor, Vendor::Intel | Vendor::Amd))
+}
+
 /// The connectors through which a card is driving a screen, such as `DP-1`.
 pub fn enabled_connectors(address: PciAddress) -> Vec<String> {
     entries(format!("{DEVICES}/{address}/drm"))
@@ -51,8 +56,4 @@ pub fn enabled_connectors(address: PciAddress) -> Vec<String> {
         .filter(|connector| read_line(connector.join("enabled")).is_some_and(|it| it == "enabled"))
         .filter_map(|connector| Some(file_name(&connector).split_once('-')?.1.to_owned()))
         .collect()
-}
-
-fn file_name(path: &Path) -> String {
-    path.file_name().unwrap_or_default().display().to_string()
 }

@@ -6,6 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use rustix::process::{Gid, Pid};
 
 use super::user;
+use crate::error::Error;
 
 /// The program's bare name, from the title that NVML gave or else from `/proc`.
 pub fn name(pid: u32, title: Option<&str>) -> Option<String> {
@@ -46,6 +47,37 @@ pub fn groups(pid: Pid) -> Option<Vec<Gid>> {
 pub fn all() -> impl Iterator<Item = Pid> {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
     entries.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?))
+}
+
+/// Whom the kernel's Yama module lets a debugger trace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Yama {
+    Open,
+    /// Its own descendants, and processes that ask for it.
+    Descendants,
+    /// Nothing, without a capability that no box has.
+    Closed(u8),
+}
+
+pub fn yama() -> Yama {
+    match super::read_line("/proc/sys/kernel/yama/ptrace_scope").and_then(|it| it.parse().ok()) {
+        None | Some(0) => Yama::Open,
+        Some(1) => Yama::Descendants,
+        Some(scope) => Yama::Closed(scope),
+    }
+}
+
+impl Yama {
+    pub fn explain(self) -> Error {
+        let (scope, effect) = match self {
+            Self::Open => return Error::new("the process has asked not to be traced"),
+            Self::Descendants => (1, "attaching to any process but a session's own command"),
+            Self::Closed(scope) => (scope, "all debugging"),
+        };
+        let reboot = if scope > 2 { ", in /etc/sysctl.d and then reboot" } else { "" };
+        Error::new(format!("Yama forbids {effect} (kernel.yama.ptrace_scope is {scope})"))
+            .hint(format!("an administrator can set kernel.yama.ptrace_scope=0{reboot}"))
+    }
 }
 
 #[cfg(test)]

@@ -7,7 +7,7 @@ use super::mounts::Mount;
 use super::storage::{self, ScratchRoot};
 use super::tmp::{self, Survey, TMP};
 use super::{devices, display};
-use crate::error::{Context, Result};
+use crate::error::Result;
 use crate::settings::{RuntimeChoice, Settings};
 
 /// What to find out. Its paths are absolute.
@@ -28,6 +28,8 @@ pub struct Surroundings {
     pub cudabox: PathBuf,
     pub scratch: ScratchRoot,
     pub devices: Vec<PathBuf>,
+    /// WSL2, where GPUs cannot be hidden.
+    pub wsl: bool,
     pub mounts: Vec<Mount>,
     pub display_sockets: Vec<PathBuf>,
     /// The entries of the host's `/tmp` that each list of the inquiry leads through.
@@ -57,9 +59,10 @@ impl Surroundings {
             needed.extend(tmp::own_entries());
         }
         Ok(Self {
-            cudabox: std::env::current_exe().context("cannot find cudabox's own executable")?,
+            cudabox: super::own_program()?,
             scratch: storage::scratch_root()?,
             devices: nodes,
+            wsl: devices::is_wsl(),
             mounts,
             display_sockets: display::sockets(),
             named: tmp::survey(inquiry.named.clone()),

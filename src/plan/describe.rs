@@ -7,7 +7,6 @@ use std::path::Path;
 use super::Plan;
 use crate::host::tmp::{Entry, TMP};
 use crate::settings::RuntimeChoice;
-use crate::toolchain::Toolchain;
 use crate::ui::{listed, table};
 
 impl Plan {
@@ -39,8 +38,8 @@ impl Plan {
             let (gpu, state) = (&verdict.gpu, verdict.state());
             row("gpu", format!("{} ({}, {state}), {}", gpu.label(), gpu.name, listed(&gpu.uuid)));
         }
-        row("debugger", origin(&self.tools.debugger));
-        self.tools.compiler.iter().for_each(|compiler| row("compiler", origin(compiler)));
+        row("debugger", self.tools.debugger.to_string());
+        self.tools.compiler.iter().for_each(|compiler| row("compiler", compiler.to_string()));
         if self.runtime != RuntimeChoice::None {
             row("files", "the host's, with a fresh /dev and /proc".into());
             row("network", self.layout.network.to_string());
@@ -64,15 +63,6 @@ impl Plan {
         self.notes.iter().for_each(|note| row("note", note.clone()));
         table(&rows)
     }
-}
-
-fn origin(toolchain: &Toolchain) -> String {
-    let origin = match &toolchain.pinned {
-        None => "the host's",
-        Some(pinned) if pinned.is_installed() => "pinned",
-        Some(_) => "pinned, to be fetched",
-    };
-    format!("{} ({}, {origin})", toolchain.tool.path.display(), toolchain.release())
 }
 
 fn as_typed(words: &[OsString]) -> String {

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use super::Wish;
 use crate::error::{Error, Result};
+use crate::gpu::Preemption;
 use crate::host::gpu::Gpu;
 use crate::host::libraries::Environment;
 use crate::settings::Variable;
@@ -50,31 +51,60 @@ fn check(Variable { name, value }: &Variable) -> Result<()> {
 }
 
 /// The environment, and its differences from the user's in words that give no value away.
-pub(super) fn for_box(
-    wish: &Wish,
-    boxed: bool,
-    bin: &Path,
-    tmpdir: &Path,
-) -> (Environment, Vec<String>) {
-    let mut environment = wish.environment.clone();
-    let mut changes: Vec<_> =
-        wish.settings.env.iter().map(|it| format!("{} is passed", it.name.display())).collect();
-    for name in DISPLAY {
-        changes.extend(environment.remove(OsStr::new(name)).map(|_| format!("{name} is unset")));
+pub(super) struct Variables {
+    pub environment: Environment,
+    pub changes: Vec<String>,
+}
+
+impl Variables {
+    pub fn new(wish: &Wish, others_are_hidden: bool, bin: &Path, tmpdir: &Path) -> Self {
+        let passed = wish.settings.env.iter().map(|it| format!("{} is passed", it.name.display()));
+        let mut variables =
+            Self { environment: wish.environment.clone(), changes: passed.collect() };
+        for name in DISPLAY {
+            let removed = variables.environment.remove(OsStr::new(name));
+            variables.changes.extend(removed.map(|_| format!("{name} is unset")));
+        }
+        variables
+            .set("CUDA_VISIBLE_DEVICES", visible_devices(&wish.gpus.gpus(), others_are_hidden));
+        variables.set("NVIDIA_VISIBLE_DEVICES", "void");
+        variables.set("TMPDIR", tmpdir);
+        if wish.gpus.verdicts().iter().any(|it| it.preemption == Some(Preemption::Software)) {
+            variables.set("CUDA_DEBUGGER_SOFTWARE_PREEMPTION", "1");
+        }
+        variables.prepend("PATH", bin);
+        variables
     }
-    let ours: [(&str, OsString); 3] = [
-        ("CUDA_VISIBLE_DEVICES", visible_devices(&wish.gpus.gpus(), boxed).into()),
-        ("NVIDIA_VISIBLE_DEVICES", "void".into()),
-        ("TMPDIR", tmpdir.into()),
-    ];
-    for (name, value) in ours {
-        changes.push(format!("{name}={}", value.display()));
-        environment.insert(name.into(), value);
+
+    pub fn set(&mut self, name: &str, value: impl Into<OsString>) {
+        let value = value.into();
+        self.changes.push(format!("{name}={}", value.display()));
+        self.environment.insert(name.into(), value);
     }
-    let path = environment.entry("PATH".into()).or_default();
-    *path = [bin.as_os_str(), path].join(OsStr::new(":"));
-    changes.push(format!("PATH starts with {}", bin.display()));
-    (environment, changes)
+
+    pub fn prepend(&mut self, name: &str, directory: &Path) {
+        let list = self.environment.entry(name.into()).or_default();
+        // An empty entry would stand for the working directory.
+        let separator = if list.is_empty() { "" } else { ":" };
+        *list = [directory.as_os_str(), list].join(OsStr::new(separator));
+        self.changes.push(format!("{name} starts with {}", directory.display()));
+    }
+
+    /// Under cuda-gdb an MPS client waits for all the others, which looks like a hang. So a box
+    /// joins the host's server only on request. Returns a note if the user may expect otherwise.
+    pub fn keep_from_mps(&mut self, wish: &Wish, is_in_view: bool, own: &Path) -> Option<String> {
+        const MPS: &str = "CUDA_MPS_PIPE_DIRECTORY";
+        if wish.settings.env.iter().any(|variable| variable.name == MPS) {
+            return Some(
+                "the box may join an MPS server: cuda-gdb then waits for its clients".into(),
+            );
+        }
+        let was_set = self.environment.contains_key(OsStr::new(MPS));
+        if was_set || is_in_view {
+            self.set(MPS, own.join("mps"));
+        }
+        was_set.then(|| format!("the box stays out of your MPS server; --env {MPS} joins it"))
+    }
 }
 
 /// Numbers where possible, since some frameworks read this variable as integers.

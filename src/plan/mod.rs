@@ -3,6 +3,8 @@
 mod describe;
 mod environment;
 mod layout;
+mod notes;
+mod preflight;
 mod task;
 mod tmp;
 
@@ -10,11 +12,13 @@ use std::path::{Path, PathBuf};
 
 pub use environment::users_environment;
 pub use layout::{Layout, inside};
+pub use preflight::Preflight;
 pub use task::{Debugging, Subject, Task};
 pub use tmp::TmpPlan;
 
+use self::environment::Variables;
 use crate::error::{Error, Result};
-use crate::gpu::{Chosen, Request};
+use crate::gpu::Chosen;
 use crate::host::libraries::Environment;
 use crate::host::surroundings::{Inquiry, Surroundings};
 use crate::host::tmp::TMP;
@@ -33,6 +37,8 @@ pub struct Wish {
     pub task: Task,
     pub gpus: Chosen,
     pub tools: Tools,
+    /// From the preflight.
+    pub warnings: Vec<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -111,7 +117,7 @@ impl Plan {
         let boxed = runtime != RuntimeChoice::None;
         let id = format!("{}.{:08x}", wish.name, wish.salt);
         let site = Site { root: found.scratch.path.clone(), id };
-        let mut notes = gpu_notes(&wish);
+        let mut notes = [notes::about_gpus(&wish, found.wsl), wish.warnings.clone()].concat();
 
         let (mut tmp, mut layout) = (TmpPlan::default(), Layout::default());
         let (own, tmpdir) = if boxed {
@@ -137,11 +143,12 @@ impl Plan {
 
         let (bin, build) = (own.join("bin"), own.join("build"));
         let (compile, command) = wish.task.commands(&wish, &build)?;
-        let (environment, environment_changes) = environment::for_box(&wish, boxed, &bin, &tmpdir);
+        let mut variables = Variables::new(&wish, boxed && !found.wsl, &bin, &tmpdir);
+        notes.extend(variables.keep_from_mps(&wish, !boxed || tmp.shows_mps(), &own));
         let launchers = wish.tools.debugger.programs().into_iter();
         let job = Job {
             cwd: wish.cwd.into(),
-            environment,
+            environment: variables.environment,
             launchers: launchers.map(|(name, tool)| (bin.join(name).into(), tool.into())).collect(),
             directories: [bin, build, tmpdir].map(Into::into).into(),
             compile,
@@ -159,7 +166,7 @@ impl Plan {
             tmp,
             job,
             interactive: wish.task.is_interactive(),
-            environment_changes,
+            environment_changes: variables.changes,
             notes,
         })
     }
@@ -170,30 +177,6 @@ impl Plan {
         let boxed = self.runtime != RuntimeChoice::None;
         Path::new(if boxed { inside::SOCKET } else { Site::SOCKET })
     }
-}
-
-fn gpu_notes(wish: &Wish) -> Vec<String> {
-    let mut notes = Vec::new();
-    if wish.gpus.verdicts().is_empty() && wish.settings.gpus != Some(Request::None) {
-        notes.push(
-            match wish.environment.get(std::ffi::OsStr::new("CUDA_VISIBLE_DEVICES")) {
-                Some(_) => {
-                    "no NVIDIA GPU is visible under CUDA_VISIBLE_DEVICES, so the box has none"
-                }
-                None => {
-                    "this machine has no NVIDIA GPU, so the box has none: only host code can run"
-                }
-            }
-            .to_owned(),
-        );
-    }
-    for verdict in wish.gpus.verdicts() {
-        let gpu = verdict.gpu.label();
-        notes
-            .extend(verdict.display.iter().map(|why| format!("GPU {gpu} drives a display: {why}")));
-        notes.extend(verdict.busy.iter().map(|who| format!("GPU {gpu} is busy: {who}")));
-    }
-    notes
 }
 
 fn check_without_box(settings: &Settings, found: &Surroundings) -> Result<()> {

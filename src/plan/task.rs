@@ -54,6 +54,16 @@ impl Task {
         }
     }
 
+    /// The executable that the debugger will load, if it exists already.
+    pub fn debuggee(&self) -> Option<&Path> {
+        match self {
+            Self::Debug(Debugging { subject: Subject::Program(program), .. }) => {
+                Some(program.words[0].as_ref())
+            }
+            _ => None,
+        }
+    }
+
     pub(super) fn is_interactive(&self) -> bool {
         match self {
             Self::Run { is_shell, .. } => *is_shell,

@@ -45,6 +45,11 @@ impl TmpPlan {
         plan
     }
 
+    /// Whether the box sees the directory in which an MPS server usually listens.
+    pub(super) fn shows_mps(&self) -> bool {
+        self.shared.contains_key(OsStr::new("nvidia-mps"))
+    }
+
     pub fn bound(&self) -> impl Iterator<Item = PathBuf> {
         let bound = self.shared.iter().filter(|(_, entry)| !matches!(entry, Entry::Link(_)));
         bound.map(|(name, _)| Path::new(TMP).join(name))

@@ -16,7 +16,7 @@ use crate::error::{Error, Result};
 use crate::plan::Plan;
 use crate::settings::RuntimeChoice;
 use crate::toolchain::InUse;
-use crate::ui::Ui;
+use crate::ui::{self, Ui};
 
 pub enum Runtime {
     /// Or why there is no bubblewrap to be had.
@@ -55,7 +55,7 @@ impl Runtime {
         let said = Error::new(log.trim().lines().last().unwrap_or("it ended without a word"));
         match self {
             Self::Bwrap(_) => bwrap::explain(said),
-            Self::Engine(_) => serde_json::from_str(log).unwrap_or(said),
+            Self::Engine(_) => ui::error_in(log).unwrap_or(said),
             Self::None => said,
         }
     }

@@ -1,12 +1,14 @@
 //! Execute, outside the box: a session from its first file to its last.
 
 mod attend;
+mod errand;
 mod inherited;
 mod leftovers;
 mod start;
 mod store;
 mod terminal;
 
+pub use self::errand::{errand, outcome_of};
 pub use self::inherited::Inherited;
 pub use self::store::Store;
 use crate::error::{Context, Result};
@@ -14,14 +16,14 @@ use crate::events::status_after;
 use crate::host::{devices, process, user};
 use crate::plan::Plan;
 use crate::runtime::Runtime;
-use crate::toolchain::InUse;
 use crate::ui::{Ui, listed};
 
 /// Carries out a plan, and returns the command's exit status.
 pub fn run(plan: &Plan, inherited: &Inherited, ui: Ui) -> Result<u8> {
     let mut nvidia = plan.layout.devices.iter().filter(|node| devices::is_nvidia(node));
     nvidia.try_for_each(|node| devices::check(node))?;
-    let _toolchains = provide_tools(plan, ui)?;
+    let provided = plan.tools.each().map(|tool| tool.provide(plan.mirror.as_ref(), ui));
+    let _in_use = provided.collect::<Result<Vec<_>>>()?;
     let runtimes = Runtime::candidates(plan, ui);
 
     // From here on there is something to clear away, so no signal may simply end cudabox.
@@ -41,17 +43,6 @@ pub fn run(plan: &Plan, inherited: &Inherited, ui: Ui) -> Result<u8> {
     };
     scratch.settle(&plan.tmp, ui);
     outcome
-}
-
-fn provide_tools(plan: &Plan, ui: Ui) -> Result<Vec<InUse>> {
-    let mut in_use = Vec::new();
-    for toolchain in plan.tools.each() {
-        match &toolchain.pinned {
-            Some(pinned) => in_use.push(pinned.provide(plan.mirror.as_ref(), ui)?),
-            None => toolchain.tool.remember(),
-        }
-    }
-    Ok(in_use)
 }
 
 fn announce(plan: &Plan, running: &start::Running, ui: Ui) {

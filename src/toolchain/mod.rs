@@ -7,6 +7,7 @@ mod select;
 mod suitability;
 mod unpack;
 
+use std::fmt;
 use std::path::PathBuf;
 
 pub use cache::{Cache, InUse};
@@ -14,8 +15,11 @@ pub use lock::Pinned;
 pub use select::{compiler, debugger};
 pub use suitability::Target;
 
+use crate::error::Result;
 use crate::host::gpu::Release;
 use crate::host::toolkit::Tool;
+use crate::settings::Mirror;
+use crate::ui::Ui;
 
 /// The only programs of a toolchain that join `PATH`.
 pub const ON_PATH: [&str; 5] =
@@ -34,11 +38,30 @@ impl Toolchain {
         self.tool.release
     }
 
+    /// Makes sure that the tool is there, and stays there while the result is held.
+    pub fn provide(&self, mirror: Option<&Mirror>, ui: Ui) -> Result<Option<InUse>> {
+        if self.pinned.is_none() {
+            self.tool.remember();
+        }
+        self.pinned.as_ref().map(|pinned| pinned.provide(mirror, ui)).transpose()
+    }
+
     /// Those of [`ON_PATH`] that a debugger's toolchain has, and where.
     pub fn programs(&self) -> Vec<(&'static str, PathBuf)> {
         let companions =
             ON_PATH[1..].iter().map(|&name| (name, self.tool.path.with_file_name(name)));
         let present = companions.filter(|(_, path)| self.pinned.is_some() || path.is_file());
         [(ON_PATH[0], self.tool.path.clone())].into_iter().chain(present).collect()
+    }
+}
+
+impl fmt::Display for Toolchain {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let origin = match &self.pinned {
+            None => "the host's",
+            Some(pinned) if pinned.is_installed() => "pinned",
+            Some(_) => "pinned, to be fetched",
+        };
+        write!(f, "{} ({}, {origin})", self.tool.path.display(), self.release())
     }
 }

@@ -1,7 +1,7 @@
 //! Which CUDA releases can serve which drivers and cards.
 
+use crate::host::driver::Driver;
 use crate::host::gpu::{Capability, Release};
-use crate::host::nvml::Driver;
 
 /// What a toolchain has to work with. Without a GPU, any toolchain does.
 #[derive(Clone, Debug, Default)]
@@ -74,7 +74,11 @@ mod tests {
             (13, (9, 0), (11, 7), Some("needs CUDA 11.8")),
         ] {
             let target = Target {
-                driver: Some(Driver { version: "x".into(), cuda: Release(driver, 0) }),
+                driver: Some(Driver {
+                    version: "x".into(),
+                    cuda: Release(driver, 0),
+                    directory: None,
+                }),
                 capabilities: vec![Capability(card.0, card.1)],
             };
             let objection = target.objection(Release(release.0, release.1));

@@ -4,7 +4,6 @@ use serde_json::Value;
 
 use crate::lab::machine::{self, pci, uuid};
 use crate::lab::user::User;
-use crate::support::namespace::Change;
 use crate::support::run::{Ended, Run};
 use crate::{snapshot, tests};
 
@@ -40,15 +39,15 @@ pub fn picked(plan: &Ended) -> String {
 
 /// Gives the machine these PCI devices, each an address, a vendor and a bound driver.
 pub fn fit_cards(user: &mut User, cards: &[(&str, &str, &str)]) {
-    let devices = user.directory("pci");
+    let devices = user.covers("/sys/bus/pci/devices", &[]);
     for (address, vendor, driver) in cards {
-        user.file(format!("pci/{address}/class"), "0x030000\n");
-        user.file(format!("pci/{address}/vendor"), format!("{vendor}\n"));
+        let card = devices.join(address);
+        user.file(card.join("class"), "0x030000\n");
+        user.file(card.join("vendor"), format!("{vendor}\n"));
         if !driver.is_empty() {
-            std::os::unix::fs::symlink(driver, devices.join(address).join("driver")).unwrap();
+            std::os::unix::fs::symlink(driver, card.join("driver")).unwrap();
         }
     }
-    user.changes.push(Change::Bind(devices, "/sys/bus/pci/devices".into()));
 }
 
 fn every_machine_gives_its_states_and_its_pick(user: User) {
@@ -116,7 +115,7 @@ fn requests_that_cannot_be_met_are_explained(mut user: User) {
     }
 }
 
-const DRIVER_NOT_LOADED: &str = "driver.init=error 9";
+pub const DRIVER_NOT_LOADED: &str = "driver.init=error 9";
 
 fn a_machine_without_nvidia_hardware_gets_a_box_without_a_gpu(mut user: User) {
     fit_cards(&mut user, &[("0000:00:02.0", "0x8086", "i915")]);

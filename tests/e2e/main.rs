@@ -2,10 +2,12 @@
 
 mod bad_input;
 mod config;
+mod diagnosis;
 mod gpus;
 mod inside;
 mod lab;
 mod lifetime;
+mod machines;
 mod runtimes;
 mod streams;
 #[path = "../support/mod.rs"]
@@ -91,9 +93,11 @@ fn main() -> ExitCode {
     let modules = [
         bad_input::TESTS,
         config::TESTS,
+        diagnosis::TESTS,
         gpus::TESTS,
         inside::TESTS,
         lifetime::TESTS,
+        machines::TESTS,
         runtimes::TESTS,
         streams::TESTS,
         terminal::TESTS,

@@ -3,6 +3,7 @@
 //! It runs as whoever starts it, with their configuration, on each runtime that works for them.
 
 mod debugging;
+mod diagnosis;
 mod hostile_tmp;
 #[allow(dead_code, reason = "the end-to-end suite uses the rest")]
 #[path = "../support/mod.rs"]
@@ -83,9 +84,10 @@ fn main() -> ExitCode {
     let mut arguments = Arguments::from_args();
     // There may be only one GPU.
     arguments.test_threads = Some(1);
+    let modules = [debugging::TESTS, diagnosis::TESTS, hostile_tmp::TESTS];
     let mut trials = Vec::new();
     for runtime in ["bwrap", "docker", "podman"] {
-        for (name, test) in debugging::TESTS.iter().chain(hostile_tmp::TESTS) {
+        for (name, test) in modules.into_iter().flatten() {
             trials.push(trial(format!("{runtime}::{name}"), move || test(&Bench::new(runtime)?)));
         }
     }

@@ -1,7 +1,6 @@
 //! The keeper process: makes the container, waits for it to end, and sees it removed.
 
 use std::fs;
-use std::io::{self, Write};
 use std::path::Path;
 
 use bollard::query_parameters::{
@@ -17,13 +16,9 @@ use crate::host::mounts::Root;
 
 const NOT_FOUND: Option<u16> = Some(404);
 
-/// Carries out the order in a session's directory. A failure goes to cudabox as JSON.
-pub fn keep(directory: &Path) -> u8 {
-    let Err(error) = block_on(carry_out(directory)) else {
-        return 0;
-    };
-    let _ = io::stderr().write_all(&serde_json::to_vec(&error).unwrap_or_default());
-    error.kind as u8
+/// Carries out the order in a session's directory.
+pub fn keep(directory: &Path) -> Result<()> {
+    block_on(carry_out(directory))
 }
 
 async fn carry_out(directory: &Path) -> Result<()> {

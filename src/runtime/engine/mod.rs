@@ -57,7 +57,7 @@ impl Engine {
         fs::write(directory.join(ORDER), order)
             .context(format!("cannot write in {}", directory.display()))?;
         let mut command = Command::new(&plan.cudabox);
-        command.arg("box-keeper").arg(directory);
+        command.args(["--json-errors", "box-keeper"]).arg(directory);
         Ok(command)
     }
 }

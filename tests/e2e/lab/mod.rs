@@ -95,6 +95,9 @@ fn furnish() -> io::Result<()> {
             fs::write(Path::new(SAMPLES).join(file.file_name().unwrap()), fs::read(file)?)?;
         }
     }
+    // A box can have a /proc of its own only while some copy of this one has nothing covered.
+    fs::create_dir("/srv/lab/proc")?;
+    mount("proc", "/srv/lab/proc", "proc", MountFlags::empty(), None)?;
     furnish_dev(&through(&dev, ""))?;
     if is_root() {
         furnish_system()?;
@@ -149,13 +152,17 @@ fn bind(source: &str, target: &str) -> io::Result<()> {
     Change::Bind(source.into(), target.into()).apply()
 }
 
-/// Builds the stand-in NVML, and has cudabox itself fetch the pinned toolchains.
+/// Builds the stand-in driver, and has cudabox itself fetch the pinned toolchains.
 pub fn stock() {
     static STOCKED: OnceLock<Result<(), String>> = OnceLock::new();
     let stock = || {
         let mut compile = Command::new("cc");
         compile.args(["-shared", "-fPIC", "-Wall", "-Werror", "nvml.c", "-o"]).current_dir(SAMPLES);
         let mut steps = vec![compile.arg(format!("{LIBRARIES}/libnvidia-ml.so.1")).run()];
+        for name in ["libcuda.so.1", "libcudadebugger.so.1"] {
+            let empty = ["-shared", "-xc", "/dev/null", "-o", &format!("{LIBRARIES}/{name}")];
+            steps.push(Command::new("cc").args(empty).run());
+        }
         // The bare PATH has it fetch bubblewrap too.
         for (path, words) in [
             (user::PATH, "debug --no-gpu --toolchain 13 --batch endless.cu"),

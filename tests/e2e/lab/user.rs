@@ -53,6 +53,25 @@ impl User {
         self.file("nvml", machine::all()[name].answers(self.number));
     }
 
+    /// Covers a directory of the machine with one of the user's that holds these files.
+    pub fn covers(&mut self, directory: &str, files: &[(&str, &str)]) -> PathBuf {
+        let cover = self.directory(format!("covers{directory}"));
+        files.iter().for_each(|(name, content)| drop(self.file(cover.join(name), content)));
+        self.changes.push(Change::Bind(cover.clone(), directory.into()));
+        cover
+    }
+
+    /// Gives the machine a `/dev` with the usual nodes and only these stand-ins.
+    pub fn has_only_devices(&mut self, stand_ins: &[&str]) {
+        let dev = self.directory("covers/dev");
+        let usual = ["null", "zero", "full", "random", "urandom", "tty"].map(|name| (name, name));
+        for (real, name) in usual.into_iter().chain(stand_ins.iter().map(|name| ("null", *name))) {
+            let node = self.file(dev.join(name), "");
+            self.changes.push(Change::Bind(Path::new("/dev").join(real), node));
+        }
+        self.covers("/dev", &[]);
+    }
+
     /// Overrides some of the stand-in NVML's answers.
     pub fn nvml_answers(&self, lines: &str) {
         append(self.home.join("nvml"), &format!("{lines}\n"));

@@ -1,0 +1,94 @@
+//! Checks the driver, its files and each GPU.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use super::{Report, Status};
+use crate::error::{Error, Result};
+use crate::gpu::{Chosen, State, Verdict};
+use crate::host::driver::{self, Driver};
+use crate::host::libraries::Environment;
+use crate::host::machine::Machine;
+use crate::host::{devices, file_name};
+use crate::ui::listed;
+
+impl Report {
+    /// Returns the machine, which has no GPU if its driver does not work.
+    pub fn driver(&mut self, machine: Result<Machine>, environment: &Environment) -> Machine {
+        let found = machine.and_then(|machine| match machine.driver.clone() {
+            Some(driver) => Ok((driver, machine)),
+            None => Err(Error::new("this machine has no NVIDIA GPU, so only host code can run")
+                .hint("debug kernels on another machine: add --host NAME")),
+        });
+        let describe = |(it, _): &(Driver, _)| format!("{}, up to CUDA {}", it.version, it.cuda);
+        let Some((driver, machine)) = self.require("driver", found, describe) else {
+            return Machine::default();
+        };
+        self.library(&driver, driver::CUDA, environment);
+        if driver.has_separate_debugger() {
+            self.library(&driver, driver::DEBUGGER, environment);
+        }
+        if devices::is_wsl() {
+            let finding = Error::new("a box cannot hide a GPU here").hint(
+                "debugging also needs EnableInterface=1 under the Windows registry key \
+                 HKLM\\SOFTWARE\\NVIDIA Corporation\\GPUDebugger",
+            );
+            self.add("WSL2", Status::Warning, finding);
+        }
+        machine
+    }
+
+    fn library(&mut self, driver: &Driver, name: &str, environment: &Environment) {
+        let check = name.trim_end_matches(".so.1");
+        let found = driver.library(name, environment).and_then(|path| path.canonicalize().ok());
+        let Some(path) = found else {
+            return self.add(check, Status::Failed, driver.lacks(name));
+        };
+        // The real file's name ends in its driver's version, such as 580.95.05.
+        let file = file_name(&path);
+        let version = file.split_once(".so.").map_or("", |(_, version)| version);
+        if version.len() > 3 && version != driver.version {
+            let finding = format!("{} is not of driver {}", path.display(), driver.version);
+            let hint = "unless that is meant, take its directory off LD_LIBRARY_PATH, or reboot";
+            return self.add(check, Status::Warning, Error::new(finding).hint(hint));
+        }
+        self.ok(check, path.display().to_string());
+    }
+
+    /// Returns the GPUs that a box would get.
+    pub fn gpus(&mut self, verdicts: &[Verdict], choice: Result<Chosen>) -> Chosen {
+        for verdict in verdicts {
+            let (gpu, state) = (&verdict.gpu, verdict.state());
+            let detail = format!("{}, {state}: {}", gpu.name, verdict.reason());
+            let is_dead = state == State::Unusable && gpu.facts.is_err();
+            let dead = Error::new(&detail).hint("`dmesg | grep NVRM` shows why; try a reboot");
+            self.prefer(
+                format!("GPU {}", gpu.label()),
+                if is_dead { Err(dead) } else { Ok(detail) },
+            );
+        }
+        if verdicts.is_empty() {
+            return Chosen::default();
+        }
+        let choice = choice.and_then(|chosen| match chosen.gpus().as_slice() {
+            [] => Err(Error::new("a box would get no GPU")
+                .hint("unset CUDA_VISIBLE_DEVICES, and any `no_gpu` setting")),
+            _ => Ok(chosen),
+        });
+        let labels = |it: &Chosen| format!("GPU {}", listed(it.gpus().iter().map(|it| it.label())));
+        let Some(chosen) = self.require("choice", choice, labels) else {
+            return Chosen::default();
+        };
+        devices::make_missing(&chosen.gpus());
+        let nodes = devices::for_gpus(&chosen.gpus()).and_then(|nodes| {
+            nodes.iter().try_for_each(|node| devices::check(node)).map(|()| nodes)
+        });
+        self.require("devices", nodes, |nodes| listed(nodes.iter().map(|node| with_mode(node))));
+        chosen
+    }
+}
+
+fn with_mode(node: &Path) -> String {
+    let mode = node.metadata().map_or(0, |file| file.mode() & 0o777);
+    format!("{} ({mode:o})", node.display())
+}

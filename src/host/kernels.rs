@@ -1,0 +1,131 @@
+//! The GPU code that nvcc has embedded in a program.
+
+use std::fs::File;
+use std::path::Path;
+
+use object::{Object, ObjectSection, ReadCache, ReadRef};
+
+use super::gpu::{Capability, Release};
+
+/// One compiled form of one source file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Code {
+    pub target: Capability,
+    pub form: Form,
+    pub reach: Reach,
+    /// Built with `-G`.
+    pub debuggable: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Form {
+    Machine,
+    /// Which the driver compiles, if it knows at least this release.
+    Ptx(Release),
+}
+
+/// The suffix of a target such as `sm_90a` or `sm_100f`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reach {
+    Usual,
+    Family,
+    Exact,
+}
+
+impl Code {
+    pub fn runs_on(&self, card: Capability, driver: Release) -> bool {
+        let is_family = card.0 == self.target.0 && card >= self.target;
+        match (self.form, self.reach) {
+            (Form::Ptx(release), _) if release > driver => false,
+            (_, Reach::Exact) => card == self.target,
+            (Form::Ptx(_), Reach::Usual) => card >= self.target,
+            _ => is_family,
+        }
+    }
+}
+
+/// Empty if the program has no kernels of its own, or holds them in a form that is not known.
+pub fn of(program: &Path) -> Vec<Code> {
+    let read = || {
+        let file = ReadCache::new(File::open(program).ok()?);
+        let elf = object::File::parse(&file).ok()?;
+        let (start, size) = elf.section_by_name(".nv_fatbin")?.file_range()?;
+        let entries = entries(file.range(start, size))?;
+        // nvcc embeds empty code even for a file that has no kernel.
+        let holds = |bytes: &[u8], text: &[u8]| memchr::memmem::find(bytes, text).is_some();
+        let names = elf.section_by_name(".strtab").and_then(|names| names.data().ok());
+        let shows_a_function = |&(_, at, size): &Entry| {
+            file.read_bytes_at(start + at, size.min(1 << 16)).is_ok_and(|it| holds(it, b".text."))
+        };
+        let has_kernels = names.is_some_and(|names| holds(names, b"__device_stub__"))
+            || entries.iter().any(shows_a_function);
+        has_kernels.then(|| entries.into_iter().map(|(code, ..)| code).collect())
+    };
+    read().unwrap_or_default()
+}
+
+/// With the offset and size of its payload.
+type Entry = (Code, u64, u64);
+
+/// The section is a run of fat binaries, each a header and a run of entries.
+fn entries<'a>(section: impl ReadRef<'a>) -> Option<Vec<Entry>> {
+    const MAGIC: u64 = 0xba55_ed50;
+    let number = |at: u64, width: u64| {
+        let bytes = section.read_bytes_at(at, width).ok()?;
+        Some(bytes.iter().rev().fold(0, |number, &byte| number << 8 | u64::from(byte)))
+    };
+    let (mut entries, mut at) = (Vec::new(), 0);
+    while number(at, 4) == Some(MAGIC) {
+        let first = at + number(at + 6, 2)?.max(16);
+        let end = first.checked_add(number(at + 8, 8)?).filter(|&end| Ok(end) <= section.len())?;
+        at = first;
+        while at < end {
+            let field = |offset, width| number(at + offset, width);
+            let (header, size) = (field(4, 4)?.max(48), field(8, 8)?);
+            let (target, flags) = (field(28, 4)? as u32, field(40, 8)?);
+            let form = match field(0, 2)? {
+                // PTX 8.x came with CUDA 12.x, or with a later one of that series.
+                1 => Some(Form::Ptx(Release(field(26, 2)? as u32 + 4, field(24, 2)? as u32))),
+                2 => Some(Form::Machine),
+                _ => None,
+            };
+            let reach = match flags >> 20 & 3 {
+                0 => Reach::Usual,
+                1 => Reach::Exact,
+                _ => Reach::Family,
+            };
+            let (target, debuggable) = (Capability(target / 10, target % 10), flags & 2 != 0);
+            let payload = at + header;
+            entries
+                .extend(form.map(|form| (Code { target, form, reach, debuggable }, payload, size)));
+            at = payload.checked_add(size).filter(|&next| next <= end)?;
+        }
+    }
+    // Anything else that follows may be the very code that the card needs.
+    number(at, 4).is_none_or(|word| word == 0).then_some(entries)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn code_reaches_only_the_cards_that_cuda_lets_it() {
+        let ptx = Form::Ptx(Release(12, 4));
+        for (form, reach, card, driver, runs) in [
+            (Form::Machine, Reach::Usual, (8, 9), 12, true),
+            (Form::Machine, Reach::Usual, (8, 0), 12, false),
+            (Form::Machine, Reach::Usual, (9, 0), 12, false),
+            (Form::Machine, Reach::Exact, (8, 9), 12, false),
+            (ptx, Reach::Usual, (12, 0), 13, true),
+            (ptx, Reach::Usual, (7, 5), 13, false),
+            (ptx, Reach::Usual, (9, 0), 11, false),
+            (ptx, Reach::Family, (9, 0), 13, false),
+            (ptx, Reach::Exact, (8, 6), 13, true),
+        ] {
+            let code = Code { target: Capability(8, 6), form, reach, debuggable: true };
+            let answer = code.runs_on(Capability(card.0, card.1), Release(driver, 4));
+            assert_eq!(answer, runs, "{code:?} on {card:?}");
+        }
+    }
+}

@@ -1,0 +1,36 @@
+//! Whatever about a box's GPUs the user might not expect.
+
+use std::ffi::OsStr;
+
+use super::Wish;
+use crate::gpu::{Preemption, Request};
+
+pub(super) fn about_gpus(wish: &Wish, wsl: bool) -> Vec<String> {
+    let mut notes = Vec::new();
+    let verdicts = wish.gpus.verdicts();
+    if verdicts.is_empty() && wish.settings.gpus != Some(Request::None) {
+        let why = match wish.environment.get(OsStr::new("CUDA_VISIBLE_DEVICES")) {
+            Some(_) => "no NVIDIA GPU is visible under CUDA_VISIBLE_DEVICES",
+            None => "this machine has no NVIDIA GPU",
+        };
+        notes.push(format!("{why}, so the box has none: only host code can run"));
+    }
+    if wsl && !verdicts.is_empty() {
+        notes.push("WSL2 cannot hide a GPU: only CUDA_VISIBLE_DEVICES keeps others out".into());
+    }
+    for verdict in verdicts {
+        let gpu = verdict.gpu.label();
+        notes.extend(verdict.preemption.map(|preemption| {
+            let how = match preemption {
+                Preemption::Software => "software preemption is on, and ",
+                _ => "",
+            };
+            format!(
+                "GPU {gpu} drives a display: {how}its watchdog may kill a kernel that runs for \
+                 more than a few seconds, and rules out attach"
+            )
+        }));
+        notes.extend(verdict.busy.iter().map(|who| format!("GPU {gpu} is busy: {who}")));
+    }
+    notes
+}

@@ -1,0 +1,176 @@
+//! The rarer machines: old display cards, laptops, MIG, MPS, WSL2, NixOS and wedged drivers.
+
+use std::fs;
+
+use crate::gpus::{DRIVER_NOT_LOADED, fit_cards, picked, plan, report};
+use crate::lab::LIBRARIES;
+use crate::lab::machine::{pci, uuid};
+use crate::lab::user::{PATH, User};
+use crate::support::Ready;
+use crate::support::namespace::Change;
+use crate::support::run::Run;
+use crate::toolchain::fake_toolkit;
+use crate::{needs_root, snapshot, tests};
+
+tests! {
+    ONCE: [
+        an_enabled_connector_makes_a_display_gpu,
+        a_process_is_named_with_its_user,
+        the_ways_out_of_a_desktop_fit_the_machine,
+        a_display_gpu_gets_the_preemption_that_it_has,
+        a_laptop_loads_its_module_and_makes_its_nodes,
+        a_card_that_is_switched_off_is_explained,
+        a_mig_instance_is_a_gpu_of_its_own,
+        a_box_joins_mps_only_when_asked,
+        a_gpu_that_hangs_leaves_the_others_usable,
+        a_driver_that_hangs_is_given_up_on,
+        wsl_works_and_says_that_it_hides_nothing,
+        the_driver_is_found_where_nixos_keeps_it,
+    ],
+}
+
+fn states(user: &User) -> Vec<String> {
+    report(user).iter().map(|gpu| gpu["state"].as_str().unwrap().to_owned()).collect()
+}
+
+fn own_programs_first(user: &User) -> String {
+    format!("{}/bin:{PATH}", user.home.display())
+}
+
+fn an_enabled_connector_makes_a_display_gpu(mut user: User) {
+    user.sits_at("four-free");
+    let connector = |gpu, name| format!("{}/drm/card{gpu}/card{gpu}-{name}/enabled", pci(gpu));
+    let (on, off) = (connector(0, "HDMI-A-1"), connector(1, "DP-1"));
+    // The same bus in another domain is another card.
+    let elsewhere = connector(2, "DP-1").replace("00ab:", "00ac:");
+    let files = [(&*on, "enabled\n"), (&off, "disabled\n"), (&elsewhere, "enabled\n")];
+    user.covers("/sys/bus/pci/devices", &files);
+    assert_eq!(states(&user), ["display", "free", "free", "free"]);
+    assert_eq!(report(&user)[0]["reason"], "it drives HDMI-A-1");
+}
+
+fn a_process_is_named_with_its_user(user: User) {
+    let mut sleeper = user.command("sleep").arg("600").start();
+    user.nvml_answers(&format!("1.compute={}:512", sleeper.id()));
+    let evidence = format!("sleep (pid {}, user {}) holds 512 MiB", sleeper.id(), user.name);
+    assert_eq!(report(&user)[1]["reason"], evidence);
+    sleeper.kill().unwrap();
+    sleeper.wait().unwrap();
+}
+
+fn the_ways_out_of_a_desktop_fit_the_machine(mut user: User) {
+    fit_cards(&mut user, &[("0000:c5:00.0", "0x1002", "amdgpu")]);
+    user.sits_at("maxwell-held-by-x");
+    snapshot("display_with_integrated_gpu", &user, &user.boxed("run true").run());
+}
+
+fn a_display_gpu_gets_the_preemption_that_it_has(mut user: User) {
+    fit_cards(&mut user, &[]);
+    let options = format!("--allow-display --toolchain {}", fake_toolkit(&user, "cuda", "10.2"));
+    let launch = |options: &str| user.script(options, "echo [$CUDA_DEBUGGER_SOFTWARE_PREEMPTION]");
+    user.sits_at("one-card-desktop");
+    launch("--allow-display").succeeds().prints("[]").says("watchdog");
+    user.sits_at("maxwell-desktop");
+    launch(&options).succeeds().prints("[1]").says("software preemption is on");
+    user.sits_at("kepler-desktop");
+    snapshot("display_too_old", &user, &launch(&options).run());
+
+    // At a text console.
+    user.nvml_answers("0.graphics=");
+    launch(&options).succeeds().prints("[]");
+    // Many such cards list no processes.
+    user.nvml_answers("0.graphics=error 3");
+    fs::create_dir_all("/tmp/.X11-unix").unwrap();
+    fs::write(format!("/tmp/.X11-unix/X{}", user.number), "").unwrap();
+    launch(&options).run().exits(125).says("would freeze the desktop");
+}
+
+fn a_laptop_loads_its_module_and_makes_its_nodes(mut user: User) {
+    user.sits_at("laptop-offloading");
+    user.nvml_answers(DRIVER_NOT_LOADED);
+    user.has_only_devices(&["nvidiactl", "nvidia0"]);
+    let helper = "#!/bin/sh\ncase $1 in\n'') echo driver.init=0 >>$STAND_IN_NVML;;\n\
+                  -u) ln -s null /dev/nvidia-uvm;;\nesac";
+    user.executable("bin/nvidia-modprobe", helper);
+    let mut command = user.script("", "test -c /dev/nvidia-uvm");
+    command.env("PATH", own_programs_first(&user)).succeeds().says("GPU 0");
+}
+
+fn a_card_that_is_switched_off_is_explained(mut user: User) -> Ready {
+    fit_cards(&mut user, &[]);
+    user.nvml_answers(DRIVER_NOT_LOADED);
+    user.executable("bin/prime-select", "#!/bin/sh\ntest $1 = query && echo intel");
+    let ended = user.boxed("run true").env("PATH", own_programs_first(&user)).run();
+    snapshot("prime_select", &user, &ended);
+
+    fs::metadata("/proc/acpi").map_err(|_| "this kernel has no /proc/acpi")?;
+    user.covers("/proc/acpi", &[("bbswitch", "0000:01:00.0 OFF\n")]);
+    snapshot("bbswitch", &user, &user.boxed("run true").run());
+    Ok(())
+}
+
+fn a_mig_instance_is_a_gpu_of_its_own(mut user: User) {
+    user.sits_at("laptop-offloading");
+    user.nvml_answers("0.minor=1\n0.mig=1 1\n0.slots=7\n0.graphics=error 4\n0.compute=error 4");
+    let name = |slot| uuid(user.number, slot).replace("GPU", "MIG");
+    for (slot, instance, compute) in [(0, 3, "5000009:800"), (2, 5, "")] {
+        let answers = format!(
+            "handle=0,name=1g.10gb,uuid={},instance={instance} 0,memory=9000 9728,compute={compute}",
+            name(slot)
+        );
+        answers.split(',').for_each(|line| user.nvml_answers(&format!("0:{slot}.{line}")));
+    }
+    assert_eq!(states(&user), ["unusable", "busy", "free"]);
+    assert_eq!(report(&user)[2]["mig"]["gpu_instance"], 5);
+
+    let expected = format!("nvidia-cap47\nnvidia-cap48\n/dev/nvidia1\n{}\n", name(2));
+    let table = "gpu1/gi3/access 29\ngpu1/gi3/ci0/access 30\ngpu1/gi5/access 47\ngpu1/gi5/ci0/access 48";
+    user.covers("/proc/driver", &[("nvidia-caps/mig-minors", table)]);
+    let capabilities = [29, 30, 47, 48].map(|number| format!("nvidia-caps/nvidia-cap{number}"));
+    let nodes = ["nvidiactl", "nvidia-uvm", "nvidia1"].into_iter();
+    user.has_only_devices(&Vec::from_iter(nodes.chain(capabilities.iter().map(|it| &**it))));
+    let script = "ls /dev/nvidia-caps; ls /dev/nvidia[0-9]; echo $CUDA_VISIBLE_DEVICES";
+    assert_eq!(user.script("", script).succeeds().says("GPU 0:2").stdout, expected);
+    assert_eq!(picked(&plan(&user, "--gpu 0:0").succeeds()), "0:0");
+    plan(&user, "--gpu 0").run().exits(125).says("MIG is on");
+}
+
+fn a_box_joins_mps_only_when_asked(user: User) {
+    const MPS: &str = "CUDA_MPS_PIPE_DIRECTORY";
+    let launch = |options| user.script(options, &format!("echo ${MPS}")).env(MPS, "/srv").succeeds();
+    launch("").prints("/dev/cudabox/mps").says("stays out of your MPS server");
+    launch(&format!("--env {MPS}")).prints("/srv").says("waits for its clients");
+    // With no box, the server's usual place in /tmp is in view.
+    user.cudabox(&format!("run --runtime none printenv {MPS}")).succeeds().prints("/mps");
+}
+
+fn a_gpu_that_hangs_leaves_the_others_usable(user: User) {
+    user.nvml_answers("1.memory=hang");
+    plan(&user, "--gpu-count 2").run().exits(125).says("unusable: NVML gave no answer in 5 s");
+    user.boxed("run true").succeeds().says("GPU 2 (");
+}
+
+fn a_driver_that_hangs_is_given_up_on(user: User) {
+    user.nvml_answers("driver.init=hang");
+    snapshot("driver_hangs", &user, &user.boxed("run true").run());
+}
+
+fn wsl_works_and_says_that_it_hides_nothing(mut user: User) {
+    user.has_only_devices(&["dxg"]);
+    user.nvml_answers("1.minor=error 3");
+    let ended = user.script("", "ls /dev/dxg; echo $CUDA_VISIBLE_DEVICES").succeeds();
+    ended.prints(&format!("/dev/dxg\n{}\n", uuid(user.number, 1))).says("WSL2 cannot hide a GPU");
+    user.script("--no-gpu", "! test -e /dev/dxg").succeeds();
+    user.sits_at("one-card-desktop");
+    user.boxed("run true").run().says("--allow-display").never_shows("text console");
+}
+
+fn the_driver_is_found_where_nixos_keeps_it(mut user: User) -> Ready {
+    needs_root("to cover /run")?;
+    let driver = user.directory("covers/run/opengl-driver/lib");
+    user.changes.push(Change::Bind(LIBRARIES.into(), driver));
+    user.covers("/run", &[]);
+    let mut command = user.boxed("debug --dry-run true");
+    command.env_remove("LD_LIBRARY_PATH").succeeds().prints("1 (RTX A6000").never_shows("missing");
+    Ok(())
+}
