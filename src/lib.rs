@@ -8,6 +8,7 @@
 //! | | `commands` | one thin file for each verb |
 //! | probe | `host` | NVML, sysfs, `/proc`, `/tmp`, the user, the program |
 //! | decide | `gpu` | each GPU's state, and the choice |
+//! | | `lease` | who holds which GPU, and who waits |
 //! | | `toolchain` | which cuda-gdb; it also fetches the pinned ones |
 //! | | `plan` | mounts, devices, environment and command, as data |
 //! | execute | `session` | outside the box: lifecycle, terminal, scratch directory |
@@ -25,6 +26,7 @@ mod events;
 mod gpu;
 mod host;
 mod init;
+mod lease;
 mod plan;
 mod runtime;
 mod session;

@@ -8,6 +8,7 @@ use std::io::{self, IoSlice, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
@@ -25,16 +26,22 @@ const MOST_DESCRIPTORS: usize = 253;
 
 #[derive(Serialize, Deserialize)]
 pub enum ToInit {
+    /// Comes with the session's door, its badge and any lease, for init to hold to its end.
+    Keep,
     /// Make a pty. Comes with the user's terminal, if its modes are there to be copied.
     OpenTerminal,
     /// Comes with one descriptor for each of [`Inheritance::descriptors`].
     Start(Box<Job>, Box<Inheritance>),
     /// Send a signal to the command's process group.
     Signal(i32),
+    /// From a visitor: end the whole session.
+    Stop,
 }
 
 #[derive(Serialize, Deserialize)]
 pub enum FromInit {
+    /// The first thing that a visitor hears.
+    Welcome(Box<Welcome>),
     /// Comes with the pty's master.
     Terminal,
     /// The command has been stopped, as by Ctrl-Z.
@@ -44,7 +51,7 @@ pub enum FromInit {
 }
 
 /// What runs in a box.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Job {
     pub cwd: OsString,
     pub environment: Environment,
@@ -55,6 +62,35 @@ pub struct Job {
     /// A command that must succeed first.
     pub compile: Option<Vec<OsString>>,
     pub command: Vec<OsString>,
+    /// The words that start cuda-gdb, for `attach`.
+    pub debugger: Vec<OsString>,
+}
+
+impl Job {
+    /// Its directory and environment, with nothing left to set up or to run.
+    pub fn for_visitor(&self) -> Self {
+        let (cwd, environment) = (self.cwd.clone(), self.environment.clone());
+        Self { cwd, environment, debugger: self.debugger.clone(), ..Self::default() }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Welcome {
+    pub job: Job,
+    pub processes: Vec<Inmate>,
+    pub pid_namespace: Option<PathBuf>,
+}
+
+/// A process in a box, as the box numbers it.
+#[derive(Serialize, Deserialize)]
+pub struct Inmate {
+    pub pid: u32,
+    pub parent: u32,
+    pub name: String,
+    pub rank: Option<u32>,
+    pub uses_gpu: bool,
+    pub is_traced: bool,
+    pub is_traceable: bool,
 }
 
 /// What the command would have inherited had the user's shell started it.

@@ -15,10 +15,7 @@ pub fn main(arguments: &cli::Debug) -> Result<u8> {
     launch.finish(Task::Debug(Debugging {
         subject,
         arguments: arguments.command[1..].to_vec(),
-        commands: arguments.ex.clone(),
-        gdb_arguments: arguments.gdb_arg.clone(),
-        batch: arguments.batch,
-        tui: arguments.tui,
+        options: arguments.debugger.options(),
     }))
 }
 

@@ -2,6 +2,7 @@
 
 use std::env;
 
+use super::claim;
 use super::launch::Launch;
 use super::survey::Survey;
 use crate::cli;
@@ -27,8 +28,9 @@ pub fn main(arguments: &cli::Doctor) -> Result<u8> {
 
 fn examine(report: &mut Report, launch: &Launch, arguments: &cli::Doctor) {
     let (settings, ui) = (&launch.settings, arguments.options.ui());
-    let survey = Survey::of(report.driver(Machine::probe(), &launch.environment));
-    let chosen = report.gpus(&survey.verdicts, survey.choose(settings));
+    let mut survey = Survey::new(report.driver(Machine::probe(), &launch.environment), settings);
+    let choice = claim::choose_now(&mut survey);
+    let chosen = report.gpus(&survey.verdicts(), choice);
 
     let target = Target { driver: survey.machine.driver, capabilities: chosen.capabilities() };
     let provide = || {

@@ -2,18 +2,29 @@
 
 use serde::Serialize;
 
+use super::ps::Holder;
 use super::survey::Survey;
-use crate::cli;
 use crate::error::Result;
 use crate::gpu::{State, Verdict};
 use crate::host::gpu::{Capability, Mebibytes, Mig, PciAddress, Process, Uuid};
 use crate::host::machine::Machine;
+use crate::host::user;
+use crate::lease::Key;
 use crate::ui::{self, Ui};
+use crate::{cli, config};
 
 pub fn main(arguments: &cli::Report) -> Result<()> {
-    let verdicts = Survey::of(Machine::probe()?).verdicts;
+    let settings = config::load(&user::working_directory()?, Ui::Normal)?;
+    let mut survey = Survey::new(Machine::probe()?, &settings);
+    let sessions = survey.name_holders();
+    let verdicts = survey.verdicts();
     if arguments.json {
-        return ui::report_json(&Report { gpus: verdicts.iter().map(Entry::new).collect() });
+        let entries = verdicts.iter().map(|verdict| {
+            let holders = survey.ledger.holders(Key::of(&verdict.gpu));
+            let holders = sessions.iter().filter(|session| holders.contains(&session.badge.id));
+            Entry::new(verdict, holders.map(Holder::new).collect())
+        });
+        return ui::report_json(&Report { gpus: entries.collect() });
     }
     if verdicts.is_empty() {
         Ui::Normal.note("this machine has no NVIDIA GPU");
@@ -31,7 +42,7 @@ fn row(verdict: &Verdict) -> [String; 5] {
         verdict.gpu.name.clone(),
         memory.map_or("-".into(), |memory| format!("{} of {}", memory.free.0, memory.total)),
         verdict.state().to_string(),
-        verdict.reason().to_owned(),
+        verdict.evidence(),
     ]
 }
 
@@ -46,7 +57,8 @@ struct Entry<'a> {
     uuid: Option<&'a Uuid>,
     name: &'a str,
     state: State,
-    reason: &'a str,
+    reason: String,
+    holders: Vec<Holder>,
     pci: Option<PciAddress>,
     minor: Option<u32>,
     compute_capability: Option<Capability>,
@@ -59,7 +71,7 @@ struct Entry<'a> {
 }
 
 impl<'a> Entry<'a> {
-    fn new(verdict: &'a Verdict) -> Self {
+    fn new(verdict: &'a Verdict, holders: Vec<Holder>) -> Self {
         let gpu = &verdict.gpu;
         let facts = gpu.facts.as_ref().ok();
         let memory = facts.and_then(|facts| facts.memory);
@@ -68,7 +80,8 @@ impl<'a> Entry<'a> {
             uuid: gpu.uuid.as_ref(),
             name: &gpu.name,
             state: verdict.state(),
-            reason: verdict.reason(),
+            reason: verdict.evidence(),
+            holders,
             pci: gpu.pci,
             minor: facts.and_then(|facts| facts.minor),
             compute_capability: facts.map(|facts| facts.capability),

@@ -1,11 +1,16 @@
 //! One thin file for each verb.
 
+mod attach;
+mod claim;
 mod clean;
 mod debug;
 mod doctor;
+mod exec;
 mod gpus;
 mod launch;
+mod ps;
 mod run;
+mod stop;
 mod survey;
 
 use crate::cli::Verb;
@@ -19,6 +24,10 @@ pub fn dispatch(verb: Verb) -> Result<u8> {
         Verb::Run(arguments) => run::main(&arguments),
         Verb::Gpus(arguments) => gpus::main(&arguments).map(|()| 0),
         Verb::Doctor(arguments) => doctor::main(&arguments),
+        Verb::Ps(arguments) => ps::main(&arguments).map(|()| 0),
+        Verb::Exec(arguments) => exec::main(&arguments),
+        Verb::Attach(arguments) => attach::main(&arguments),
+        Verb::Stop(arguments) => stop::main(&arguments).map(|()| 0),
         Verb::Clean(arguments) => clean::main(&arguments).map(|()| 0),
         Verb::BoxInit { socket } => init::main(&socket),
         Verb::BoxKeeper { session } => runtime::keep(&session).map(|()| 0),

@@ -38,6 +38,10 @@ fn read(path: &Path, ui: Ui) -> Result<(String, Settings)> {
     let settings = file.into_settings().map_err(|(key, problem)| {
         yaml::invalid(path, yaml::line_of(&text, key)).cause(format!("{key}: {problem}"))
     })?;
+    if settings.policy.is_some() && path != Path::new(SYSTEM_FILE) {
+        let error = yaml::invalid(path, yaml::line_of(&text, "policy"));
+        return Err(error.cause(format!("policy: only {SYSTEM_FILE} can set it")));
+    }
     Ok((text, settings.anchored(path.parent().unwrap_or(path))))
 }
 

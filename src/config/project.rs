@@ -4,6 +4,7 @@ use std::path::Path;
 
 use super::yaml;
 use crate::error::{Error, Result};
+use crate::gpu::Share;
 use crate::host::user;
 use crate::settings::{MountRequest, RuntimeChoice, Settings, ToolchainChoice};
 
@@ -24,6 +25,10 @@ pub fn check(path: &Path, text: &str, layer: &Settings) -> Result<()> {
 fn overreach(layer: &Settings, project: &Path) -> Option<(&'static str, &'static str, String)> {
     if layer.allow_display == Some(true) {
         return Some(("allow_display", "allow a display GPU", "true".into()));
+    }
+    if layer.share.is_some_and(|share| share != Share::None) {
+        let line = if layer.share == Some(Share::Own) { "own" } else { "any" };
+        return Some(("share", "share a GPU that is held", line.into()));
     }
     if layer.runtime == Some(RuntimeChoice::None) {
         return Some(("runtime", "turn the box off", "none".into()));

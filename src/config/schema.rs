@@ -9,9 +9,9 @@ use std::str::FromStr;
 use serde::Deserialize;
 use serde::de::{self, Deserializer, SeqAccess, Visitor};
 
-use crate::gpu::{Count, GpuId, Request};
+use crate::gpu::{Count, GpuId, Policy, Request, Share};
 use crate::settings::{
-    Mirror, MountRequest, Network, RuntimeChoice, Settings, ToolchainChoice, Variable,
+    Mirror, MountRequest, Network, RuntimeChoice, Settings, ToolchainChoice, Variable, Wait,
 };
 
 #[derive(Default, Deserialize)]
@@ -21,6 +21,8 @@ pub struct File {
     gpu_count: Option<Parsed<Count>>,
     no_gpu: Option<bool>,
     allow_display: Option<bool>,
+    share: Option<Parsed<Share>>,
+    wait: Option<Parsed<Wait>>,
     runtime: Option<Parsed<RuntimeChoice>>,
     toolchain: Option<Parsed<ToolchainChoice>>,
     mirror: Option<Parsed<Mirror>>,
@@ -28,6 +30,14 @@ pub struct File {
     mounts: Option<OneOrMore<MountRequest>>,
     devices: Option<OneOrMore<PathBuf>>,
     env: Option<Variables>,
+    policy: Option<PolicySection>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "indented lines of the form `key: value`")]
+struct PolicySection {
+    gpus: Option<OneOrMore<GpuId>>,
+    max_gpus_per_user: Option<usize>,
 }
 
 impl File {
@@ -47,6 +57,12 @@ impl File {
         Ok(Settings {
             gpus,
             allow_display: self.allow_display,
+            share: self.share.map(|it| it.0),
+            wait: self.wait.map(|it| it.0),
+            policy: self.policy.map(|section| Policy {
+                gpus: section.gpus.map(|it| it.0),
+                most_per_user: section.max_gpus_per_user,
+            }),
             runtime: self.runtime.map(|it| it.0),
             toolchain: self.toolchain.map(|it| it.0),
             mirror: self.mirror.map(|it| it.0),

@@ -59,7 +59,7 @@ impl Report {
     pub fn gpus(&mut self, verdicts: &[Verdict], choice: Result<Chosen>) -> Chosen {
         for verdict in verdicts {
             let (gpu, state) = (&verdict.gpu, verdict.state());
-            let detail = format!("{}, {state}: {}", gpu.name, verdict.reason());
+            let detail = format!("{}, {state}: {}", gpu.name, verdict.evidence());
             let is_dead = state == State::Unusable && gpu.facts.is_err();
             let dead = Error::new(&detail).hint("`dmesg | grep NVRM` shows why; try a reboot");
             self.prefer(

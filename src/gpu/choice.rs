@@ -37,16 +37,68 @@ impl FromStr for Count {
     }
 }
 
-/// What the user has opted in to.
+/// Whose held GPUs a box may join.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Share {
+    #[default]
+    None,
+    Own,
+    Any,
+}
+
+impl FromStr for Share {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.to_lowercase().as_str() {
+            "none" | "false" => Ok(Self::None),
+            "own" => Ok(Self::Own),
+            "any" | "true" => Ok(Self::Any),
+            _ => Err("expected none, own or any"),
+        }
+    }
+}
+
+/// What the user has opted in to, and what the policy leaves them.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Allowance {
     pub display: bool,
+    pub share: Share,
+    pub quota: Option<Quota>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Quota {
+    pub most: usize,
+    /// By the user's other sessions.
+    pub held: usize,
 }
 
 impl Allowance {
     pub(super) fn permits(self, verdict: &Verdict) -> bool {
         let is_safe = self.display && verdict.preemption != Some(Preemption::Freezes);
-        verdict.unusable.is_none() && (verdict.display.is_none() || is_safe)
+        verdict.unusable.is_none()
+            && (verdict.display.is_none() || is_safe)
+            && self.may_join(verdict)
+    }
+
+    pub(super) fn may_join(self, verdict: &Verdict) -> bool {
+        verdict.leased.as_ref().is_none_or(|tenure| match self.share {
+            Share::None => false,
+            Share::Own => tenure.is_own,
+            Share::Any => true,
+        })
+    }
+
+    /// Those of the GPUs, in order, that stay within the quota. One held already costs nothing.
+    fn affords<'a>(self, verdicts: &[&'a Verdict]) -> Vec<&'a Verdict> {
+        let mut left = self.quota.map_or(usize::MAX, |quota| quota.most.saturating_sub(quota.held));
+        let mut affordable = verdicts.to_vec();
+        affordable.retain(|verdict| {
+            verdict.leased.as_ref().is_some_and(|tenure| tenure.is_partly_own)
+                || left.checked_sub(1).map(|rest| left = rest).is_some()
+        });
+        affordable
     }
 }
 
@@ -80,9 +132,11 @@ pub fn choose(
 ) -> Result<Chosen, Refusal> {
     let mut permitted: Vec<_> = verdicts.iter().filter(|it| allowance.permits(it)).collect();
     permitted.sort_by_key(|verdict| rank(verdict));
-    let best = |count: usize| match permitted.get(..count.max(1)) {
-        Some(best) => Ok(best.to_vec()),
-        None => Err(Refusal::TooFew { wanted: count.max(1) }),
+    let affordable = allowance.affords(&permitted);
+    let best = |count: usize| match (count.max(1), allowance.quota) {
+        (wanted, _) if wanted <= affordable.len() => Ok(affordable[..wanted].to_vec()),
+        (wanted, Some(quota)) if wanted <= permitted.len() => Err(Refusal::OverQuota(quota)),
+        (wanted, _) => Err(Refusal::TooFew { wanted }),
     };
     let mut picked = match request {
         Request::None => Vec::new(),
@@ -90,11 +144,17 @@ pub fn choose(
             Vec::new()
         }
         Request::Unstated if visible.is_some() => {
-            best(permitted.iter().filter(|verdict| verdict.display.is_none()).count())?
+            let is_asked_for = |it: &&Verdict| it.unusable.is_none() && it.display.is_none();
+            let listed = verdicts.iter().filter(is_asked_for).count();
+            // A display GPU never stands in for a listed one that is held.
+            if listed > permitted.iter().copied().filter(is_asked_for).count() {
+                return Err(Refusal::TooFew { wanted: listed });
+            }
+            best(listed)?
         }
         Request::Unstated => best(1)?,
         Request::Count(Count::Exactly(count)) => best(count.get())?,
-        Request::Count(Count::All) => best(permitted.len())?,
+        Request::Count(Count::All) => best(affordable.len())?,
         Request::Named(ids) => {
             let named = ids.iter().map(|id| named(verdicts, id, allowance));
             named.collect::<Result<_, _>>()?
@@ -102,6 +162,10 @@ pub fn choose(
     };
     picked.sort_by_key(|verdict| position(&verdict.gpu));
     picked.dedup_by_key(|verdict| position(&verdict.gpu));
+    if let Some(quota) = allowance.quota.filter(|_| allowance.affords(&picked).len() < picked.len())
+    {
+        return Err(Refusal::OverQuota(quota));
+    }
     Ok(Chosen(picked.into_iter().cloned().collect()))
 }
 
@@ -124,6 +188,7 @@ fn rank(verdict: &Verdict) -> impl Ord + use<> {
     let memory = verdict.gpu.facts.as_ref().ok().and_then(|facts| facts.memory);
     (
         verdict.display.is_some(),
+        verdict.leased.is_some(),
         verdict.busy.is_some(),
         Reverse(memory.map(|memory| memory.free)),
         position(&verdict.gpu),

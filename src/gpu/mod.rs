@@ -1,6 +1,7 @@
 //! Decide: each GPU's state, and which ones a box gets.
 
 mod choice;
+mod circumstances;
 mod desktop;
 mod id;
 mod refusal;
@@ -9,7 +10,9 @@ mod state;
 #[cfg(test)]
 mod tests;
 
-pub use choice::{Allowance, Chosen, Count, Request, choose};
+pub use choice::{Allowance, Chosen, Count, Quota, Request, Share, choose};
+pub use circumstances::{Circumstances, Policy, Tenure};
 pub use desktop::Desktop;
 pub use id::{GpuId, Visible};
-pub use state::{Circumstances, Preemption, State, Verdict, judge};
+pub use refusal::Refusal;
+pub use state::{Preemption, State, Verdict, judge};

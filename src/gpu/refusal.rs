@@ -1,76 +1,123 @@
 //! Says why a request for GPUs cannot be met, and what would meet it.
 
-use super::choice::Allowance;
+use super::choice::{Allowance, Quota};
+use super::circumstances::Bound;
 use super::desktop::{Desktop, offer_flag};
 use super::id::GpuId;
 use super::state::{State, Verdict};
 use crate::error::Error;
+use crate::host::machine::WITHOUT_GPU;
+use crate::host::user;
 use crate::ui::{counted, table};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Refusal {
     TooFew { wanted: usize },
+    OverQuota(Quota),
     Unknown(GpuId),
     Ambiguous(GpuId),
     Withheld(GpuId),
 }
 
 impl Refusal {
-    pub fn explain(&self, verdicts: &[Verdict], allowance: Allowance, desktop: &Desktop) -> Error {
+    /// `can_wait` is whether the request could be met once other sessions have ended.
+    pub fn explain(
+        &self,
+        verdicts: &[Verdict],
+        allowance: Allowance,
+        can_wait: bool,
+        desktop: &Desktop,
+    ) -> Error {
         if verdicts.is_empty() {
             return Error::new("a GPU was asked for, and this machine has no NVIDIA GPU")
-                .hint("to work on host code alone, add --no-gpu");
+                .hint(WITHOUT_GPU);
         }
         let permitted = verdicts.iter().filter(|verdict| allowance.permits(verdict)).count();
         let concerned: Vec<_> = match self {
             Self::Withheld(id) => verdicts.iter().filter(|it| id.matches(&it.gpu)).collect(),
             _ => verdicts.iter().collect(),
         };
-        let in_state =
-            |state| Vec::from_iter(concerned.iter().copied().filter(|it| it.state() == state));
-        let displays = in_state(State::Display);
-        let display = !displays.is_empty();
-        let error = match self {
+        let mut displays = concerned.clone();
+        displays.retain(|it| it.state() == State::Display && allowance.may_join(it));
+        let mut held = concerned.clone();
+        held.retain(|it| can_wait && !allowance.may_join(it));
+
+        let mut error = self.headline(permitted, !held.is_empty(), !displays.is_empty());
+        error = error.causes(table(&Vec::from_iter(concerned.iter().map(|it| row(it)))));
+        if matches!(self, Self::Withheld(_)) && permitted > 0 {
+            error = error.hint("leave out --gpu, and cudabox picks one that it may use");
+        }
+        if can_wait {
+            error = error.hint("to queue for it, add --wait");
+        }
+        if matches!(self, Self::Withheld(_) | Self::TooFew { .. }) {
+            error = offer_bounds(offer_sharing(error, &held), &concerned);
+            if !displays.is_empty() {
+                error = offer_flag(error, &displays, allowance);
+            }
+            if !displays.is_empty() && permitted == 0 && !can_wait {
+                error = desktop.offer_changes(error);
+            }
+        }
+        let is_hopeless = error.hints.is_empty();
+        error.hints(is_hopeless.then(|| WITHOUT_GPU.into()))
+    }
+
+    fn headline(&self, permitted: usize, is_held: bool, is_display: bool) -> Error {
+        match self {
             Self::Unknown(id) => Error::new(format!("this machine has no GPU {id}"))
                 .hint("give --gpu an index from this list"),
             Self::Ambiguous(id) => Error::new(format!("more than one GPU's UUID starts with {id}"))
                 .hint("give more of the UUID; `cudabox gpus --json` lists them"),
-            Self::Withheld(id) if display => Error::new(format!("GPU {id} drives a display")),
+            Self::OverQuota(Quota { most, held }) => Error::new(format!(
+                "this machine's policy allows each user {}, and you hold {held}",
+                counted(*most, "GPU")
+            ))
+            .hint("ask for fewer, or end one of the sessions that `cudabox ps` lists"),
+            Self::Withheld(id) if is_held => Error::new(format!("GPU {id} is held")),
+            Self::Withheld(id) if is_display => Error::new(format!("GPU {id} drives a display")),
             Self::Withheld(id) => Error::new(format!("GPU {id} cannot be used")),
-            Self::TooFew { wanted } if permitted > 0 => Error::new(format!(
+            Self::TooFew { wanted } if (1..*wanted).contains(&permitted) => Error::new(format!(
                 "{} were asked for, and only {permitted} can be given",
                 counted(*wanted, "GPU")
             ))
             .hint(format!("ask for fewer: --gpu-count {permitted}")),
-            Self::TooFew { .. } if display => Error::new("no GPU is free of a display"),
+            Self::TooFew { .. } if is_held => Error::new("no GPU is free"),
+            Self::TooFew { .. } if is_display => Error::new("no GPU is free of a display"),
             Self::TooFew { .. } => Error::new("no GPU can be used"),
-        };
-        let mut error = error.causes(table(&Vec::from_iter(concerned.iter().map(|it| row(it)))));
-        if matches!(self, Self::Withheld(_)) && permitted > 0 {
-            error = error.hint("leave out --gpu, and cudabox picks one that it may use");
         }
-        if matches!(self, Self::Withheld(_) | Self::TooFew { .. }) {
-            if concerned.iter().any(|it| it.reason().contains("CUDA_VISIBLE_DEVICES")) {
-                error = error.hint("unset CUDA_VISIBLE_DEVICES to bring the other GPUs in");
-            }
-            if display {
-                error = offer_flag(error, &displays, allowance);
-            }
-            if display && permitted == 0 {
-                error = desktop.offer_changes(error);
-            }
-        }
-        if error.hints.is_empty() {
-            error = error.hint("to work on host code alone, use --no-gpu");
-        }
-        error
     }
+}
+
+fn offer_sharing(mut error: Error, held: &[&Verdict]) -> Error {
+    let mut tenures = held.iter().filter(|it| it.unusable.is_none()).flat_map(|it| &it.leased);
+    if tenures.clone().next().is_some() {
+        error = error.hint("to use a GPU alongside its holder, add --share");
+    }
+    if tenures.any(|tenure| tenure.is_own) {
+        error = error.hint("for a second terminal in your own session: cudabox exec SESSION").hint(
+            format!(
+                "to share among your own sessions, put `share: own` in {}",
+                user::config_file_name()
+            ),
+        );
+    }
+    error
+}
+
+fn offer_bounds(error: Error, concerned: &[&Verdict]) -> Error {
+    let ways = [
+        (Bound::Allocation, "ask Slurm for the GPUs that you need, as with `srun --gres=gpu:1`"),
+        (Bound::Variable, "unset CUDA_VISIBLE_DEVICES to bring the other GPUs in"),
+    ];
+    let applies = |bound| concerned.iter().any(|verdict| verdict.outside == Some(bound));
+    error.hints(ways.into_iter().filter(|&(bound, _)| applies(bound)).map(|(_, way)| way.into()))
 }
 
 fn row(verdict: &Verdict) -> [String; 3] {
     [
         format!("GPU {}", verdict.gpu.label()),
         verdict.gpu.name.clone(),
-        format!("{}: {}", verdict.state(), verdict.reason()),
+        format!("{}: {}", verdict.state(), verdict.evidence()),
     ]
 }

@@ -4,9 +4,10 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::id::Visible;
+use super::circumstances::{Bound, Circumstances, Tenure};
 use super::servers::{Server, server};
 use crate::host::gpu::{Capability, ComputeMode, Facts, Gpu, Mebibytes, Process};
+use crate::lease::Key;
 use crate::ui::listed;
 
 /// Display servers keep a few MiB on every GPU. From this much up they are drawing on it.
@@ -17,13 +18,6 @@ const PREEMPTS: Capability = Capability(6, 0);
 
 /// From here up, cuda-gdb can do the same in software.
 const PREEMPTS_IN_SOFTWARE: Capability = Capability(3, 5);
-
-/// What bears on the verdicts besides the GPUs themselves.
-#[derive(Clone, Debug, Default)]
-pub struct Circumstances {
-    pub visible: Option<Visible>,
-    pub x_is_running: bool,
-}
 
 /// What a breakpoint in a kernel would do to the desktop on the same card.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,6 +35,7 @@ pub enum Preemption {
 pub enum State {
     Unusable,
     Display,
+    Leased,
     Busy,
     Free,
 }
@@ -56,9 +51,12 @@ impl fmt::Display for State {
 pub struct Verdict {
     pub gpu: Gpu,
     pub unusable: Option<String>,
+    /// The list that leaves it out, if that is why it is unusable.
+    pub outside: Option<Bound>,
     pub display: Option<String>,
     /// Present exactly when `display` is.
     pub preemption: Option<Preemption>,
+    pub leased: Option<Tenure>,
     pub busy: Option<String>,
 }
 
@@ -78,27 +76,36 @@ impl Verdict {
 
     fn first_row(&self) -> Option<(State, &str)> {
         let rows = [
-            (State::Unusable, &self.unusable),
-            (State::Display, &self.display),
-            (State::Busy, &self.busy),
+            (State::Unusable, self.unusable.as_ref()),
+            (State::Display, self.display.as_ref()),
+            (State::Leased, self.leased.as_ref().map(|tenure| &tenure.reason)),
+            (State::Busy, self.busy.as_ref()),
         ];
-        rows.into_iter().find_map(|(state, reason)| Some((state, reason.as_deref()?)))
+        rows.into_iter().find_map(|(state, reason)| Some((state, reason?.as_str())))
+    }
+
+    /// The reason, and who holds the GPU even where an earlier row names its state.
+    pub fn evidence(&self) -> String {
+        match self.leased.as_ref().filter(|_| self.state() != State::Leased) {
+            Some(tenure) => format!("{}; {}", self.reason(), tenure.reason),
+            None => self.reason().to_owned(),
+        }
     }
 }
 
 pub fn judge(gpus: &[Gpu], circumstances: &Circumstances) -> Vec<Verdict> {
     let verdict = |gpu: &Gpu| {
         let facts = gpu.facts.as_ref();
-        let excluded = (circumstances.visible.as_ref())
-            .filter(|visible| !visible.lists(gpu, gpus))
-            .map(|visible| format!("outside CUDA_VISIBLE_DEVICES={}", visible.text));
+        let (outside, excluded) = circumstances.exclusion(gpu, gpus).unzip();
         let display = facts.ok().and_then(display);
         let shown = facts.ok().filter(|_| display.is_some());
         Verdict {
             gpu: gpu.clone(),
             unusable: facts.map_or_else(|why| Some(why.clone()), unusable).or(excluded),
             preemption: shown.map(|facts| preemption(facts, circumstances.x_is_running)),
+            outside,
             display,
+            leased: circumstances.leases.get(&Key::of(gpu)).cloned(),
             busy: facts.ok().and_then(busy),
         }
     };

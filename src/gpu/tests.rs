@@ -11,6 +11,8 @@ use proptest::test_runner::RngSeed;
 use super::*;
 use crate::host::gpu::{Capability, ComputeMode, Facts, Gpu, Mebibytes, Memory, Process, Uuid};
 
+use crate::lease::Key;
+
 const NAMES: [&str; 5] = ["Xorg", "gnome-shell", "sway", "python", "blender"];
 
 fn processes() -> impl Strategy<Value = Option<Vec<Process>>> {
@@ -112,12 +114,18 @@ proptest! {
         request in request(),
         listed in weighted(0.3, vec(0..6u32, 1..4)),
         display: bool,
+        share in select([Share::None, Share::Own, Share::Any].as_slice()),
+        owners in vec(weighted(0.3, any::<bool>()), 6),
+        most in weighted(0.3, 0..3usize),
     ) {
         let text = listed.as_ref().map(|listed| crate::ui::listed(listed).replace(' ', ""));
         let visible = text.map(|text| Visible::parse(&text, &gpus));
-        let circumstances = Circumstances { visible: visible.clone(), ..Default::default() };
+        let tenure = |is_own| Tenure { reason: "held".into(), is_own, is_partly_own: is_own };
+        let leases = gpus.iter().zip(&owners).filter_map(|(gpu, own)| Some((Key::of(gpu), tenure((*own)?))));
+        let circumstances = Circumstances { visible: visible.clone(), leases: leases.collect(), ..Default::default() };
+        let held = circumstances.leases.values().filter(|tenure| tenure.is_own).count();
         let verdicts = judge(&gpus, &circumstances);
-        let allowance = Allowance { display };
+        let allowance = Allowance { display, share, quota: most.map(|most| Quota { most, held }) };
         let Ok(chosen) = choose(&verdicts, &request, visible.as_ref(), allowance) else {
             return Ok(());
         };
@@ -128,6 +136,12 @@ proptest! {
             prop_assert!(display || !may_drive_a_display(gpu.facts.as_ref().unwrap()));
             prop_assert!(listed.as_ref().is_none_or(|listed| listed.contains(&gpu.index)));
         }
+        let owner = |gpu: &&&Gpu| owners[gpu.index as usize];
+        for is_own in chosen.iter().filter_map(|gpu| owner(&gpu)) {
+            prop_assert!(share == Share::Any || (share == Share::Own && is_own));
+        }
+        let more = chosen.iter().filter(|gpu| owner(gpu) != Some(true)).count();
+        prop_assert!(more == 0 || most.is_none_or(|most| held + more <= most));
         if let Request::Count(Count::Exactly(count)) = request {
             prop_assert_eq!(chosen.len(), count.get());
         }
@@ -149,7 +163,7 @@ proptest! {
     fn a_free_gpu_always_comes_first(gpus in machine(), display: bool) {
         let verdicts = judge(&gpus, &Circumstances::default());
         if verdicts.iter().any(|verdict| verdict.state() == State::Free) {
-            let chosen = choose(&verdicts, &Request::Unstated, None, Allowance { display });
+            let chosen = choose(&verdicts, &Request::Unstated, None, Allowance { display, ..Default::default() });
             prop_assert_eq!(chosen.unwrap().verdicts()[0].state(), State::Free);
         }
     }

@@ -12,6 +12,7 @@ pub mod nvml;
 pub mod pci;
 pub mod process;
 pub mod program;
+pub mod slurm;
 pub mod storage;
 pub mod surroundings;
 pub mod tmp;

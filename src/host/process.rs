@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 
 use rustix::process::{Gid, Pid};
 
@@ -41,6 +42,18 @@ pub fn groups(pid: Pid) -> Option<Vec<Gid>> {
     let groups = status(pid, "Groups")?;
     let groups = groups.split_whitespace().filter_map(|gid| gid.parse().ok());
     Some(groups.map(Gid::from_raw).collect())
+}
+
+/// The link that tells one PID namespace from another.
+pub fn pid_namespace(pid: impl std::fmt::Display) -> Option<PathBuf> {
+    fs::read_link(format!("/proc/{pid}/ns/pid")).ok()
+}
+
+/// The number that a process has in that namespace, if it lives there.
+pub fn in_namespace(pid: u32, namespace: &Option<PathBuf>) -> Option<u32> {
+    pid_namespace(pid).filter(|own| Some(own) == namespace.as_ref())?;
+    let numbers = status(Pid::from_raw(pid.try_into().ok()?)?, "NSpid")?;
+    numbers.split_whitespace().last()?.parse().ok()
 }
 
 /// Every process that `/proc` lets us see.

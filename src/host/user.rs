@@ -1,11 +1,13 @@
 //! Who is running cudabox, and where their files belong.
 
+use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
 use nix::unistd;
 use rustix::process::Gid;
 
-use crate::error::{Error, Result};
+use super::libraries::Environment;
+use crate::error::{Context, Error, Result};
 
 pub fn uid() -> u32 {
     rustix::process::geteuid().as_raw()
@@ -27,6 +29,16 @@ pub fn extra_groups() -> Vec<Gid> {
     let mut groups = rustix::process::getgroups().unwrap_or_default();
     groups.retain(|&group| group != rustix::process::getegid());
     groups
+}
+
+pub fn working_directory() -> Result<PathBuf> {
+    let cwd = std::env::current_dir().context("cannot tell the working directory");
+    cwd.map_err(|error| error.hint("it may have been removed: cd to one that exists"))
+}
+
+pub fn shell(environment: &Environment) -> OsString {
+    let named = environment.get(OsStr::new("SHELL")).filter(|shell| !shell.is_empty());
+    named.cloned().unwrap_or_else(|| "/bin/sh".into())
 }
 
 pub fn config_file() -> Option<PathBuf> {

@@ -26,6 +26,7 @@ pub struct Launcher {
     descriptors: Vec<(OwnedFd, RawFd)>,
     terminal: Option<RawFd>,
     ignored_signals: Vec<i32>,
+    init: Pid,
 }
 
 impl Launcher {
@@ -35,6 +36,7 @@ impl Launcher {
         inheritance: Inheritance,
         received: Vec<OwnedFd>,
         pty: Option<&Pty>,
+        init: Pid,
     ) -> Result<Self> {
         for directory in &job.directories {
             fs::create_dir_all(directory)
@@ -70,6 +72,7 @@ impl Launcher {
             descriptors: descriptors.collect::<Result<_>>()?,
             terminal: slave.map(|slave| slave.as_raw_fd()),
             ignored_signals: inheritance.ignored_signals,
+            init,
         })
     }
 
@@ -94,12 +97,15 @@ impl Launcher {
         let _occupied: Vec<_> =
             self.descriptors.iter().map(|(file, at)| fcntl_dupfd_cloexec(file, *at)).collect();
         let (terminal, ignored) = (self.terminal, self.ignored_signals.clone());
+        let init = self.init.as_raw_pid() as libc::c_ulong;
         // SAFETY: between fork and exec this makes only async-signal-safe calls, on descriptors
         // that outlive the spawn.
         unsafe {
             command.pre_exec(move || {
                 // With no PID namespace, nothing else ends the command if init itself is killed.
                 libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
+                // Under Yama, this lets `attach` reach the command.
+                libc::prctl(libc::PR_SET_PTRACER, init);
                 if let Some(terminal) = terminal {
                     libc::signal(libc::SIGTTOU, libc::SIG_IGN);
                     libc::tcsetpgrp(terminal, libc::getpid());

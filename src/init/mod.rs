@@ -1,70 +1,109 @@
 //! PID 1 of every box. It is what makes the runtimes alike.
 //!
 //! Its socket to cudabox is its lifeline: when that closes, for whatever reason, init kills and
-//! reaps everything in the box before it exits.
+//! reaps everything in the box, and only then lets go of the lease.
+//!
+//! For each visitor at the session's door it forks. The copy serves that visitor just as init
+//! serves cudabox, with a pty, a job and a lifeline of its own.
 
+mod census;
 mod job;
 mod pty;
 mod reap;
 
-use std::os::fd::AsFd;
-use std::os::unix::net::UnixStream;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
+use std::time::{Duration, Instant};
 
+use nix::unistd::{ForkResult, fork};
 use rustix::process::{self, Pid, Signal};
 
 use self::job::Launcher;
 use self::pty::Pty;
 use crate::error::{Context, Error, Result};
 use crate::events::{FORWARDED, Signals, readable, status_after, wait};
-use crate::wire::{Channel, FromInit, ToInit};
+use crate::wire::{Channel, FromInit, Job, ToInit, Welcome};
 
 const LIFELINE: &str = "the box has lost its connection to cudabox";
+/// How a visitor's copy of init asks the real one to end the session.
+const STOP: Signal = Signal::POWER;
+/// How long `stop` gives the command to end by itself.
+const GRACE: Duration = Duration::from_secs(3);
 
 pub fn main(socket: &Path) -> Result<u8> {
-    let signals = Signals::catch(FORWARDED.into_iter().chain([Signal::CHILD]));
-    let signals = signals.context("cannot catch signals")?;
     let channel = Channel(UnixStream::connect(socket).context(LIFELINE)?);
-    // Some runtimes have done this already.
-    let _ = process::setsid();
-    // Without a PID namespace, orphans would otherwise slip away to the host's init.
-    let _ = process::set_child_subreaper(Some(process::getpid()));
-
-    let mut init = Init { channel, signals, pty: None };
-    let outcome = init.serve();
-    reap::everything();
-    let delivered = init.channel.send(&FromInit::Ended(outcome), &[]);
-    if let (Err(_), Some(pty)) = (delivered, &init.pty) {
-        pty.rescue_users_terminal();
-    }
+    Init::new(channel, process::getpid())?.attend();
     Ok(0)
 }
 
 struct Init {
     channel: Channel,
     signals: Signals,
+    /// The box's real init, which a copy is not.
+    first: Pid,
     pty: Option<Pty>,
+    front: Option<Front>,
+}
+
+/// What the session shows to the rest of the machine.
+struct Front {
+    door: UnixListener,
+    badge: UnixListener,
+    _lease: Option<OwnedFd>,
 }
 
 impl Init {
+    fn new(channel: Channel, first: Pid) -> Result<Self> {
+        let signals = Signals::catch(FORWARDED.into_iter().chain([Signal::CHILD, STOP]));
+        // Some runtimes have done this already.
+        let _ = process::setsid();
+        // Without a PID namespace, orphans would otherwise slip away to the host's init.
+        let _ = process::set_child_subreaper(Some(process::getpid()));
+        let signals = signals.context("cannot catch signals")?;
+        Ok(Self { channel, signals, first, pty: None, front: None })
+    }
+
+    fn attend(&mut self) {
+        let outcome = self.serve();
+        reap::everything();
+        self.front = None;
+        let delivered = self.channel.send(&FromInit::Ended(outcome), &[]);
+        if let (Err(_), Some(pty)) = (delivered, &self.pty) {
+            pty.rescue_users_terminal();
+        }
+    }
+
     fn serve(&mut self) -> Result<u8> {
         let (job, launcher) = loop {
             match self.channel.receive().context(LIFELINE)? {
+                (ToInit::Keep, files) => {
+                    let mut files = files.into_iter();
+                    self.front = files.next().zip(files.next()).map(|(door, badge)| Front {
+                        door: door.into(),
+                        badge: badge.into(),
+                        _lease: files.next(),
+                    });
+                }
                 (ToInit::OpenTerminal, mut users) => {
                     let (pty, master) = Pty::open(users.pop()).context("cannot open a pty")?;
                     self.pty = Some(pty);
                     self.channel.send(&FromInit::Terminal, &[master.as_fd()]).context(LIFELINE)?;
                 }
-                (ToInit::Start(job, inheritance), descriptors) => {
-                    let launcher =
-                        Launcher::new(&job, *inheritance, descriptors, self.pty.as_ref());
+                (ToInit::Start(job, inheritance), files) => {
+                    let pty = self.pty.as_ref();
+                    let launcher = Launcher::new(&job, *inheritance, files, pty, self.first);
                     break (job, launcher?);
                 }
                 (ToInit::Signal(signal), _) => return Ok(status_after(signal)),
+                (ToInit::Stop, _) => {
+                    process::kill_process(self.first, STOP).context("cannot reach init")?;
+                    return Ok(0);
+                }
             }
         };
         if let Some(compile) = &job.compile {
-            match self.supervise(launcher.start_aside(compile)?)? {
+            match self.supervise(launcher.start_aside(compile)?, &job)? {
                 0 => {}
                 interrupted @ 129..=192 => return Ok(interrupted),
                 status => {
@@ -77,22 +116,39 @@ impl Init {
         let command = launcher.start(&job.command)?;
         // A pipe's other end must see it close when the command closes it.
         drop(launcher);
-        self.supervise(command)
+        self.supervise(command, &job)
     }
 
-    /// Passes signals on, and reaps orphans, until the command ends.
-    fn supervise(&mut self, command: Pid) -> Result<u8> {
+    /// Passes signals on, admits visitors and reaps orphans, until the command ends.
+    fn supervise(&mut self, command: Pid, job: &Job) -> Result<u8> {
         // The group is gone if the command has just died.
         let forward = |signal| process::kill_process_group(command, signal).unwrap_or(());
+        let mut deadline: Option<Instant> = None;
         loop {
-            let interests = [readable(&self.channel), readable(&self.signals)];
-            let [message, _] = wait(interests, None).context("cannot wait")?;
+            let front = self.front.as_ref();
+            let (door, badge) =
+                front.map(|it| (readable(&it.door), readable(&it.badge))).unwrap_or_default();
+            let interests = [readable(&self.channel), readable(&self.signals), door, badge];
+            let left = deadline.map(|it| it.saturating_duration_since(Instant::now()));
+            let [message, _, visitor, onlooker] = wait(interests, left).context("cannot wait")?;
+            if left.is_some_and(|left| left.is_zero()) {
+                return Ok(status_after(Signal::KILL.as_raw()));
+            }
             if message
                 && let (ToInit::Signal(number), _) = self.channel.receive().context(LIFELINE)?
             {
                 Signal::from_named_raw(number).map(forward);
             }
-            for signal in self.signals.take() {
+            // An onlooker has learnt all there is to learn by connecting.
+            front.filter(|_| onlooker).map(|front| front.badge.accept());
+            if let Some(Ok((stream, _))) = front.filter(|_| visitor).map(|it| it.door.accept()) {
+                self.admit(Channel(stream), job);
+            }
+            for mut signal in self.signals.take() {
+                if signal == STOP {
+                    deadline.get_or_insert(Instant::now() + GRACE);
+                    signal = Signal::TERM;
+                }
                 // The terminal has hung up, or an engine is stopping the container.
                 if signal == Signal::HUP || signal == Signal::TERM {
                     forward(signal);
@@ -109,5 +165,26 @@ impl Init {
                 }
             }
         }
+    }
+
+    /// If the fork fails, the visitor finds the door shut.
+    fn admit(&mut self, visitor: Channel, job: &Job) {
+        // SAFETY: init has only one thread.
+        if !matches!(unsafe { fork() }, Ok(ForkResult::Child)) {
+            return;
+        }
+        if let Ok(copy) = Self::new(visitor, self.first) {
+            // Everything of the real init's is closed here, so that its peers see it go.
+            drop(std::mem::replace(self, copy));
+            let welcome = Welcome {
+                job: job.for_visitor(),
+                processes: census::take(self.first),
+                pid_namespace: crate::host::process::pid_namespace("self"),
+            };
+            if self.channel.send(&FromInit::Welcome(welcome.into()), &[]).is_ok() {
+                self.attend();
+            }
+        }
+        std::process::exit(0);
     }
 }

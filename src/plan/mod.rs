@@ -8,12 +8,13 @@ mod preflight;
 mod task;
 mod tmp;
 
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 pub use environment::users_environment;
 pub use layout::{Layout, inside};
 pub use preflight::Preflight;
-pub use task::{Debugging, Subject, Task};
+pub use task::{Debugging, GdbOptions, Subject, Task};
 pub use tmp::TmpPlan;
 
 use self::environment::Variables;
@@ -22,6 +23,7 @@ use crate::gpu::Chosen;
 use crate::host::libraries::Environment;
 use crate::host::surroundings::{Inquiry, Surroundings};
 use crate::host::tmp::TMP;
+use crate::lease::SessionId;
 use crate::settings::{Mirror, Network, RuntimeChoice, SessionName, Settings};
 use crate::toolchain::Toolchain;
 use crate::wire::Job;
@@ -29,8 +31,7 @@ use crate::wire::Job;
 /// What the user asked for, with the GPUs and tools that were chosen for it.
 pub struct Wish {
     pub name: SessionName,
-    /// Tells this session's files and container from those of any other of its name.
-    pub salt: u32,
+    pub id: SessionId,
     pub cwd: PathBuf,
     pub environment: Environment,
     pub settings: Settings,
@@ -54,6 +55,17 @@ impl Tools {
 }
 
 impl Wish {
+    /// The words that start cuda-gdb.
+    fn debugger(&self) -> Vec<OsString> {
+        let debugger = &self.tools.debugger;
+        let mut words = vec![debugger.tool.path.clone().into()];
+        // The program's Python home would keep the pinned debugger's own Python from starting.
+        if debugger.pinned.is_some() && self.environment.contains_key(OsStr::new("PYTHONHOME")) {
+            words.extend(["-eiex", "set python ignore-environment on"].map(Into::into));
+        }
+        words
+    }
+
     /// What must be found out before this can be planned.
     pub fn inquiry(&self) -> Inquiry<'_> {
         let mut needed = vec![self.cwd.clone()];
@@ -81,6 +93,13 @@ impl Site {
     pub const SESSIONS: &str = "sessions";
     pub const TMP: &str = "tmp";
     pub const SOCKET: &str = "control";
+
+    /// Where `exec`, `attach` and `stop` reach the box's init.
+    pub const DOOR: &str = "door";
+
+    pub fn new(root: &Path, name: &SessionName, id: SessionId) -> Self {
+        Self { root: root.to_owned(), id: format!("{name}.{id}") }
+    }
 
     pub fn directory(&self) -> PathBuf {
         self.root.join(Self::SESSIONS).join(&self.id)
@@ -115,8 +134,7 @@ impl Plan {
     pub fn new(wish: Wish, found: Surroundings) -> Result<Self> {
         let runtime = wish.settings.runtime.unwrap_or_default();
         let boxed = runtime != RuntimeChoice::None;
-        let id = format!("{}.{:08x}", wish.name, wish.salt);
-        let site = Site { root: found.scratch.path.clone(), id };
+        let site = Site::new(&found.scratch.path, &wish.name, wish.id);
         let mut notes = [notes::about_gpus(&wish, found.wsl), wish.warnings.clone()].concat();
 
         let (mut tmp, mut layout) = (TmpPlan::default(), Layout::default());
@@ -147,6 +165,7 @@ impl Plan {
         notes.extend(variables.keep_from_mps(&wish, !boxed || tmp.shows_mps(), &own));
         let launchers = wish.tools.debugger.programs().into_iter();
         let job = Job {
+            debugger: wish.debugger(),
             cwd: wish.cwd.into(),
             environment: variables.environment,
             launchers: launchers.map(|(name, tool)| (bin.join(name).into(), tool.into())).collect(),

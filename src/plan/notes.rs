@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 
 use super::Wish;
 use crate::gpu::{Preemption, Request};
+use crate::host::slurm::RANKS;
 
 pub(super) fn about_gpus(wish: &Wish, wsl: bool) -> Vec<String> {
     let mut notes = Vec::new();
@@ -18,6 +19,14 @@ pub(super) fn about_gpus(wish: &Wish, wsl: bool) -> Vec<String> {
     if wsl && !verdicts.is_empty() {
         notes.push("WSL2 cannot hide a GPU: only CUDA_VISIBLE_DEVICES keeps others out".into());
     }
+    let size =
+        |(_, name): (&str, &str)| wish.environment.get(OsStr::new(name))?.to_str()?.parse().ok();
+    if let Some(ranks @ 2u32..) = RANKS.into_iter().find_map(size) {
+        notes.push(format!(
+            "this is one of {ranks} ranks, each in a box of its own; to have them share one, \
+             put cudabox first: cudabox run --gpu-count {ranks} mpirun ..."
+        ));
+    }
     for verdict in verdicts {
         let gpu = verdict.gpu.label();
         notes.extend(verdict.preemption.map(|preemption| {
@@ -30,6 +39,7 @@ pub(super) fn about_gpus(wish: &Wish, wsl: bool) -> Vec<String> {
                  more than a few seconds, and rules out attach"
             )
         }));
+        notes.extend(verdict.leased.iter().map(|it| format!("GPU {gpu} is shared: {}", it.reason)));
         notes.extend(verdict.busy.iter().map(|who| format!("GPU {gpu} is busy: {who}")));
     }
     notes

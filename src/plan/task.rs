@@ -9,6 +9,7 @@ use crate::error::{Error, Result};
 use crate::host::gpu::Capability;
 use crate::host::program::Program;
 
+#[derive(Clone)]
 pub enum Task {
     Run {
         words: Vec<OsString>,
@@ -19,15 +20,40 @@ pub enum Task {
     Debug(Debugging),
 }
 
+#[derive(Clone)]
 pub struct Debugging {
     pub subject: Subject,
     pub arguments: Vec<OsString>,
+    pub options: GdbOptions,
+}
+
+/// What the user asks of cuda-gdb itself.
+#[derive(Clone, Default)]
+pub struct GdbOptions {
     pub commands: Vec<OsString>,
-    pub gdb_arguments: Vec<OsString>,
+    pub arguments: Vec<OsString>,
     pub batch: bool,
     pub tui: bool,
 }
 
+impl GdbOptions {
+    pub fn words(&self) -> Words {
+        let flags = [("--quiet", true), ("--batch", self.batch), ("--tui", self.tui)];
+        let flags = flags.into_iter().filter(|&(_, is_on)| is_on).map(|(flag, _)| flag.into());
+        let commands = self.commands.iter().flat_map(|it| ["--ex".into(), it.clone()]);
+        flags.chain(self.arguments.iter().cloned()).chain(commands).collect()
+    }
+
+    /// The words in them that may name files.
+    fn paths(&self) -> impl Iterator<Item = &OsStr> {
+        let in_commands = self.commands.iter().flat_map(|command| {
+            command.as_bytes().split(|byte| b" <>".contains(byte)).map(OsStr::from_bytes)
+        });
+        self.arguments.iter().map(AsRef::as_ref).chain(in_commands)
+    }
+}
+
+#[derive(Clone)]
 pub enum Subject {
     Program(Program),
     Source(PathBuf),
@@ -67,7 +93,7 @@ impl Task {
     pub(super) fn is_interactive(&self) -> bool {
         match self {
             Self::Run { is_shell, .. } => *is_shell,
-            Self::Debug(debugging) => !debugging.batch,
+            Self::Debug(debugging) => !debugging.options.batch,
         }
     }
 
@@ -86,19 +112,15 @@ impl Task {
     pub(super) fn words(&self) -> Vec<&OsStr> {
         match self {
             Self::Run { words, .. } => words[1..].iter().map(AsRef::as_ref).collect(),
-            Self::Debug(Debugging { arguments, commands, gdb_arguments, .. }) => {
-                let in_commands = commands.iter().flat_map(|command| {
-                    command.as_bytes().split(|byte| b" <>".contains(byte)).map(OsStr::from_bytes)
-                });
-                let arguments = arguments.iter().chain(gdb_arguments).map(AsRef::as_ref);
-                arguments.chain(in_commands).collect()
+            Self::Debug(Debugging { arguments, options, .. }) => {
+                arguments.iter().map(AsRef::as_ref).chain(options.paths()).collect()
             }
         }
     }
 
     /// The compilation into `build`, if there is one, and the command itself.
     pub(super) fn commands(&self, wish: &Wish, build: &Path) -> Result<(Option<Words>, Words)> {
-        let Wish { tools, gpus, environment, .. } = wish;
+        let Wish { tools, gpus, .. } = wish;
         let debugging = match self {
             Self::Run { words, .. } => return Ok((None, words.clone())),
             Self::Debug(debugging) => debugging,
@@ -113,15 +135,7 @@ impl Task {
                 (compile.transpose()?, vec![output.into()])
             }
         };
-        let mut command = vec![tools.debugger.tool.path.clone().into(), "--quiet".into()];
-        // The program's Python home would keep the pinned debugger's own Python from starting.
-        if tools.debugger.pinned.is_some() && environment.contains_key(OsStr::new("PYTHONHOME")) {
-            command.extend(["-eiex", "set python ignore-environment on"].map(Into::into));
-        }
-        command.extend(debugging.batch.then(|| "--batch".into()));
-        command.extend(debugging.tui.then(|| "--tui".into()));
-        command.extend(debugging.gdb_arguments.iter().cloned());
-        command.extend(debugging.commands.iter().flat_map(|it| ["--ex".into(), it.clone()]));
+        let mut command = [wish.debugger(), debugging.options.words()].concat();
         command.push("--args".into());
         command.extend(program.into_iter().chain(debugging.arguments.iter().cloned()));
         Ok((compile, command))

@@ -7,32 +7,19 @@ use rustix::process::Signal;
 
 use super::Inherited;
 use super::terminal::{self, Relay};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::events::{Signals, readable, wait};
-use crate::plan::Plan;
-use crate::wire::{Channel, FromInit, ToInit};
+use crate::wire::{Channel, FromInit, Job, ToInit};
 
-/// Has init run the plan's job, and returns when everything in the box is dead.
-pub fn command(
+/// Has init run a job, and returns when all that it started is dead. Fails if init vanishes.
+pub fn job(
     channel: &Channel,
-    plan: &Plan,
-    inherited: &Inherited,
-    signals: &mut Signals,
-) -> Result<u8> {
-    converse(channel, plan, inherited, signals).unwrap_or_else(|error| {
-        Err(Error::new("the box ended before its command did")
-            .causes((error.kind() != io::ErrorKind::UnexpectedEof).then(|| error.to_string()))
-            .hint("its init was killed: by hand, by the engine, or for lack of memory"))
-    })
-}
-
-fn converse(
-    channel: &Channel,
-    plan: &Plan,
+    job: &Job,
+    interactive: bool,
     inherited: &Inherited,
     signals: &mut Signals,
 ) -> io::Result<Result<u8>> {
-    let on_terminal = terminal::streams_to_relay(plan.interactive);
+    let on_terminal = terminal::streams_to_relay(interactive);
     let mut relay = Relay::default();
     if !on_terminal.is_empty() {
         channel.send(&ToInit::OpenTerminal, terminal::as_model().as_slice())?;
@@ -42,7 +29,7 @@ fn converse(
         }
     }
     let (inheritance, descriptors) = inherited.bequeath(&on_terminal);
-    channel.send(&ToInit::Start(plan.job.clone().into(), inheritance.into()), &descriptors)?;
+    channel.send(&ToInit::Start(job.clone().into(), inheritance.into()), &descriptors)?;
 
     // If init is gone, its last message or the lack of one says why.
     let forward = |signal: Signal| drop(channel.send(&ToInit::Signal(signal.as_raw()), &[]));
@@ -73,7 +60,7 @@ fn converse(
                 relay.resume();
                 forward(Signal::CONT);
             }
-            FromInit::Stopped | FromInit::Terminal => {}
+            _ => {}
         }
     }
 }

@@ -7,19 +7,33 @@ mod leftovers;
 mod start;
 mod store;
 mod terminal;
+mod visit;
+
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixListener;
 
 pub use self::errand::{errand, outcome_of};
 pub use self::inherited::Inherited;
 pub use self::store::Store;
-use crate::error::{Context, Result};
+pub use self::visit::{Visit, find_own};
+use crate::error::{Context, Error, Result};
 use crate::events::status_after;
 use crate::host::{devices, process, user};
-use crate::plan::Plan;
+use crate::lease::Lease;
+use crate::plan::{Plan, Site};
 use crate::runtime::Runtime;
 use crate::ui::{Ui, listed};
+use crate::wire::{Channel, ToInit};
+
+/// What marks a session's place on the machine. Init takes both over, and holds them to its end.
+pub struct Standing {
+    pub badge: UnixListener,
+    pub lease: Option<Lease>,
+}
 
 /// Carries out a plan, and returns the command's exit status.
-pub fn run(plan: &Plan, inherited: &Inherited, ui: Ui) -> Result<u8> {
+pub fn run(plan: &Plan, standing: Standing, inherited: &Inherited, ui: Ui) -> Result<u8> {
     let mut nvidia = plan.layout.devices.iter().filter(|node| devices::is_nvidia(node));
     nvidia.try_for_each(|node| devices::check(node))?;
     let provided = plan.tools.each().map(|tool| tool.provide(plan.mirror.as_ref(), ui));
@@ -31,18 +45,33 @@ pub fn run(plan: &Plan, inherited: &Inherited, ui: Ui) -> Result<u8> {
     let store = Store::open(&plan.site.root)?;
     store.sweep(ui);
     let scratch = store.begin(plan)?;
-    let outcome = match start::first_that_works(&runtimes, plan, &scratch, &mut signals, ui) {
+    let door = scratch.listen(Site::DOOR).context("cannot make the session's socket")?;
+    let stage = start::Stage { plan, scratch: &scratch, lease: standing.lease.as_ref(), ui };
+    let outcome = match stage.first_that_works(&runtimes, &mut signals) {
         Ok(start::Outcome::Started(running)) => {
             announce(plan, &running, ui);
-            let status = attend::command(&running.channel, plan, inherited, &mut signals);
+            let channel = &running.channel;
+            let status = hand_over(channel, door, standing).and_then(|()| {
+                attend::job(channel, &plan.job, plan.interactive, inherited, &mut signals)
+            });
             running.finish(&mut signals, ui);
-            status
+            status.unwrap_or_else(|_| {
+                Err(Error::new("the box ended before its command did")
+                    .hint("its init was killed: by hand, by the engine, or for lack of memory"))
+            })
         }
         Ok(start::Outcome::Interrupted(signal)) => Ok(status_after(signal.as_raw())),
         Err(error) => Err(error),
     };
     scratch.settle(&plan.tmp, ui);
     outcome
+}
+
+/// cudabox keeps no copy, so that a suspended one holds nothing once its box has been stopped.
+fn hand_over(channel: &Channel, door: UnixListener, standing: Standing) -> io::Result<()> {
+    let mut files = vec![door.as_fd(), standing.badge.as_fd()];
+    files.extend(standing.lease.as_ref().map(AsFd::as_fd));
+    channel.send(&ToInit::Keep, &files)
 }
 
 fn announce(plan: &Plan, running: &start::Running, ui: Ui) {

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io;
+use std::os::fd::AsFd;
 use std::os::unix::net::UnixListener;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Stdio};
@@ -13,7 +14,8 @@ use super::inherited::close_on_exec;
 use super::store::Scratch;
 use crate::error::{Context, Error, Result};
 use crate::events::{Signals, readable, wait};
-use crate::plan::Plan;
+use crate::lease::Lease;
+use crate::plan::{Plan, Site};
 use crate::runtime::Runtime;
 use crate::settings::RuntimeChoice;
 use crate::ui::{TICK, Ui};
@@ -34,84 +36,93 @@ pub struct Running<'a> {
     process: Child,
 }
 
-/// Starting a box is the only test of a runtime that is both sure and free.
-pub fn first_that_works<'a>(
-    runtimes: &'a [Runtime],
-    plan: &Plan,
-    scratch: &Scratch,
-    signals: &mut Signals,
-    ui: Ui,
-) -> Result<Outcome<'a>> {
-    let is_auto = plan.runtime == RuntimeChoice::Auto;
-    let mut refusal =
-        Error::new(if is_auto { "no runtime can make a box" } else { "cannot make a box" });
-    for runtime in runtimes {
-        let error = match attempt(runtime, plan, scratch, signals, ui) {
-            Ok(outcome) => return Ok(outcome),
-            Err(error) => error,
-        };
-        let cause = format!("{runtime}: {}", error.summary());
-        ui.detail(&cause);
-        let hint = |hint| if is_auto { format!("for {runtime}: {hint}") } else { hint };
-        refusal = refusal.cause(cause).hints(error.hints.into_iter().map(hint));
-    }
-    let unboxed = "or add --runtime none: a private TMPDIR and no display, but no device hidden";
-    Err(refusal.hints(is_auto.then(|| unboxed.to_owned())))
+/// What is ready for a box to start on.
+pub struct Stage<'a> {
+    pub plan: &'a Plan,
+    pub scratch: &'a Scratch,
+    pub lease: Option<&'a Lease>,
+    pub ui: Ui,
 }
 
-fn attempt<'a>(
-    runtime: &'a Runtime,
-    plan: &Plan,
-    scratch: &Scratch,
-    signals: &mut Signals,
-    ui: Ui,
-) -> Result<Outcome<'a>> {
-    let mut command = runtime.command(plan)?;
-    ui.detail(format!("starting {:?}", command.get_program()));
-    let log = plan.site.directory().join("runtime.log");
-    let mut spawn = || -> io::Result<(UnixListener, Child)> {
-        let listener = scratch.listen()?;
-        // While the runtime holds the directory's lock, no later launch sweeps it away.
-        command.stdin(scratch.lock()?).stdout(Stdio::null()).stderr(File::create(&log)?);
-        command.current_dir(plan.site.directory());
-        // SAFETY: setsid is async-signal-safe. It keeps the terminal's signals from the runtime.
-        unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };
-        // NVML may have left a GPU open.
-        close_on_exec();
-        Ok((listener, command.spawn()?))
-    };
-    let (listener, mut process) = spawn().context("it cannot be started")?;
+impl Stage<'_> {
+    /// Starting a box is the only test of a runtime that is both sure and free.
+    pub fn first_that_works<'a>(
+        &self,
+        runtimes: &'a [Runtime],
+        signals: &mut Signals,
+    ) -> Result<Outcome<'a>> {
+        let Self { plan, ui, .. } = *self;
+        let is_auto = plan.runtime == RuntimeChoice::Auto;
+        let mut refusal =
+            Error::new(if is_auto { "no runtime can make a box" } else { "cannot make a box" });
+        for runtime in runtimes {
+            let error = match self.attempt(runtime, signals) {
+                Ok(outcome) => return Ok(outcome),
+                Err(error) => error,
+            };
+            let cause = format!("{runtime}: {}", error.summary());
+            ui.detail(&cause);
+            let hint = |hint| if is_auto { format!("for {runtime}: {hint}") } else { hint };
+            refusal = refusal.cause(cause).hints(error.hints.into_iter().map(hint));
+        }
+        let unboxed =
+            "or add --runtime none: a private TMPDIR and no display, but no device hidden";
+        Err(refusal.hints(is_auto.then(|| unboxed.to_owned())))
+    }
 
-    let began = Instant::now();
-    let spinner = ui.spinner(&format!("starting the box with {runtime}"));
-    let outcome = loop {
-        let interests = [readable(&listener), readable(signals)];
-        let [connected, _] = wait(interests, Some(TICK)).context("cannot wait for it")?;
-        if let Some(signal) = interruption(signals) {
-            break Ok(Outcome::Interrupted(signal));
-        }
-        if connected {
-            let channel = Channel(listener.accept().context("cannot greet the box")?.0);
-            return Ok(Outcome::Started(Running { runtime, channel, process }));
-        }
-        if has_ended(&mut process) {
-            break Err(
-                runtime.explain(&String::from_utf8_lossy(&fs::read(log).unwrap_or_default()))
-            );
-        }
-        if began.elapsed() > START_PATIENCE {
-            let waited = START_PATIENCE.as_secs();
-            break Err(Error::new(format!("it had not started a box after {waited} s"))
-                .hint("look for a hung network mount, or restart the engine"));
-        }
-        if began.elapsed() > TICK {
-            spinner.tick();
-        }
-    };
-    // An init that starts late finds nobody there, and exits.
-    drop((listener, spinner));
-    await_end(&mut process, signals, Duration::from_secs(2));
-    outcome
+    fn attempt<'a>(&self, runtime: &'a Runtime, signals: &mut Signals) -> Result<Outcome<'a>> {
+        let Self { plan, scratch, lease, ui } = *self;
+        let mut command = runtime.command(plan)?;
+        ui.detail(format!("starting {:?}", command.get_program()));
+        let log = plan.site.directory().join("runtime.log");
+        let mut spawn = || -> io::Result<(UnixListener, Child)> {
+            let listener = scratch.listen(Site::SOCKET)?;
+            // While the runtime holds the directory's lock, no later launch sweeps it away.
+            command.stdin(scratch.lock()?).stderr(File::create(&log)?);
+            // It holds the lease too: a killed init lets go before the rest of its box is dead.
+            let lease = lease.map(|lease| lease.as_fd().try_clone_to_owned()).transpose()?;
+            command.stdout(lease.map_or_else(Stdio::null, Stdio::from));
+            command.current_dir(plan.site.directory());
+            // SAFETY: setsid is async-signal-safe. It keeps the terminal's signals from the runtime.
+            unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };
+            // NVML may have left a GPU open.
+            close_on_exec();
+            Ok((listener, command.spawn()?))
+        };
+        let (listener, mut process) = spawn().context("it cannot be started")?;
+        drop(command);
+
+        let began = Instant::now();
+        let spinner = ui.spinner(&format!("starting the box with {runtime}"));
+        let outcome = loop {
+            let interests = [readable(&listener), readable(signals)];
+            let [connected, _] = wait(interests, Some(TICK)).context("cannot wait for it")?;
+            if let Some(signal) = interruption(signals) {
+                break Ok(Outcome::Interrupted(signal));
+            }
+            if connected {
+                let channel = Channel(listener.accept().context("cannot greet the box")?.0);
+                return Ok(Outcome::Started(Running { runtime, channel, process }));
+            }
+            if has_ended(&mut process) {
+                break Err(
+                    runtime.explain(&String::from_utf8_lossy(&fs::read(log).unwrap_or_default()))
+                );
+            }
+            if began.elapsed() > START_PATIENCE {
+                let waited = START_PATIENCE.as_secs();
+                break Err(Error::new(format!("it had not started a box after {waited} s"))
+                    .hint("look for a hung network mount, or restart the engine"));
+            }
+            if began.elapsed() > TICK {
+                spinner.tick();
+            }
+        };
+        // An init that starts late finds nobody there, and exits.
+        drop((listener, spinner));
+        await_end(&mut process, signals, Duration::from_secs(2));
+        outcome
+    }
 }
 
 impl Running<'_> {

@@ -7,13 +7,14 @@ use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, symlink};
-use std::os::unix::net::UnixListener;
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 
 use super::leftovers::{self, Files};
 use crate::error::{Context, Result};
 use crate::host::tmp::Entry;
 use crate::host::{entries, storage};
+use crate::lease::Badge;
 use crate::plan::{Plan, Site, TmpPlan};
 use crate::ui::Ui;
 
@@ -44,6 +45,12 @@ impl Store {
     pub fn existing() -> impl Iterator<Item = Self> {
         let roots = storage::scratch_roots().into_iter();
         roots.filter(|root| storage::check_private(root).is_ok()).map(Self)
+    }
+
+    /// Connects to a session of this store. Only its user can, since the store is private.
+    pub(super) fn knock(&self, badge: &Badge) -> io::Result<UnixStream> {
+        let directory = File::open(Site::new(&self.0, &badge.name, badge.id).directory())?;
+        UnixStream::connect(socket_in(&directory, Site::DOOR))
     }
 
     pub fn kept(&self) -> impl Iterator<Item = Files> {
@@ -105,10 +112,9 @@ impl Scratch {
         self.lock.try_clone()
     }
 
-    /// A fresh control socket, so that a runtime that was given up on cannot answer for the next.
-    pub fn listen(&self) -> io::Result<UnixListener> {
-        // Through the descriptor, since the directory's own path may be too long for a socket.
-        let socket = format!("/proc/self/fd/{}/{}", self.lock.as_raw_fd(), Site::SOCKET);
+    /// A fresh socket, so that a runtime that was given up on cannot answer for the next.
+    pub fn listen(&self, name: &str) -> io::Result<UnixListener> {
+        let socket = socket_in(&self.lock, name);
         let _ = fs::remove_file(&socket);
         UnixListener::bind(socket)
     }
@@ -123,6 +129,11 @@ impl Scratch {
             let _ = leftovers::remove_tree(&self.directory);
         }
     }
+}
+
+/// Through a descriptor, since the directory's own path may be too long for a socket.
+fn socket_in(directory: &File, name: &str) -> String {
+    format!("/proc/self/fd/{}/{name}", directory.as_raw_fd())
 }
 
 fn try_lock(directory: &Path) -> Option<File> {

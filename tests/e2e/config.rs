@@ -115,6 +115,7 @@ fn a_projects_file_cannot_overreach(user: User) {
     symlink("/usr", project.join("vendored")).unwrap();
     for setting in [
         "runtime: none",
+        "share: own",
         "mirror: /srv",
         "toolchain: ./cuda",
         "devices: /dev/camera",

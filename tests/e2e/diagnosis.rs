@@ -98,7 +98,10 @@ fn leftovers_are_reported_with_their_owner(mut user: User) -> Ready {
     }
     user.changes.push(Change::Bind("/dev/null".into(), "/etc/subuid".into()));
     let checks = checks(&mut doctor(&user));
-    assert_eq!(checks["host's /tmp"]["causes"][0], "root has 2 leftovers there: /tmp/4242, /tmp/cuda-dbg");
+    assert_eq!(
+        checks["host's /tmp"]["causes"][0],
+        "root has 2 leftovers there: /tmp/4242, /tmp/cuda-dbg"
+    );
     assert_eq!(checks["subordinate IDs"]["status"], "warning");
     Ok(())
 }

@@ -27,6 +27,10 @@ pub fn report(user: &User) -> Vec<Value> {
     report["gpus"].as_array().unwrap().clone()
 }
 
+pub fn states(user: &User) -> Vec<String> {
+    report(user).iter().map(|gpu| gpu["state"].as_str().unwrap().to_owned()).collect()
+}
+
 pub fn plan(user: &User, options: &str) -> std::process::Command {
     user.cudabox(&format!("run --dry-run --toolchain auto {options} true"))
 }
@@ -53,8 +57,11 @@ pub fn fit_cards(user: &mut User, cards: &[(&str, &str, &str)]) {
 fn every_machine_gives_its_states_and_its_pick(user: User) {
     for (name, machine) in machine::all() {
         user.sits_at(&name);
-        let states: Vec<_> = report(&user).iter().map(|gpu| gpu["state"].clone()).collect();
-        assert_eq!(states, Vec::from_iter(machine.gpus.iter().map(|gpu| &*gpu.state)), "{name}");
+        assert_eq!(
+            states(&user),
+            Vec::from_iter(machine.gpus.iter().map(|gpu| &*gpu.state)),
+            "{name}"
+        );
         let plan = plan(&user, "").run();
         assert_eq!(
             plan.status,

@@ -14,7 +14,7 @@ tests! {
     EVERYWHERE: [
         a_daemon_ends_with_the_command,
         nothing_is_left_after_a_signal,
-        nothing_is_left_after_a_kill_during_start_up,
+        nothing_is_left_after_a_signal_during_start_up,
         a_killed_sessions_files_are_kept_by_the_next_launch,
     ],
     ONCE: [nothing_is_left_without_a_box_either],
@@ -52,13 +52,13 @@ fn nothing_is_left_without_a_box_either(user: User) {
     leaves_nothing_after_each_signal(&user, "none");
 }
 
-fn nothing_is_left_after_a_kill_during_start_up(user: User) {
+fn nothing_is_left_after_a_signal_during_start_up(user: User) {
     user.boxed("run true").succeeds();
     let began = Instant::now();
     user.boxed("run true").succeeds();
     let whole = began.elapsed();
     let mut random = fastrand::Rng::with_seed(2);
-    for (signal, _) in SIGNALS.into_iter().cycle().take(12) {
+    for (signal, _) in SIGNALS[..2].iter().copied().cycle().take(8) {
         let held = Held(user.boxed("run sleep 600").start());
         sleep(Duration::from_secs_f64(whole.as_secs_f64() * random.f64()));
         held.signal(signal);

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::gpus::{DRIVER_NOT_LOADED, fit_cards, picked, plan, report};
+use crate::gpus::{DRIVER_NOT_LOADED, fit_cards, picked, plan, report, states};
 use crate::lab::LIBRARIES;
 use crate::lab::machine::{pci, uuid};
 use crate::lab::user::{PATH, User};
@@ -27,10 +27,6 @@ tests! {
         wsl_works_and_says_that_it_hides_nothing,
         the_driver_is_found_where_nixos_keeps_it,
     ],
-}
-
-fn states(user: &User) -> Vec<String> {
-    report(user).iter().map(|gpu| gpu["state"].as_str().unwrap().to_owned()).collect()
 }
 
 fn own_programs_first(user: &User) -> String {
@@ -124,7 +120,8 @@ fn a_mig_instance_is_a_gpu_of_its_own(mut user: User) {
     assert_eq!(report(&user)[2]["mig"]["gpu_instance"], 5);
 
     let expected = format!("nvidia-cap47\nnvidia-cap48\n/dev/nvidia1\n{}\n", name(2));
-    let table = "gpu1/gi3/access 29\ngpu1/gi3/ci0/access 30\ngpu1/gi5/access 47\ngpu1/gi5/ci0/access 48";
+    let table =
+        "gpu1/gi3/access 29\ngpu1/gi3/ci0/access 30\ngpu1/gi5/access 47\ngpu1/gi5/ci0/access 48";
     user.covers("/proc/driver", &[("nvidia-caps/mig-minors", table)]);
     let capabilities = [29, 30, 47, 48].map(|number| format!("nvidia-caps/nvidia-cap{number}"));
     let nodes = ["nvidiactl", "nvidia-uvm", "nvidia1"].into_iter();
@@ -137,7 +134,8 @@ fn a_mig_instance_is_a_gpu_of_its_own(mut user: User) {
 
 fn a_box_joins_mps_only_when_asked(user: User) {
     const MPS: &str = "CUDA_MPS_PIPE_DIRECTORY";
-    let launch = |options| user.script(options, &format!("echo ${MPS}")).env(MPS, "/srv").succeeds();
+    let launch =
+        |options| user.script(options, &format!("echo ${MPS}")).env(MPS, "/srv").succeeds();
     launch("").prints("/dev/cudabox/mps").says("stays out of your MPS server");
     launch(&format!("--env {MPS}")).prints("/srv").says("waits for its clients");
     // With no box, the server's usual place in /tmp is in view.

@@ -2,10 +2,12 @@
 
 mod bad_input;
 mod config;
+mod contention;
 mod diagnosis;
 mod gpus;
 mod inside;
 mod lab;
+mod leases;
 mod lifetime;
 mod machines;
 mod runtimes;
@@ -15,6 +17,7 @@ mod support;
 mod terminal;
 mod tmp;
 mod toolchain;
+mod visits;
 
 use std::process::ExitCode;
 
@@ -78,7 +81,11 @@ fn snapshot(name: &str, user: &User, ended: &Ended) {
         .replace(user.home.to_str().unwrap(), "~")
         .replace(&format!("cudabox-{}", user.uid), "cudabox-UID")
         .replace(&format!("{:012}", user.number), "NUMBER");
-    let filters = vec![(r"\.[0-9a-f]{8}\b", ".SALT"), (r"-[0-9a-f]{12}/", "-HASH/")];
+    let filters = vec![
+        (r"\.[0-9a-f]{8}\b", ".SALT"),
+        (r"-[0-9a-f]{12}/", "-HASH/"),
+        (r"since \d+ s", "since N s"),
+    ];
     insta::with_settings!({filters => filters, prepend_module_to_snapshot => false, omit_expression => true}, {
         insta::assert_snapshot!(name, text);
     });
@@ -91,11 +98,14 @@ fn main() -> ExitCode {
         arguments.test_threads = Some(1);
     }
     let modules = [
+        // The longest first.
+        contention::TESTS,
         bad_input::TESTS,
         config::TESTS,
         diagnosis::TESTS,
         gpus::TESTS,
         inside::TESTS,
+        leases::TESTS,
         lifetime::TESTS,
         machines::TESTS,
         runtimes::TESTS,
@@ -103,6 +113,7 @@ fn main() -> ExitCode {
         terminal::TESTS,
         tmp::TESTS,
         toolchain::TESTS,
+        visits::TESTS,
     ];
     let mut trials = Vec::new();
     for test in modules.into_iter().flatten() {

@@ -5,19 +5,22 @@
 mod debugging;
 mod diagnosis;
 mod hostile_tmp;
+mod sharing;
 #[allow(dead_code, reason = "the end-to-end suite uses the rest")]
 #[path = "../support/mod.rs"]
 mod support;
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
+use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 
 use libtest_mimic::Arguments;
 use tempfile::TempDir;
 
+use self::support::namespace::Identity;
 use self::support::run::Run;
-use self::support::{Ready, trial};
+use self::support::{Ready, is_root, trial};
 
 type Test = (&'static str, fn(&Bench) -> Ready);
 
@@ -31,6 +34,18 @@ const EXAMPLES: [(&str, &str); 3] = [
 struct Bench {
     directory: TempDir,
     runtime: &'static str,
+}
+
+/// An ordinary user that needs no account.
+struct Stranger {
+    identity: Identity,
+    home: PathBuf,
+}
+
+impl Drop for Stranger {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir_all(format!("/var/tmp/cudabox-{}", self.identity.uid));
+    }
 }
 
 impl Bench {
@@ -71,6 +86,17 @@ impl Bench {
         self.cudabox(&format!("{verb} --runtime {} {rest}", self.runtime))
     }
 
+    fn stranger(&self, number: u32) -> Result<Stranger, String> {
+        is_root().then_some(()).ok_or("needs root, to be other users")?;
+        (self.runtime != "podman").then_some(()).ok_or("its users have no subordinate IDs")?;
+        let (uid, home) = (61_990 + number, self.directory.path().join(format!("home{number}")));
+        fs::create_dir(&home).unwrap();
+        chown(&home, Some(uid), None).unwrap();
+        let shared = ["/run/docker.sock", "/dev/nvidiactl"].into_iter().flat_map(fs::metadata);
+        let groups = shared.map(|file| file.gid()).filter(|&group| group != 0).collect();
+        Ok(Stranger { identity: Identity { uid, groups }, home })
+    }
+
     /// Builds an example with the host's own nvcc, as a user with a toolkit would.
     fn build(&self, name: &str) -> Ready {
         which::which("nvcc").map_err(|_| "needs nvcc on PATH")?;
@@ -84,7 +110,7 @@ fn main() -> ExitCode {
     let mut arguments = Arguments::from_args();
     // There may be only one GPU.
     arguments.test_threads = Some(1);
-    let modules = [debugging::TESTS, diagnosis::TESTS, hostile_tmp::TESTS];
+    let modules = [debugging::TESTS, diagnosis::TESTS, hostile_tmp::TESTS, sharing::TESTS];
     let mut trials = Vec::new();
     for runtime in ["bwrap", "docker", "podman"] {
         for (name, test) in modules.into_iter().flatten() {

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use libtest_mimic::{Completion, Trial};
 
 /// Only a hang takes this long. No test asserts a speed.
-pub const PATIENCE: Duration = Duration::from_secs(180);
+pub const PATIENCE: Duration = Duration::from_secs(120);
 
 /// `Err` says what this machine lacks for a test.
 pub type Ready = Result<(), String>;

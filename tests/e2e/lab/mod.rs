@@ -17,6 +17,7 @@ use std::process::{Command, exit};
 use std::sync::OnceLock;
 
 use nix::unistd::{ForkResult, fork};
+use rustix::fs::{CWD, FileType, Mode, chmod, makedev, mknodat};
 use rustix::mount::{
     MountFlags, MountPropagationFlags, UnmountFlags, mount, mount_change, unmount,
 };
@@ -71,7 +72,7 @@ fn continue_in_child() -> io::Result<()> {
 }
 
 fn furnish() -> io::Result<()> {
-    rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
+    rustix::process::umask(Mode::from_raw_mode(0o022));
     mount("proc", "/proc", "proc", MountFlags::empty(), None)?;
     // Opened first, since the checkout may be under a directory that is about to be covered.
     let cache = Path::new(env!("CARGO_TARGET_TMPDIR")).join("cache");
@@ -113,15 +114,28 @@ fn furnish_dev(real: &str) -> io::Result<()> {
     for node in ["null", "zero", "full", "random", "urandom", "tty"] {
         bind(&format!("{real}/{node}"), &format!("/dev/{node}"))?;
     }
-    let stand_ins = "nvidiactl nvidia-uvm nvidia-uvm-tools nvidia-modeset nvidia0 nvidia1 nvidia2 \
+    let stand_ins = "nvidia-uvm nvidia-uvm-tools nvidia-modeset nvidia0 nvidia1 nvidia2 \
                      nvidia3 dri/card0 infiniband/uverbs0 camera";
     for node in stand_ins.split(' ') {
         bind("/dev/null", &format!("/dev/{node}"))?;
+    }
+    // Leases are locks on this node, and other programs lock /dev/null.
+    if is_root() {
+        make_node("/dev/nvidiactl")?;
+    } else {
+        bind("/dev/zero", "/dev/nvidiactl")?;
     }
     mount("devpts", "/dev/pts", "devpts", MountFlags::empty(), c"newinstance,ptmxmode=666")?;
     empty("/dev/shm")?;
     symlink("pts/ptmx", "/dev/ptmx")?;
     symlink("/proc/self/fd", "/dev/fd")
+}
+
+/// A null device with an inode of its own.
+fn make_node(path: &str) -> io::Result<()> {
+    let (mode, null) = (Mode::from_raw_mode(0o666), makedev(1, 3));
+    mknodat(CWD, path, FileType::CharacterDevice, mode, null)?;
+    Ok(chmod(path, mode)?)
 }
 
 fn furnish_system() -> io::Result<()> {

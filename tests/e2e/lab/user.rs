@@ -8,6 +8,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use rustix::process::Pid;
+
 use super::engines::{DOCKER_GROUP, Runtime};
 use super::{CACHE, CUDABOX, LIBRARIES, machine};
 use crate::support::namespace::{Change, Identity, arrange};
@@ -49,6 +51,23 @@ impl User {
         user
     }
 
+    /// Another Unix user at the same machine.
+    pub fn colleague(&self, runtime: Runtime) -> Self {
+        let mut colleague = Self::new(runtime);
+        colleague.file("nvml", fs::read(self.home.join("nvml")).unwrap());
+        colleague.changes = self.changes.clone();
+        colleague
+    }
+
+    /// Gives the machine a control node, and so a queue, that no other test shares.
+    pub fn has_own_queue(&mut self) {
+        if is_root() {
+            let node = format!("/srv/lab/nvidiactl{}", self.number);
+            super::make_node(&node).unwrap();
+            self.changes.push(Change::Bind(node.into(), "/dev/nvidiactl".into()));
+        }
+    }
+
     pub fn sits_at(&self, name: &str) {
         self.file("nvml", machine::all()[name].answers(self.number));
     }
@@ -65,7 +84,7 @@ impl User {
     pub fn has_only_devices(&mut self, stand_ins: &[&str]) {
         let dev = self.directory("covers/dev");
         let usual = ["null", "zero", "full", "random", "urandom", "tty"].map(|name| (name, name));
-        for (real, name) in usual.into_iter().chain(stand_ins.iter().map(|name| ("null", *name))) {
+        for (real, name) in usual.into_iter().chain(stand_ins.iter().map(|name| ("nvidiactl", *name))) {
             let node = self.file(dev.join(name), "");
             self.changes.push(Change::Bind(Path::new("/dev").join(real), node));
         }
@@ -194,6 +213,16 @@ impl User {
         entries("/proc").into_iter().filter_map(describe).collect()
     }
 
+    /// The user's processes of this name, oldest first.
+    pub fn pids_named(&self, name: &str) -> Vec<Pid> {
+        let matching = entries("/proc").into_iter().filter(|process| {
+            process.metadata().is_ok_and(|it| it.uid() == self.uid)
+                && fs::read_to_string(process.join("comm")).is_ok_and(|it| it.trim() == name)
+        });
+        let numbers = matching.filter_map(|process| process.file_name()?.to_str()?.parse().ok());
+        numbers.filter_map(Pid::from_raw).collect()
+    }
+
     /// The IDs of the user's containers on this test's engine.
     pub fn containers(&self) -> Vec<String> {
         if self.runtime == Runtime::Bwrap {
@@ -205,8 +234,13 @@ impl User {
     }
 
     #[track_caller]
-    pub fn is_left_with_nothing_running(&self) {
+    pub fn has_no_process_left(&self) {
         assert!(comes_true(|| self.processes().is_empty()), "left: {:?}", self.processes());
+    }
+
+    #[track_caller]
+    pub fn is_left_with_nothing_running(&self) {
+        self.has_no_process_left();
         assert_eq!(self.containers(), [""; 0]);
     }
 }

@@ -1,66 +1,15 @@
-//! The settings of a box, and the values they take, whether from a file or from flags.
+//! The values that settings take, spelled alike in files and in flags.
 
 use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
+use std::time::Duration;
 
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 use url::Url;
-
-use crate::gpu::Request;
-
-/// One layer of settings, or several merged. `None` leaves a choice to an earlier layer.
-#[derive(Clone, Debug, Default)]
-pub struct Settings {
-    pub gpus: Option<Request>,
-    pub allow_display: Option<bool>,
-    pub runtime: Option<RuntimeChoice>,
-    pub toolchain: Option<ToolchainChoice>,
-    pub mirror: Option<Mirror>,
-    pub network: Option<Network>,
-    pub mounts: Vec<MountRequest>,
-    pub devices: Vec<PathBuf>,
-    pub env: Vec<Variable>,
-}
-
-impl Settings {
-    /// The later layer wins, and lists add up.
-    pub fn then(self, later: Self) -> Self {
-        Self {
-            gpus: later.gpus.or(self.gpus),
-            allow_display: later.allow_display.or(self.allow_display),
-            runtime: later.runtime.or(self.runtime),
-            toolchain: later.toolchain.or(self.toolchain),
-            mirror: later.mirror.or(self.mirror),
-            network: later.network.or(self.network),
-            mounts: [self.mounts, later.mounts].concat(),
-            devices: [self.devices, later.devices].concat(),
-            env: [self.env, later.env].concat(),
-        }
-    }
-
-    /// Makes every path absolute: relative ones start at `base`, and `~` is the user's home.
-    pub fn anchored(mut self, base: &Path) -> Self {
-        let anchor = |path: &mut PathBuf| {
-            *path = match (path.strip_prefix("~"), dirs::home_dir()) {
-                (Ok(rest), Some(home)) => home.join(rest),
-                _ => base.join(&*path),
-            }
-        };
-        self.mounts.iter_mut().for_each(|mount| anchor(&mut mount.source));
-        self.devices.iter_mut().for_each(anchor);
-        if let Some(ToolchainChoice::At(path)) = &mut self.toolchain {
-            anchor(path);
-        }
-        if let Some(Mirror::Folder(path)) = &mut self.mirror {
-            anchor(path);
-        }
-        self
-    }
-}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
 pub enum RuntimeChoice {
@@ -107,6 +56,30 @@ macro_rules! spelled_as_flags {
     )*};
 }
 spelled_as_flags!(RuntimeChoice, Network);
+
+/// How long to queue for a GPU that is held.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Wait {
+    #[default]
+    No,
+    For(Duration),
+    Forever,
+}
+
+impl FromStr for Wait {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.to_lowercase().as_str() {
+            "forever" | "true" => Ok(Self::Forever),
+            "false" | "0" => Ok(Self::No),
+            text => (text.parse().map(Duration::from_secs).ok())
+                .or_else(|| humantime::parse_duration(text).ok())
+                .map(Self::For)
+                .ok_or("expected a duration such as 90s, 10m or 2h, or forever"),
+        }
+    }
+}
 
 /// A major CUDA release for which there is a pinned toolchain.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

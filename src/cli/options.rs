@@ -1,102 +1,39 @@
-//! The command line.
+//! The options that several verbs share.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use clap::Args;
 use clap::builder::{OsStringValueParser, TypedValueParser};
-use clap::{Args, Parser, Subcommand};
 
-use crate::gpu::{Count, GpuId, Request};
+use crate::gpu::{Count, GpuId, Request, Share};
+use crate::plan::GdbOptions;
 use crate::settings::{
-    MountRequest, Network, RuntimeChoice, SessionName, Settings, ToolchainChoice, Variable,
+    MountRequest, Network, RuntimeChoice, SessionName, Settings, ToolchainChoice, Variable, Wait,
 };
 use crate::ui::Ui;
 
-/// cuda-gdb in a headless box: a GPU that drives no display, a private /tmp, and no root
-#[derive(Debug, Parser)]
-#[command(version, max_term_width = 100)]
-pub struct Cli {
-    #[command(subcommand)]
-    pub verb: Verb,
-    /// Print an error as one line of JSON, for the cudabox that started this one
-    #[arg(long, hide = true)]
-    pub json_errors: bool,
-}
-
-#[derive(Debug, Subcommand)]
-pub enum Verb {
-    /// Run cuda-gdb on a program, in a box
-    Debug(Debug),
-    /// Run any command in a box, or your shell if none is given
-    Run(Run),
-    /// Show each GPU, and whether a box may have it
-    Gpus(Report),
-    /// Check this machine, ending with a stop in a real kernel
-    Doctor(Doctor),
-    /// Remove what cudabox has stored
-    Clean(Clean),
-    /// Be PID 1 of a box
-    #[command(hide = true)]
-    BoxInit { socket: PathBuf },
-    /// Keep a container for as long as its box lives
-    #[command(hide = true)]
-    BoxKeeper { session: PathBuf },
-    /// Launch one small kernel, for `doctor` to stop in
-    #[command(hide = true)]
-    BoxKernel,
-}
-
 #[derive(Debug, Args)]
-pub struct Debug {
+pub struct DebuggerOptions {
     /// Run a cuda-gdb command at start-up (repeatable)
     #[arg(long, value_name = "CMD", allow_hyphen_values = true)]
-    pub ex: Vec<OsString>,
+    ex: Vec<OsString>,
     /// Exit after the --ex commands
     #[arg(long)]
-    pub batch: bool,
+    batch: bool,
     /// Use cuda-gdb's text user interface
     #[arg(long, conflicts_with = "batch")]
-    pub tui: bool,
+    tui: bool,
     /// Pass an argument to cuda-gdb itself (repeatable)
     #[arg(long, value_name = "ARG", allow_hyphen_values = true)]
-    pub gdb_arg: Vec<OsString>,
-    /// A program, a #! script or a .cu file; all that follows it is its arguments
-    #[arg(value_names = ["PROGRAM", "ARGS"], required = true, num_args = 1.., trailing_var_arg = true)]
-    pub command: Vec<OsString>,
-    #[command(flatten)]
-    pub options: BoxOptions,
+    gdb_arg: Vec<OsString>,
 }
 
-#[derive(Debug, Args)]
-pub struct Run {
-    /// A command; all that follows it is its arguments
-    #[arg(value_name = "COMMAND", trailing_var_arg = true)]
-    pub command: Vec<OsString>,
-    #[command(flatten)]
-    pub options: BoxOptions,
-}
-
-#[derive(Debug, Args)]
-pub struct Report {
-    /// Print JSON
-    #[arg(long)]
-    pub json: bool,
-}
-
-#[derive(Debug, Args)]
-pub struct Doctor {
-    /// Print JSON
-    #[arg(long)]
-    pub json: bool,
-    #[command(flatten)]
-    pub options: BoxOptions,
-}
-
-#[derive(Debug, Args)]
-pub struct Clean {
-    /// Also delete the files that your programs left in their /tmp
-    #[arg(long)]
-    pub kept: bool,
+impl DebuggerOptions {
+    pub fn options(&self) -> GdbOptions {
+        let (commands, arguments) = (self.ex.clone(), self.gdb_arg.clone());
+        GdbOptions { commands, arguments, batch: self.batch, tui: self.tui }
+    }
 }
 
 #[derive(Debug, Default, Args)]
@@ -115,6 +52,13 @@ pub struct BoxOptions {
     /// Allow a GPU that drives a display, as the last choice
     #[arg(long)]
     allow_display: bool,
+    /// Allow a GPU that another session holds
+    #[arg(long)]
+    share: bool,
+    /// Queue for a GPU if none is free, for at most this long (90s, 10m, 2h)
+    #[arg(long, value_name = "DURATION", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "forever")]
+    wait: Option<Wait>,
     /// Name the session
     #[arg(long)]
     pub name: Option<SessionName>,
@@ -166,6 +110,9 @@ impl BoxOptions {
             gpus: (named.or(self.gpu_count.map(Request::Count)))
                 .or(self.no_gpu.then_some(Request::None)),
             allow_display: self.allow_display.then_some(true),
+            share: self.share.then_some(Share::Any),
+            wait: self.wait,
+            policy: None,
             runtime: self.runtime,
             toolchain: self.toolchain.clone(),
             mirror: None,

@@ -1,0 +1,127 @@
+//! Gets a launch its GPUs: at once, or by queueing for them.
+
+use std::collections::BTreeSet;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use super::survey::Survey;
+use crate::error::{Error, Result};
+use crate::gpu::{Chosen, Count, Request};
+use crate::host::devices;
+use crate::host::machine::Machine;
+use crate::lease::{Badge, Key, Lease, Place, Ticket, Want};
+use crate::settings::Wait;
+use crate::ui::{Ui, brief};
+
+/// The kernel can wait for one lock, but not for any of several. A look costs a few system calls.
+const LOOK: Duration = Duration::from_millis(50);
+
+pub struct Claim {
+    pub gpus: Chosen,
+    /// Absent for a box with no GPU.
+    pub lease: Option<Lease>,
+}
+
+/// What a newcomer would get now, with any holders named.
+pub fn choose_now(survey: &mut Survey) -> Result<Chosen> {
+    survey.name_holders();
+    survey.yield_to_waiters(None);
+    survey.choose()
+}
+
+/// Why an attempt has just failed.
+pub fn refusal(survey: &mut Survey) -> Error {
+    choose_now(survey).err().unwrap_or_else(|| Error::new("no GPU is free").hint("try again"))
+}
+
+/// `None` if the GPUs are not to be had just now.
+pub fn attempt(
+    survey: &mut Survey,
+    badge: &Badge,
+    ticket: Option<Ticket>,
+) -> Result<Option<Claim>> {
+    for _ in 0..100 {
+        survey.yield_to_waiters(ticket);
+        let Ok(mut gpus) = survey.try_to_choose() else {
+            return Ok(None);
+        };
+        if gpus.verdicts().is_empty() {
+            return Ok(Some(Claim { gpus, lease: None }));
+        }
+        if gpus.verdicts().iter().any(|verdict| verdict.leased.is_some()) {
+            survey.name_holders();
+            survey.yield_to_waiters(ticket);
+            gpus = survey.choose()?;
+        }
+        devices::make_missing(&gpus.gpus());
+        let wants = gpus.verdicts().iter();
+        let wants = wants.map(|it| Want { gpu: Key::of(&it.gpu), shared: it.leased.is_some() });
+        let most = survey.allowance.quota.map(|quota| quota.most);
+        if let Some(lease) = Lease::take(&Vec::from_iter(wants), badge.id, most)? {
+            return Ok(Some(Claim { gpus, lease: Some(lease) }));
+        }
+        // Another launch has gone for the same GPU in the same instant.
+        sleep(Duration::from_micros(fastrand::u64(..5000)));
+        survey.read_leases();
+    }
+    Err(Error::new(format!("another program keeps {} locked", devices::control().display()))
+        .hint("cudabox keeps its leases there; `lslocks` may show which program it is"))
+}
+
+/// Waits in line. Fails as soon as waiting could no longer help.
+pub fn queue(survey: &mut Survey, badge: &Badge, wait: Wait, ui: Ui) -> Result<Claim> {
+    let (began, mut announced) = (Instant::now(), false);
+    let (mut wanted, count) = wishes(survey)?;
+    let mut place = Place::join(wanted.clone(), count)?;
+    let worn = Badge { is_waiting: true, ..badge.clone() }.wear()?;
+    let spinner = ui.spinner("");
+    // The driver is asked again only when it is this launch's turn: asking wakes a laptop's GPU.
+    let mut hopes = survey.when_vacated();
+    loop {
+        hopes.read_leases();
+        hopes.yield_to_waiters(Some(place.ticket));
+        if hopes.try_to_choose().is_ok() {
+            survey.machine = Machine::probe()?;
+            survey.read_leases();
+            if let Some(claim) = attempt(survey, badge, Some(place.ticket))? {
+                return Ok(claim);
+            }
+            (hopes, wanted) = (survey.when_vacated(), wishes(survey)?.0);
+        }
+        // While its user is at the policy's limit, it keeps no GPU from anyone.
+        let is_over = hopes.allowance.quota.is_some_and(|quota| quota.held + count > quota.most);
+        place.wish_for(if is_over { BTreeSet::new() } else { wanted.clone() })?;
+
+        if let Wait::For(limit) = wait
+            && began.elapsed() >= limit
+        {
+            drop(place);
+            survey.read_leases();
+
+            return Err(Error::new(format!("no GPU came free in {}", brief(limit)))
+                .causes(refusal(survey).causes)
+                .hint("wait longer, or add --share to use a GPU alongside its holder"));
+        }
+        let number = hopes.ledger.ahead_of(Some(place.ticket)).len() + 1;
+        let message = format!("waiting for a GPU, number {number} in line");
+        if spinner.is_hidden() && !std::mem::replace(&mut announced, true) {
+            ui.note(&message);
+        }
+        spinner.set_message(message);
+        spinner.tick();
+        while worn.accept().is_ok() {}
+        sleep(LOOK);
+    }
+}
+
+/// The GPUs that could serve the request, and how many of them it needs.
+fn wishes(survey: &mut Survey) -> Result<(BTreeSet<Key>, usize)> {
+    let mut later = survey.when_vacated();
+    let mut chosen = later.try_to_choose().map_err(|_| refusal(survey))?;
+    let count = if later.request == Request::Count(Count::All) { 1 } else { chosen.gpus().len() };
+    if !later.lists_gpus() {
+        (later.request, later.allowance.quota) = (Request::Count(Count::All), None);
+        chosen = later.choose()?;
+    }
+    Ok((chosen.gpus().into_iter().map(Key::of).collect(), count))
+}

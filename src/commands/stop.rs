@@ -1,0 +1,36 @@
+//! `cudabox stop`: ends a session.
+
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use rustix::process::{Signal, kill_process};
+
+use crate::error::{Error, Result};
+use crate::session::{Visit, find_own};
+use crate::ui::Ui;
+use crate::{cli, lease};
+
+const PATIENCE: Duration = Duration::from_secs(30);
+
+pub fn main(arguments: &cli::Stop) -> Result<()> {
+    let session = find_own(&arguments.session)?;
+    let (id, name) = (session.badge.id, &session.badge.name);
+    match (Visit::begin(&session), session.pid) {
+        (Ok(visit), _) => visit.stop(),
+        // It has no box yet, so its cudabox is all there is to end.
+        (Err(_), Some(pid)) => drop([Signal::TERM, Signal::CONT].map(|it| kill_process(pid, it))),
+        (Err(error), None) => return Err(error),
+    }
+    let deadline = Instant::now() + PATIENCE;
+    while lease::sessions().iter().any(|other| other.badge.id == id)
+        || !lease::ledger().held_by_session(id).is_empty()
+    {
+        if Instant::now() > deadline {
+            return Err(Error::new(format!("{name} has not ended after {} s", PATIENCE.as_secs()))
+                .hint("a process may be stuck in the driver: see `dmesg | grep NVRM`"));
+        }
+        sleep(Duration::from_millis(10));
+    }
+    Ui::Normal.note(format!("stopped {name}"));
+    Ok(())
+}

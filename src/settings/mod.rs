@@ -1,0 +1,65 @@
+//! The settings of a box, in layers.
+
+mod values;
+
+use std::path::{Path, PathBuf};
+
+pub use self::values::*;
+use crate::gpu::{Policy, Request, Share};
+
+/// One layer of settings, or several merged. `None` leaves a choice to an earlier layer.
+#[derive(Clone, Debug, Default)]
+pub struct Settings {
+    pub gpus: Option<Request>,
+    pub allow_display: Option<bool>,
+    pub share: Option<Share>,
+    pub wait: Option<Wait>,
+    /// Only the system's file has one.
+    pub policy: Option<Policy>,
+    pub runtime: Option<RuntimeChoice>,
+    pub toolchain: Option<ToolchainChoice>,
+    pub mirror: Option<Mirror>,
+    pub network: Option<Network>,
+    pub mounts: Vec<MountRequest>,
+    pub devices: Vec<PathBuf>,
+    pub env: Vec<Variable>,
+}
+
+impl Settings {
+    /// The later layer wins, and lists add up.
+    pub fn then(self, later: Self) -> Self {
+        Self {
+            gpus: later.gpus.or(self.gpus),
+            allow_display: later.allow_display.or(self.allow_display),
+            share: later.share.or(self.share),
+            wait: later.wait.or(self.wait),
+            policy: self.policy.or(later.policy),
+            runtime: later.runtime.or(self.runtime),
+            toolchain: later.toolchain.or(self.toolchain),
+            mirror: later.mirror.or(self.mirror),
+            network: later.network.or(self.network),
+            mounts: [self.mounts, later.mounts].concat(),
+            devices: [self.devices, later.devices].concat(),
+            env: [self.env, later.env].concat(),
+        }
+    }
+
+    /// Makes every path absolute: relative ones start at `base`, and `~` is the user's home.
+    pub fn anchored(mut self, base: &Path) -> Self {
+        let anchor = |path: &mut PathBuf| {
+            *path = match (path.strip_prefix("~"), dirs::home_dir()) {
+                (Ok(rest), Some(home)) => home.join(rest),
+                _ => base.join(&*path),
+            }
+        };
+        self.mounts.iter_mut().for_each(|mount| anchor(&mut mount.source));
+        self.devices.iter_mut().for_each(anchor);
+        if let Some(ToolchainChoice::At(path)) = &mut self.toolchain {
+            anchor(path);
+        }
+        if let Some(Mirror::Folder(path)) = &mut self.mirror {
+            anchor(path);
+        }
+        self
+    }
+}

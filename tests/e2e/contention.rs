@@ -1,0 +1,111 @@
+//! Many launches against one another, and against `kill -9`.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::{self, BufRead, BufReader, Write};
+use std::sync::mpsc;
+use std::thread::{self, sleep};
+use std::time::{Duration, Instant};
+
+use rustix::process::Signal;
+
+use crate::gpus::states;
+use crate::lab::engines::Runtime;
+use crate::lab::user::{User, entries};
+use crate::streams::Held;
+use crate::support::run::{Ended, Run};
+use crate::support::{PATIENCE, Ready};
+use crate::tests;
+
+tests! {
+    DOCKER: [twelve_users_race_for_four_gpus],
+    EVERYWHERE: [a_kill_at_any_moment_leaves_nothing_and_loses_nothing],
+}
+
+/// A box keeps its GPU until it is let go, so an idle GPU shows as a box that never comes.
+fn twelve_users_race_for_four_gpus(mut user: User) -> Ready {
+    Runtime::Podman.ready()?;
+    user.has_own_queue();
+    user.sits_at("four-free");
+    let runtimes = [Runtime::Bwrap; 9].into_iter().chain([Runtime::Docker, Runtime::Podman]);
+    let mut users: Vec<_> = runtimes.map(|runtime| user.colleague(runtime)).collect();
+    let witness = user.directory("witness");
+    user.shell("chmod 777 witness").succeeds();
+    users.push(user);
+    let script = "cd /dev; gpu=$(echo nvidia[0-9]); mkdir $0/$gpu && echo $gpu && \
+                  { read line; rmdir $0/$gpu; }";
+
+    let mut random = fastrand::Rng::with_seed(4);
+    for round in 0..50 {
+        random.shuffle(&mut users);
+        let (sender, arrivals) = mpsc::channel();
+        for user in &users {
+            let mut child = user.script("--wait", script).arg(&witness).start();
+            let sender = sender.clone();
+            thread::spawn(move || {
+                let mut gpu = String::new();
+                BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut gpu).unwrap();
+                sender.send((gpu, child))
+            });
+        }
+        let (mut waiting, mut holders, mut leaving) = (users.len(), BTreeMap::new(), Vec::new());
+        while waiting + holders.len() > 0 {
+            while holders.len() < 4 && waiting > 0 {
+                let (gpu, child) = arrivals.recv_timeout(PATIENCE).expect("a GPU stays idle");
+                assert!(!gpu.is_empty(), "round {round}: {}", Ended::of(child).stderr);
+                assert!(holders.insert(gpu, child).is_none(), "round {round}: given twice");
+                waiting -= 1;
+            }
+            for (_, mut child) in holders.extract_if(.., |_, _| random.bool()) {
+                child.stdin.take();
+                leaving.push(child);
+            }
+        }
+        leaving.into_iter().for_each(|child| drop(Ended::of(child).exits(0)));
+    }
+    Ok(())
+}
+
+fn a_kill_at_any_moment_leaves_nothing_and_loses_nothing(user: User) {
+    let moments = match user.runtime {
+        Runtime::Bwrap => 100,
+        Runtime::Docker => 50,
+        Runtime::Podman => 25,
+    };
+    let launch = |number: u32| {
+        let script = "echo $0 >/tmp/draft-$0; echo $0 >$1; touch wrote-$0";
+        let output = user.in_tmp(&format!("output-{number}"));
+        Held(user.script("", script).arg(number.to_string()).arg(output).start())
+    };
+    launch(1000).release().exits(0);
+    let began = Instant::now();
+    launch(1001).release().exits(0);
+    let whole = began.elapsed();
+
+    let (mut random, mut slowest) = (fastrand::Rng::with_seed(2), Duration::ZERO);
+    for number in 0..moments {
+        let held = launch(number);
+        sleep(whole.mul_f64(random.f64()));
+        held.signal(Signal::KILL);
+        let killed = Instant::now();
+        held.ends();
+        user.has_no_process_left();
+        slowest = slowest.max(killed.elapsed());
+        assert_eq!(states(&user)[1], "free");
+        user.is_left_with_nothing_running();
+    }
+    // A figure to read, not to assert: a loaded machine may be slow.
+    let _ = writeln!(io::stderr(), "slowest clear-up on {:?}: {slowest:.0?}", user.runtime);
+
+    user.boxed("run true").succeeds();
+    assert!(entries(user.store().join("sessions")).is_empty());
+    let mut places = entries(user.store().join("kept"));
+    places.push("/tmp".into());
+    let finished = (0..moments).filter(|it| user.home.join(format!("wrote-{it}")).exists());
+    for number in finished.chain([1000]) {
+        for name in [format!("draft-{number}"), format!("t{}-output-{number}", user.number)] {
+            let found = places.iter().find_map(|place| fs::read_to_string(place.join(&name)).ok());
+            assert_eq!(found, Some(format!("{number}\n")), "{name}");
+        }
+    }
+}

@@ -1,0 +1,266 @@
+//! Leases, the queue and the policy, between real Unix users.
+
+use std::io::Read;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixListener};
+
+use rustix::process::Signal;
+use serde_json::Value;
+
+use crate::gpus::{picked, plan, states};
+use crate::lab::engines::Runtime;
+use crate::lab::user::User;
+use crate::streams::Held;
+use crate::support::run::Run;
+use crate::support::terminal::{CTRL_C, Terminal};
+use crate::support::{Ready, eventually};
+use crate::{needs_root, snapshot, tests};
+
+tests! {
+    EVERYWHERE: [a_held_gpu_goes_to_nobody_else, a_lease_outlasts_every_process_of_its_box],
+    ONCE: [
+        a_refusal_names_each_holder,
+        several_gpus_are_taken_all_or_none,
+        a_shared_gpu_stays_held_after_its_first_holder,
+        waiters_are_served_in_order,
+        a_waiter_that_dies_or_is_suspended_blocks_nobody,
+        a_wait_shows_its_place_and_can_be_given_up,
+        an_exclusive_gpu_can_be_waited_for,
+        ps_shows_sessions_and_no_secrets,
+        a_forged_badge_is_tamed_and_attributed,
+        the_policy_binds_everyone,
+    ],
+}
+
+/// The sessions of one user, as `ps` shows them to anyone.
+pub fn sessions(user: &User) -> Vec<Value> {
+    let report: Value = serde_json::from_str(&user.cudabox("ps --json").succeeds().stdout).unwrap();
+    let mut sessions = report["sessions"].as_array().unwrap().clone();
+    sessions.retain(|session| session["user"] == user.name);
+    sessions
+}
+
+fn state_of(user: &User, name: &str) -> String {
+    let session = sessions(user).into_iter().find(|session| session["name"] == name);
+    session.map_or("gone".into(), |session| session["state"].as_str().unwrap().into())
+}
+
+fn hold(user: &User, options: &str) -> Held {
+    Held::start(user, options, ":")
+}
+
+fn enqueue(user: &User, name: &str, options: &str) -> Held {
+    let waiter = Held::command(user, &format!("--wait --name {name} {options}"), ":").start();
+    eventually("it is in the queue", || state_of(user, name) == "waiting");
+    Held(waiter)
+}
+
+fn starts(waiter: &mut Held) {
+    waiter.0.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+}
+
+fn a_held_gpu_goes_to_nobody_else(user: User) -> Ready {
+    needs_root("to be two users")?;
+    let colleague = user.colleague(Runtime::Bwrap);
+    let held = hold(&user, "--network none --name first");
+    assert_eq!(states(&colleague), ["display", "leased", "busy"]);
+    let holder = format!("held by {} (session first, since ", user.name);
+    colleague.cudabox("gpus").succeeds().prints(&holder);
+    colleague.boxed("run --gpu 1 true").run().exits(125).says(&holder).never_shows("share: own");
+    colleague.boxed("run true").succeeds().says("GPU 2 (");
+    held.release().exits(0);
+    assert_eq!(states(&colleague), ["display", "free", "busy"]);
+    Ok(())
+}
+
+fn a_lease_outlasts_every_process_of_its_box(user: User) {
+    // Freeing this much memory takes long enough to be seen.
+    let hog = "#include <stdlib.h>\n#include <string.h>\n#include <unistd.h>\n\
+               int main(void) { memset(malloc(1 << 29), 1, 1 << 29); write(1, \"+\", 1); pause(); }";
+    user.compile("hog", hog, &[]);
+    for victim in ["cudabox", "init"] {
+        let held = Held::of(&mut user.boxed("run ./hog"));
+        let [hog] = user.pids_named("hog")[..] else { panic!("one hog was started") };
+        match victim {
+            "init" => {
+                rustix::process::kill_process(user.pids_named("init")[0], Signal::KILL).unwrap()
+            }
+            _ => held.signal(Signal::KILL),
+        }
+        eventually("the GPU is free", || states(&user)[1] == "free");
+        assert!(!std::fs::exists(format!("/proc/{hog}")).unwrap(), "after {victim} was killed");
+        held.ends();
+    }
+}
+
+fn a_refusal_names_each_holder(mut user: User) -> Ready {
+    needs_root("to be two users")?;
+    user.has_own_queue();
+    let colleague = user.colleague(Runtime::Bwrap);
+    let _held = (hold(&colleague, "--name training"), hold(&user, "--name mine"));
+    let mut refusal = user.boxed("run true").run();
+    refusal.stderr = refusal.stderr.replace(&format!("{} ", user.name), "ME ");
+    refusal.stderr = refusal.stderr.replace(&colleague.name, "COLLEAGUE");
+    snapshot("all_held", &user, &refusal);
+    user.boxed("run --no-gpu --name mine true").run().exits(125).says("already have a session");
+
+    user.configure("share: own\n");
+    assert_eq!(picked(&plan(&user, "").succeeds()), "2");
+    plan(&user, "--gpu 1").run().exits(125).says("GPU 1 is held");
+    user.boxed("run --share --gpu 1 true").succeeds().says("GPU 1 is shared: held by");
+    Ok(())
+}
+
+fn several_gpus_are_taken_all_or_none(user: User) {
+    user.sits_at("four-free");
+    let _held = hold(&user, "--gpu 1,3");
+    user.boxed("run --gpu-count 3 true").run().exits(125).says("only 2 can be given");
+    user.boxed("run true").env("CUDA_VISIBLE_DEVICES", "0,1").run().exits(125).says("--wait");
+    assert_eq!(states(&user), ["free", "leased", "free", "leased"]);
+    user.boxed("run --gpu-count all true").succeeds().says("GPUs 0, 2 (");
+}
+
+fn a_shared_gpu_stays_held_after_its_first_holder(user: User) {
+    user.sits_at("one-card-desktop");
+    let first = hold(&user, "--allow-display");
+    user.boxed("run --allow-display true").run().exits(125).says("--share");
+    user.boxed("run --share true").run().exits(125).says("--allow-display");
+    let second = hold(&user, "--allow-display --share --name second");
+    first.release().exits(0);
+    user.boxed("run --allow-display true").run().exits(125).says("session second");
+    second.release().exits(0);
+    user.boxed("run --allow-display true").succeeds();
+}
+
+fn waiters_are_served_in_order(mut user: User) {
+    user.has_own_queue();
+    let (one, other) = (hold(&user, ""), hold(&user, ""));
+    let mut first = enqueue(&user, "first", "");
+    let mut pair = enqueue(&user, "pair", "--gpu-count 2");
+    let mut last = enqueue(&user, "last", "");
+
+    one.release();
+    starts(&mut first);
+    other.release();
+    // That GPU is now idle, and neither a later waiter nor a newcomer may have it.
+    user.boxed("run --wait=1s true").run().exits(125).says("kept for a session that is waiting");
+    user.boxed("run true").run().exits(125).says("kept for a session that is waiting");
+    assert_eq!([state_of(&user, "pair"), state_of(&user, "last")], ["waiting", "waiting"]);
+    first.release();
+    starts(&mut pair);
+    assert_eq!(state_of(&user, "last"), "waiting");
+    pair.release().says("number 2 in line").says("GPUs 1, 2");
+    starts(&mut last);
+    last.release().exits(0).says("number 3 in line");
+}
+
+fn a_waiter_that_dies_or_is_suspended_blocks_nobody(mut user: User) {
+    user.has_own_queue();
+    user.sits_at("laptop-offloading");
+    let holder = hold(&user, "");
+    let [dead, stopped, mut asleep, mut awake] =
+        ["dead", "stopped", "asleep", "awake"].map(|name| enqueue(&user, name, ""));
+    dead.signal(Signal::KILL);
+    user.cudabox("stop stopped").succeeds();
+    asleep.signal(Signal::STOP);
+    holder.release();
+    starts(&mut awake);
+
+    // It has kept its place.
+    let mut late = enqueue(&user, "late", "");
+    asleep.signal(Signal::CONT);
+    let newcomer = || user.boxed("run --wait=100ms true").run().stderr;
+    eventually("it counts again", || newcomer().contains("number 3 in line"));
+    awake.release();
+    starts(&mut asleep);
+    asleep.release();
+    starts(&mut late);
+    for waiter in [dead, stopped, late] {
+        waiter.release();
+    }
+}
+
+fn a_wait_shows_its_place_and_can_be_given_up(mut user: User) {
+    user.has_own_queue();
+    let _held = hold(&user, "--gpu-count 2");
+    let mut terminal = Terminal::start(&mut user.boxed("run --wait true"));
+    terminal.shows("waiting for a GPU, number 1 in line").press(CTRL_C).ends_with(None);
+    user.boxed("run --wait=1 true")
+        .run()
+        .exits(125)
+        .says("no GPU came free in 1 s")
+        .says("held by");
+    // Waiting would not help these.
+    user.boxed("run --wait --gpu-count 3 true").run().exits(125).never_shows("--wait");
+    user.boxed("run --wait --mount missing true").run().exits(125).says("cannot mount");
+}
+
+fn an_exclusive_gpu_can_be_waited_for(mut user: User) {
+    user.has_own_queue();
+    user.sits_at("laptop-offloading");
+    let holder = hold(&user, "");
+    user.nvml_answers("0.mode=3\n0.compute=5000009:100");
+    user.boxed("run --share true").run().exits(125).says("exclusive").says("held by");
+    let mut waiter = enqueue(&user, "next", "");
+    user.nvml_answers("0.compute=");
+    holder.release();
+    starts(&mut waiter);
+    waiter.release().exits(0);
+}
+
+fn ps_shows_sessions_and_no_secrets(user: User) -> Ready {
+    needs_root("to be two users")?;
+    let colleague = user.colleague(Runtime::Bwrap);
+    let mut command = Held::command(&user, "--gpu-count 2 --name pair --env A=hush", ": hush");
+    let _held = (Held::of(&mut command), hold(&user, "--no-gpu --name plain"));
+    let table = colleague.cudabox("ps").succeeds().never_shows("hush").stdout;
+    let rows = table.lines().map(|row| Vec::from_iter(row.split_whitespace().take(4)));
+    let mut rows: Vec<_> =
+        rows.filter(|row| row[0] == user.name).map(|row| row[1..].join(" ")).collect();
+    rows.sort();
+    assert_eq!(rows, ["pair 1,2 sh", "plain - sh"]);
+    assert_eq!(crate::gpus::report(&colleague)[1]["holders"][0]["user"], user.name);
+    Ok(())
+}
+
+/// Made by the test itself, which never answers on them.
+fn a_forged_badge_is_tamed_and_attributed(user: User) {
+    let names = ["1/0/r/forged/\x1b[2Jevil", "2/99999999999999999999/r/late/x", "3/0/r/\x1b[2J/x"];
+    let _sockets = names.map(|name| {
+        let address = SocketAddr::from_abstract_name(format!("cudabox/1/{name}")).unwrap();
+        UnixListener::bind_addr(&address).unwrap()
+    });
+    let table = user.cudabox("ps").succeeds().never_shows("\x1b").stdout;
+    let row = table.lines().find(|row| row.contains(" forged ")).unwrap();
+    let forger = nix::unistd::User::from_uid(nix::unistd::getuid()).unwrap().unwrap().name;
+    assert!(row.starts_with(&forger) && row.contains("??2Jevil"), "{row}");
+}
+
+fn the_policy_binds_everyone(mut user: User) -> Ready {
+    needs_root("to make /etc/cudabox")?;
+    user.has_own_queue();
+    user.sits_at("four-free");
+    let policy = "policy:\n  gpus: [1, 2, 3]\n  max_gpus_per_user: 2\n";
+    user.covers("/etc/cudabox", &[("config.yaml", policy)]);
+    assert_eq!(states(&user), ["unusable", "free", "free", "free"]);
+    for options in ["--gpu 0 --share --allow-display", "--gpu 0 --runtime none"] {
+        plan(&user, options).run().exits(125).says("outside this machine's policy");
+    }
+    plan(&user, "--gpu 1,2,3").run().exits(125).says("allows each user 2 GPUs");
+
+    let held = hold(&user, "--gpu-count all --name both");
+    let mut refusal = user.boxed("run true").run();
+    refusal.stderr = refusal.stderr.replace(&user.name, "ME");
+    snapshot("over_quota", &user, &refusal);
+    user.boxed("run --share true").succeeds().says("GPU 1 is shared");
+    // A waiter that the policy holds back keeps nothing from others.
+    let mut waiter = enqueue(&user, "more", "");
+    user.colleague(Runtime::Bwrap).boxed("run --wait true").succeeds().says("GPU 3 (");
+    held.release();
+    starts(&mut waiter);
+    waiter.release();
+
+    user.configure("policy: {max_gpus_per_user: 9}\n");
+    plan(&user, "").run().exits(125).says("only /etc/cudabox/config.yaml can set it");
+    Ok(())
+}
