@@ -59,14 +59,15 @@ fn exec_opens_a_second_terminal(user: User) {
         Terminal::start(&mut user.script("--name work", "tty; read line; echo got-$line"));
     first.shows("/dev/pts/0");
     let mut second = Terminal::start(user.cudabox("exec work").env("SHELL", "/bin/false"));
-    second.enter("tty; sleep 600").shows("/dev/pts/1").press(CTRL_C);
+    second.shows("$ ").enter("sh -c 'tty; exec sleep 600'").shows("/dev/pts/1").press(CTRL_C).shows("$ ");
     second.enter("exit 4").ends_with(Some(4));
     first.enter("it").shows("got-it").ends_with(Some(0));
 }
 
+/// With 12.9, since 13.2 shows no first prompt for a process that has not really started CUDA.
 fn attach_finds_the_process_on_the_gpu(user: User) {
     user.compile("worker", WORKER, &[]);
-    let held = Held::of(&mut user.script("--name work", "sleep 600 & ./worker; echo"));
+    let held = Held::of(&mut user.script("--name work --toolchain 12", "sleep 600 & ./worker; echo"));
     let mut terminal = Terminal::start(&mut user.cudabox("attach work"));
     terminal.shows("attaching to worker").shows(PROMPT).enter("print rank").shows(" = -1");
     user.cudabox("attach work").run().exits(125).says("a debugger is on it already");
@@ -82,7 +83,7 @@ fn attach_picks_one_rank_of_several(user: User) {
     user.compile("worker", WORKER, &[]);
     let script =
         "{ RANK=0 ./worker & RANK=1 ./worker & } | { head -c 2 >/dev/null; printf +; sleep 600; }";
-    let held = Held::of(&mut user.script("--name ranks", script));
+    let held = Held::of(&mut user.script("--name ranks --toolchain 12", script));
     user.cudabox("attach ranks")
         .run()
         .exits(125)
