@@ -1,0 +1,57 @@
+# The CLI. It is not wrapped: a wrapper's PATH and LD_LIBRARY_PATH would reach the user's program.
+{
+  autoAddDriverRunpath,
+  bubblewrap,
+  installShellFiles,
+  lib,
+  rustPlatform,
+  stdenv,
+}:
+let
+  crate = (lib.importTOML ../Cargo.toml).package;
+in
+rustPlatform.buildRustPackage {
+  pname = crate.name;
+  inherit (crate) version;
+
+  src = lib.fileset.toSource {
+    root = ../.;
+    fileset = lib.fileset.unions [
+      ../Cargo.lock
+      ../Cargo.toml
+      (lib.fileset.maybeMissing ../benches)
+      ../examples
+      ../images
+      ../src
+      ../tests
+    ];
+  };
+  cargoLock.lockFile = ../Cargo.lock;
+
+  # aws-lc-sys and zstd-sys build their own sources with the C compiler alone.
+  nativeBuildInputs = [
+    autoAddDriverRunpath
+    installShellFiles
+  ];
+  env.CUDABOX_BWRAP = lib.getExe bubblewrap;
+
+  # The tests need namespaces and a network.
+  doCheck = false;
+
+  postInstall = lib.optionalString (stdenv.buildPlatform.canExecute stdenv.hostPlatform) ''
+    for shell in bash zsh fish; do
+      $out/bin/cudabox generate completions $shell > cudabox.$shell
+      installShellCompletion cudabox.$shell
+    done
+    mkdir man-pages
+    $out/bin/cudabox generate man man-pages
+    installManPage man-pages/*.1
+  '';
+
+  meta = {
+    inherit (crate) description;
+    license = lib.licenses.mit;
+    mainProgram = "cudabox";
+    platforms = lib.platforms.linux;
+  };
+}
