@@ -10,11 +10,13 @@
 //! | decide | `gpu` | each GPU's state, and the choice |
 //! | | `lease` | who holds which GPU, and who waits |
 //! | | `toolchain` | which cuda-gdb; it also fetches the pinned ones |
+//! | | `images` | which image; it also pulls and builds them |
 //! | | `plan` | mounts, devices, environment and command, as data |
 //! | execute | `session` | outside the box: lifecycle, terminal, scratch directory |
 //! | | `runtime` | bubblewrap, Docker or Podman, starting init |
 //! | | `init` | inside the box: PID 1 |
 //! | | `doctor` | checks of the machine, ending in a real kernel |
+//! | | `integrations` | devcontainers, editors and SSH |
 //! | shared | `wire`, `events`, `error`, `ui` | messages to init, waiting, errors, output |
 
 mod cli;
@@ -25,7 +27,9 @@ mod error;
 mod events;
 mod gpu;
 mod host;
+mod images;
 mod init;
+mod integrations;
 mod lease;
 mod plan;
 mod runtime;

@@ -138,7 +138,7 @@ pub fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {
 }
 
 /// File and process names are other people's text, and must not steer the terminal.
-fn printable(text: &str) -> String {
+pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for character in text.chars() {
         if character.is_control() {

@@ -59,9 +59,13 @@ pub struct Job {
     pub directories: Vec<OsString>,
     /// The path of each script that puts a tool on `PATH`, and the tool that it starts.
     pub launchers: Vec<(OsString, OsString)>,
+    /// The path of each link to make, and its target.
+    pub links: Vec<(OsString, OsString)>,
     /// A command that must succeed first.
     pub compile: Option<Vec<OsString>>,
     pub command: Vec<OsString>,
+    /// In an image, where cudabox cannot look: which word of the command init must find and check.
+    pub unprobed: Option<usize>,
     /// The words that start cuda-gdb, for `attach`.
     pub debugger: Vec<OsString>,
 }

@@ -8,10 +8,11 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand};
 
 pub use self::options::{BoxOptions, DebuggerOptions};
+use crate::settings::{Reference, RuntimeChoice, Series};
 
 /// cuda-gdb in a headless box: a GPU that drives no display, a private /tmp, and no root
 #[derive(Debug, Parser)]
-#[command(version, max_term_width = 100)]
+#[command(version, max_term_width = 100, args_override_self = true)]
 pub struct Cli {
     #[command(subcommand)]
     pub verb: Verb,
@@ -38,6 +39,11 @@ pub enum Verb {
     Attach(Attach),
     /// End one of your sessions
     Stop(Stop),
+    /// Build an image that holds the pinned toolchain
+    Build(Build),
+    /// Write the files of an integration
+    #[command(subcommand)]
+    Init(Init),
     /// Remove what cudabox has stored
     Clean(Clean),
     /// Be PID 1 of a box
@@ -46,6 +52,12 @@ pub enum Verb {
     /// Keep a container for as long as its box lives
     #[command(hide = true)]
     BoxKeeper { session: PathBuf },
+    /// Choose a GPU for the devcontainer that is about to start
+    #[command(hide = true)]
+    PrepareDevcontainer,
+    /// Be PID 1 of a devcontainer
+    #[command(hide = true)]
+    BoxLodger,
     /// Launch one small kernel, for `doctor` to stop in
     #[command(hide = true)]
     BoxKernel,
@@ -113,6 +125,34 @@ pub struct Attach {
 pub struct Stop {
     /// The session's name, or the start of it
     pub session: String,
+}
+
+const SLIM_BASE: &str = "debian:12-slim";
+
+#[derive(Debug, Args)]
+pub struct Build {
+    /// The image to start from, which needs glibc 2.28 or later
+    #[arg(long, value_name = "IMAGE", default_value = SLIM_BASE)]
+    pub base: Reference,
+    /// Which pinned toolchain [default: the one that suits this machine]
+    #[arg(long, value_enum)]
+    pub toolchain: Option<Series>,
+    /// Give the image this name too
+    #[arg(long, value_name = "T")]
+    pub tag: Option<Reference>,
+    /// Which engine builds it [default: auto]
+    #[arg(long, value_enum, ignore_case = true)]
+    pub runtime: Option<RuntimeChoice>,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Init {
+    /// Write a .devcontainer that picks a GPU at each start
+    Devcontainer {
+        /// The container's image
+        #[arg(long, value_name = "IMAGE", default_value = "buildpack-deps:bookworm")]
+        base: Reference,
+    },
 }
 
 #[derive(Debug, Args)]

@@ -9,7 +9,8 @@ use clap::builder::{OsStringValueParser, TypedValueParser};
 use crate::gpu::{Count, GpuId, Request, Share};
 use crate::plan::GdbOptions;
 use crate::settings::{
-    MountRequest, Network, RuntimeChoice, SessionName, Settings, ToolchainChoice, Variable, Wait,
+    ImageChoice, MountRequest, Network, RuntimeChoice, SessionName, Settings, ToolchainChoice,
+    Variable, Wait,
 };
 use crate::ui::Ui;
 
@@ -65,6 +66,9 @@ pub struct BoxOptions {
     /// What makes the box [default: auto]
     #[arg(long, value_enum, ignore_case = true)]
     runtime: Option<RuntimeChoice>,
+    /// Use this image's files, and the project directory, in place of the host's
+    #[arg(long, value_name = "REF|none")]
+    image: Option<ImageChoice>,
     /// Whose cuda-gdb: the host's, a pinned one, or the toolkit at PATH [default: auto]
     #[arg(long, value_name = "auto|host|12|13|PATH")]
     #[arg(value_parser = OsStringValueParser::new().try_map(|it| ToolchainChoice::parse(&it)))]
@@ -114,6 +118,8 @@ impl BoxOptions {
             wait: self.wait,
             policy: None,
             runtime: self.runtime,
+            image: self.image.clone(),
+            project: None,
             toolchain: self.toolchain.clone(),
             mirror: None,
             network: self.network,

@@ -9,7 +9,7 @@ use crate::error::{Error, Result};
 use crate::gpu::{Chosen, Count, Request};
 use crate::host::devices;
 use crate::host::machine::Machine;
-use crate::lease::{Badge, Key, Lease, Place, Ticket, Want};
+use crate::lease::{Badge, Key, Lease, Place, Ticket};
 use crate::settings::Wait;
 use crate::ui::{Ui, brief};
 
@@ -54,10 +54,8 @@ pub fn attempt(
             gpus = survey.choose()?;
         }
         devices::make_missing(&gpus.gpus());
-        let wants = gpus.verdicts().iter();
-        let wants = wants.map(|it| Want { gpu: Key::of(&it.gpu), shared: it.leased.is_some() });
         let most = survey.allowance.quota.map(|quota| quota.most);
-        if let Some(lease) = Lease::take(&Vec::from_iter(wants), badge.id, most)? {
+        if let Some(lease) = Lease::take(&gpus.wants(), badge.id, most)? {
             return Ok(Some(Claim { gpus, lease: Some(lease) }));
         }
         // Another launch has gone for the same GPU in the same instant.

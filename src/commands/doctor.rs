@@ -32,7 +32,11 @@ fn examine(report: &mut Report, launch: &Launch, arguments: &cli::Doctor) {
     let choice = claim::choose_now(&mut survey);
     let chosen = report.gpus(&survey.verdicts(), choice);
 
-    let target = Target { driver: survey.machine.driver, capabilities: chosen.capabilities() };
+    let target = Target {
+        driver: survey.machine.driver,
+        capabilities: chosen.capabilities(),
+        is_for_image: false,
+    };
     let provide = || {
         let choice = settings.toolchain.clone().unwrap_or_default();
         let debugger = toolchain::debugger(&choice, &target, ui)?;

@@ -7,20 +7,21 @@ use std::path::{Path, PathBuf};
 use super::claim::{self, Claim};
 use super::survey::Survey;
 use crate::cli::BoxOptions;
-use crate::config;
 use crate::error::{Error, Result};
 use crate::gpu::{Chosen, Request};
+use crate::host::imports::{self, Imports};
 use crate::host::libraries::Environment;
 use crate::host::machine::Machine;
 use crate::host::program::Program;
 use crate::host::surroundings::Surroundings;
 use crate::host::user;
 use crate::lease::{self, Badge, Session};
-use crate::plan::{self, Plan, Preflight, Task, Tools, Wish};
+use crate::plan::{self, Image, ImageWish, Plan, Preflight, Task, Tools, Wish};
 use crate::session::{self, Inherited, Standing};
-use crate::settings::{Settings, Wait};
+use crate::settings::{ImageChoice, Settings, Wait};
 use crate::toolchain::{self, Target};
 use crate::ui::{self, Ui};
+use crate::{config, images};
 
 pub struct Launch<'a> {
     options: &'a BoxOptions,
@@ -28,6 +29,7 @@ pub struct Launch<'a> {
     cwd: PathBuf,
     pub settings: Settings,
     pub environment: Environment,
+    pub image: Option<Image>,
     ui: Ui,
 }
 
@@ -38,7 +40,7 @@ impl<'a> Launch<'a> {
         let cwd = user::working_directory()?;
         let settings = config::load(&cwd, ui)?.then(options.settings().anchored(&cwd));
         let environment = plan::users_environment(env::vars_os().collect(), &settings.env)?;
-        Ok(Self { options, inherited, cwd, settings, environment, ui })
+        Ok(Self { options, inherited, cwd, settings, environment, image: None, ui })
     }
 
     pub fn cwd(&self) -> &Path {
@@ -46,16 +48,32 @@ impl<'a> Launch<'a> {
     }
 
     pub fn program(&self, name: &OsStr) -> Result<Program> {
-        Program::probe(name, &self.cwd, &self.environment)
+        match self.settings.image.as_ref().unwrap_or(&ImageChoice::None) {
+            ImageChoice::None => Program::probe(name, &self.cwd, &self.environment),
+            _ => Program::for_image(name, &self.cwd, &self.project()),
+        }
     }
 
-    pub fn finish(self, task: Task) -> Result<u8> {
-        let badge = Badge::new(self.options.name.clone(), task.program());
-        self.check_name(&badge)?;
+    pub fn project(&self) -> PathBuf {
+        imports::project_directory(self.settings.project.as_deref(), &self.cwd)
+    }
+
+    pub fn survey(&self) -> Result<Survey> {
         // Left alone, a laptop's GPU stays asleep and a broken driver is no obstacle.
         let is_wanted = self.settings.gpus != Some(Request::None);
         let machine = if is_wanted { Machine::probe()? } else { Machine::default() };
-        let mut survey = Survey::new(machine, &self.settings);
+        Ok(Survey::new(machine, &self.settings))
+    }
+
+    pub fn finish(mut self, task: Task) -> Result<u8> {
+        let badge = Badge::new(self.options.name.clone(), task.program());
+        self.check_name(&badge)?;
+        // Before the survey, which a long pull would outdate.
+        if let Some(choice) = &self.settings.image {
+            let runtime = self.settings.runtime.unwrap_or_default();
+            self.image = images::provide(choice, runtime, self.options.dry_run, self.ui)?;
+        }
+        let mut survey = self.survey()?;
         if self.options.dry_run {
             let gpus = claim::choose_now(&mut survey)?;
             return ui::report(self.plan(&task, &badge, &survey, gpus)?.describe()).map(|()| 0);
@@ -91,17 +109,32 @@ impl<'a> Launch<'a> {
     }
 
     fn plan(&self, task: &Task, badge: &Badge, survey: &Survey, gpus: Chosen) -> Result<Plan> {
-        let target =
-            Target { driver: survey.machine.driver.clone(), capabilities: gpus.capabilities() };
+        let wish = self.wish(task, badge, survey, gpus)?;
+        let surroundings = Surroundings::probe(&wish.inquiry())?;
+        Plan::new(wish, surroundings)
+    }
+
+    pub fn wish(&self, task: &Task, badge: &Badge, survey: &Survey, gpus: Chosen) -> Result<Wish> {
+        let driver = survey.machine.driver.clone().filter(|_| !gpus.verdicts().is_empty());
+        let target = Target {
+            driver,
+            capabilities: gpus.capabilities(),
+            is_for_image: self.image.is_some(),
+        };
         let tools = self.tools(task, &target)?;
         let warnings = match (task, &target.driver) {
-            (Task::Debug(_), Some(driver)) if !target.capabilities.is_empty() => {
+            (Task::Debug(_), Some(driver)) => {
                 let preflight = Preflight::probe(driver, task.debuggee(), &self.environment);
                 preflight.verdict(&target.capabilities)?
             }
             _ => Vec::new(),
         };
-        let wish = Wish {
+        let image = self.image.clone().map(|image| {
+            let imports = Imports::probe(target.driver.as_ref(), plan::HOME);
+            imports.map(|imports| ImageWish { image, project: self.project(), imports })
+        });
+        Ok(Wish {
+            image: image.transpose()?,
             name: badge.name.clone(),
             id: badge.id,
             cwd: self.cwd.clone(),
@@ -111,9 +144,7 @@ impl<'a> Launch<'a> {
             gpus,
             tools,
             warnings,
-        };
-        let surroundings = Surroundings::probe(&wish.inquiry())?;
-        Plan::new(wish, surroundings)
+        })
     }
 
     fn tools(&self, task: &Task, target: &Target) -> Result<Tools> {

@@ -87,10 +87,13 @@ impl Survey {
 
     /// Counts as held whatever is due to those who queued before this ticket, or before now.
     pub fn yield_to_waiters(&mut self, ticket: Option<Ticket>) {
+        self.set_aside(self.ledger.reserved_from(ticket));
+    }
+
+    pub fn set_aside(&mut self, gpus: impl IntoIterator<Item = Key>) {
         let reason = "kept for a session that is waiting".to_owned();
         let tenure = Tenure { reason, is_partly_own: false, is_own: false };
-        let reserved = self.ledger.reserved_from(ticket).into_iter();
-        self.circumstances.leases.extend(reserved.map(|gpu| (gpu, tenure.clone())));
+        self.circumstances.leases.extend(gpus.into_iter().map(|gpu| (gpu, tenure.clone())));
     }
 
     /// How things will stand once every other session has ended.

@@ -26,7 +26,7 @@ pub fn load(cwd: &Path, ui: Ui) -> Result<Settings> {
     if let Some(path) = project_file(cwd, ui) {
         let (text, layer) = read(&path, ui)?;
         project::check(&path, &text, &layer)?;
-        settings = settings.then(layer);
+        settings = settings.then(Settings { project: path.parent().map(Into::into), ..layer });
     }
     Ok(settings)
 }

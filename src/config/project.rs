@@ -6,7 +6,7 @@ use super::yaml;
 use crate::error::{Error, Result};
 use crate::gpu::Share;
 use crate::host::user;
-use crate::settings::{MountRequest, RuntimeChoice, Settings, ToolchainChoice};
+use crate::settings::{ImageChoice, MountRequest, RuntimeChoice, Settings, ToolchainChoice};
 
 pub fn check(path: &Path, text: &str, layer: &Settings) -> Result<()> {
     let Some((key, attempt, line)) = overreach(layer, path.parent().unwrap_or(path)) else {
@@ -39,6 +39,11 @@ fn overreach(layer: &Settings, project: &Path) -> Option<(&'static str, &'static
     if let Some(ToolchainChoice::At(path)) = &layer.toolchain {
         return Some(("toolchain", "name a toolchain's path", quoted(path.display())));
     }
+    if let Some(ImageChoice::Built(path)) = &layer.image
+        && !is_inside(path, project)
+    {
+        return Some(("build", "build from outside the project", quoted(path.display())));
+    }
     if let Some(device) = layer.devices.first() {
         return Some(("devices", "pass devices", format!("[{}]", quoted(device.display()))));
     }
@@ -46,7 +51,13 @@ fn overreach(layer: &Settings, project: &Path) -> Option<(&'static str, &'static
         let line = format!("{{{}: null}}", quoted(variable.name.display()));
         return Some(("env", "forward your variables", line));
     }
-    let mount = layer.mounts.iter().find(|mount| !stays_inside(mount, project))?;
+    let stays_inside = |mount: &MountRequest| {
+        [Some(&mount.source), mount.target.as_ref()]
+            .into_iter()
+            .flatten()
+            .all(|end| is_inside(end, project))
+    };
+    let mount = layer.mounts.iter().find(|mount| !stays_inside(mount))?;
     let target = mount.target.as_ref().map(|target| format!(":{}", target.display()));
     let mode = if mount.read_only { ":ro" } else { "" };
     let text = format!("{}{}{mode}", mount.source.display(), target.unwrap_or_default());
@@ -54,10 +65,8 @@ fn overreach(layer: &Settings, project: &Path) -> Option<(&'static str, &'static
 }
 
 /// By real paths, since a repository can hold links. A missing path is refused later, by name.
-fn stays_inside(mount: &MountRequest, project: &Path) -> bool {
-    let ends = [Some(&mount.source), mount.target.as_ref()].into_iter().flatten();
-    ends.map(|end| end.canonicalize().unwrap_or_else(|_| end.clone()))
-        .all(|end| end.starts_with(project))
+fn is_inside(path: &Path, project: &Path) -> bool {
+    path.canonicalize().unwrap_or_else(|_| path.to_owned()).starts_with(project)
 }
 
 /// JSON's quoting is valid YAML.

@@ -11,7 +11,8 @@ use serde::de::{self, Deserializer, SeqAccess, Visitor};
 
 use crate::gpu::{Count, GpuId, Policy, Request, Share};
 use crate::settings::{
-    Mirror, MountRequest, Network, RuntimeChoice, Settings, ToolchainChoice, Variable, Wait,
+    ImageChoice, Mirror, MountRequest, Network, RuntimeChoice, Settings, ToolchainChoice, Variable,
+    Wait,
 };
 
 #[derive(Default, Deserialize)]
@@ -24,6 +25,8 @@ pub struct File {
     share: Option<Parsed<Share>>,
     wait: Option<Parsed<Wait>>,
     runtime: Option<Parsed<RuntimeChoice>>,
+    image: Option<Parsed<ImageChoice>>,
+    build: Option<Parsed<PathBuf>>,
     toolchain: Option<Parsed<ToolchainChoice>>,
     mirror: Option<Parsed<Mirror>>,
     network: Option<Parsed<Network>>,
@@ -54,7 +57,13 @@ impl File {
             (None, None, Some(false)) => Some(Request::Unstated),
             (None, None, None) => None,
         };
+        let image = match (self.image, self.build) {
+            (Some(_), Some(_)) => return Err(("build", "expected only one of image and build")),
+            (image, build) => image.map(|it| it.0).or(build.map(|it| ImageChoice::Built(it.0))),
+        };
         Ok(Settings {
+            image,
+            project: None,
             gpus,
             allow_display: self.allow_display,
             share: self.share.map(|it| it.0),

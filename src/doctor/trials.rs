@@ -38,7 +38,7 @@ impl Report {
 
 fn open(runtime: RuntimeChoice, debugger: &Path) -> Result<String> {
     let mut command = session::errand()?;
-    command.args(["run", "--quiet", "--no-gpu", "--runtime", &runtime.to_string()]);
+    command.args(["run", "--quiet", "--no-gpu", "--image=none", "--runtime", &runtime.to_string()]);
     command.arg("--toolchain").arg(debugger).args(["/bin/sh", "-c", ":"]);
     match session::outcome_of(command) {
         Ok(_) => Ok("it opens a box".into()),
@@ -55,7 +55,7 @@ fn stop_in_kernel(options: &[OsString]) -> Result<String> {
     command.args(["debug", "--batch", "--gdb-arg=-nx", "--gdb-arg=--readnever"]);
     command.args(["--ex", "set cuda break_on_launch application", "--ex", "run"]);
     // On to its end, so that the driver does not have to clear up after a killed kernel.
-    command.args(["--ex", "continue"]).args(options);
+    command.args(["--ex", "continue"]).args(options).arg("--image=none");
     let cudabox = command.get_program().to_owned();
     command.arg(cudabox).arg("box-kernel");
     let said = session::outcome_of(command)?;

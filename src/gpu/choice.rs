@@ -8,6 +8,7 @@ use super::id::{GpuId, Visible};
 use super::refusal::Refusal;
 use super::state::{Preemption, Verdict};
 use crate::host::gpu::{Capability, Facts, Gpu};
+use crate::lease::{Key, Want};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Request {
@@ -113,6 +114,12 @@ impl Chosen {
 
     pub fn gpus(&self) -> Vec<&Gpu> {
         self.0.iter().map(|verdict| &verdict.gpu).collect()
+    }
+
+    /// The leases that it takes to have them.
+    pub fn wants(&self) -> Vec<Want> {
+        let want = |it: &Verdict| Want { gpu: Key::of(&it.gpu), shared: it.leased.is_some() };
+        self.0.iter().map(want).collect()
     }
 
     pub fn capabilities(&self) -> Vec<Capability> {

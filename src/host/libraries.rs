@@ -15,6 +15,10 @@ use crate::error::{Error, Result};
 
 pub type Environment = BTreeMap<OsString, OsString>;
 
+pub const GLIBC_LOADER: &str = match cfg!(target_arch = "aarch64") {
+    true => "/lib/ld-linux-aarch64.so.1",
+    false => "/lib64/ld-linux-x86-64.so.2",
+};
 const OWN_PROGRAM: &str = "/proc/self/exe";
 
 /// The libraries of a program, or why it would not start.
@@ -42,7 +46,9 @@ pub fn of(program: &Path, environment: &Environment) -> Result<Vec<PathBuf>> {
                 .hint("it was built for another system: build it on this one"))
         }
         // Asking any other loader would run the program's own code before the user says so.
-        Some(loader) if own.loader.as_ref() == Some(&loader) => {
+        Some(loader)
+            if own.loader.as_ref() == Some(&loader) || loader == Path::new(GLIBC_LOADER) =>
+        {
             trace(&loader, program, environment)
         }
         _ => Ok(Vec::new()),
@@ -55,6 +61,10 @@ pub fn locate(name: &str, environment: &Environment) -> Option<PathBuf> {
     environment.insert("LD_PRELOAD".into(), name.into());
     let libraries = of(Path::new(OWN_PROGRAM), &environment).ok()?;
     libraries.into_iter().find(|path| path.ends_with(name))
+}
+
+pub fn loader_of(program: &Path) -> Option<PathBuf> {
+    Header::read(program)?.loader
 }
 
 pub fn is_elf(path: &Path) -> bool {

@@ -4,6 +4,7 @@ pub mod devices;
 pub mod display;
 pub mod driver;
 pub mod gpu;
+pub mod imports;
 pub mod kernels;
 pub mod libraries;
 pub mod machine;

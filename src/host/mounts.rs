@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::tmp::TMP;
 use super::{devices, entries};
 use crate::error::{Context, Error, Result};
 use crate::settings::MountRequest;
@@ -27,8 +28,8 @@ impl Mount {
         Self { read_only: true, ..Self::writable(source, target) }
     }
 
-    /// Finds the real path of both ends.
-    pub fn resolve(request: &MountRequest) -> Result<Self> {
+    /// Finds the real path of both ends. With an image, `project` is the host's part of the box.
+    pub fn resolve(request: &MountRequest, project: Option<&Path>) -> Result<Self> {
         let refusal = format!("cannot mount {}", request.source.display());
         let source = request.source.canonicalize().context(&refusal).map_err(|error| {
             error.hint("write SRC[:DST][:ro], where SRC exists and DST is an absolute path")
@@ -37,6 +38,12 @@ impl Mount {
             return Err(Error::new(refusal).cause("it is a device").hint("use --device or --gpu"));
         }
         let target = request.target.as_ref().unwrap_or(&source);
+        let is_plain = target.components().all(|part| part != Component::ParentDir);
+        if project.is_some_and(|it| is_plain && !target.starts_with(it) && !target.starts_with(TMP))
+        {
+            let target = target.components().collect();
+            return Ok(Self { source, target, read_only: request.read_only });
+        }
         // A runtime would make a missing target on the host, and leave it there.
         let target = target.canonicalize().map_err(|_| {
             Error::new(&refusal)

@@ -50,6 +50,17 @@ impl Program {
             .hint("name a real interpreter on that line");
         Err(cannot_execute(&path, why))
     }
+
+    /// Only init can probe a program in an image. Here it is just found, if it is in view.
+    pub fn for_image(name: &OsStr, cwd: &Path, project: &Path) -> Result<Self> {
+        let path = absolute(name, cwd);
+        let is_hosts = path.starts_with(project) || path.starts_with(super::tmp::TMP);
+        let mut program = Self { words: vec![name.into()], files: Vec::new(), native: true };
+        if name.as_bytes().contains(&b'/') && is_hosts {
+            program.files.push(locate(name, cwd, &Environment::new())?);
+        }
+        Ok(program)
+    }
 }
 
 /// A source file to compile, by its real path.

@@ -31,9 +31,13 @@ const REMOTE: [u32; 12] = [
     0x6573_5546,
 ];
 
+pub fn nearest_existing(directory: &Path) -> &Path {
+    directory.ancestors().find(|it| it.exists()).unwrap_or(directory)
+}
+
 /// Where `directory` is or would be made. Fails if the user cannot write there.
 pub fn writable(directory: &Path) -> io::Result<Storage> {
-    let existing = directory.ancestors().find(|dir| dir.exists()).unwrap_or(directory);
+    let existing = nearest_existing(directory);
     if !existing.is_dir() {
         return Err(io::ErrorKind::NotADirectory.into());
     }

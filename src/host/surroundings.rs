@@ -15,6 +15,8 @@ pub struct Inquiry<'a> {
     pub cwd: &'a Path,
     pub settings: &'a Settings,
     pub gpus: Vec<&'a Gpu>,
+    /// Present for a box on an image.
+    pub project: Option<&'a Path>,
     /// Paths on the command line, which may be inputs or outputs.
     pub named: Vec<PathBuf>,
     /// Other paths that the command needs, if they exist.
@@ -52,7 +54,8 @@ impl Surroundings {
         nodes.sort();
         nodes.dedup();
 
-        let mounts = settings.mounts.iter().map(Mount::resolve).collect::<Result<Vec<_>>>()?;
+        let mounts = settings.mounts.iter().map(|mount| Mount::resolve(mount, inquiry.project));
+        let mounts = mounts.collect::<Result<Vec<_>>>()?;
         let mut needed = inquiry.needed.clone();
         needed.extend(mounts.iter().map(|mount| mount.target.clone()));
         if inquiry.cwd == Path::new(TMP) {

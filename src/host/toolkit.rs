@@ -20,13 +20,13 @@ pub struct Tool {
     pub release: Release,
 }
 
-/// The real path of each `name` on `PATH`, in `CUDA_HOME` and in `/usr/local/cuda`.
+/// Each `name` on `PATH`, in `CUDA_HOME` and in `/usr/local/cuda`.
 pub fn find(name: &str) -> Vec<PathBuf> {
     let on_path = which::which_all(name).into_iter().flatten();
     let homes = env::var_os("CUDA_HOME").into_iter().chain(["/usr/local/cuda".into()]);
     let in_homes = homes.map(|home| Path::new(&home).join("bin").join(name));
     let mut found = Vec::new();
-    for path in on_path.chain(in_homes).filter_map(|path| path.canonicalize().ok()) {
+    for path in on_path.chain(in_homes).filter_map(|path| among_its_own(&path)) {
         // Inside a box, that box's launchers come first on PATH.
         if !found.contains(&path) && !path.starts_with("/dev") {
             found.push(path);
@@ -38,8 +38,17 @@ pub fn find(name: &str) -> Vec<PathBuf> {
 /// The `name` of the toolkit at `place`: its root, its `bin`, or the program itself.
 pub fn find_at(place: &Path, name: &str) -> Option<PathBuf> {
     let candidates = [place.join("bin").join(name), place.join(name), place.to_owned()];
-    candidates.iter().find(|path| path.is_file())?.canonicalize().ok()
+    among_its_own(candidates.iter().find(|path| path.is_file())?)
 }
+
+/// A tool's real path. Nix makes a toolkit of links to separate packages, so there the link stays.
+fn among_its_own(tool: &Path) -> Option<PathBuf> {
+    let directory = tool.parent()?.canonicalize().ok()?;
+    let real = tool.canonicalize().ok()?;
+    Some(if directory.starts_with(NIX_STORE) { directory.join(tool.file_name()?) } else { real })
+}
+
+pub const NIX_STORE: &str = "/nix/store";
 
 impl Tool {
     /// Asks cuda-gdb or nvcc for its release, unless this very file has answered before:

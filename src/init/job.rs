@@ -1,13 +1,9 @@
 //! Starts a command as the user's shell would have: as a foreground job, with their files.
 
 use std::ffi::OsString;
-use std::fs::{self, OpenOptions};
-use std::io::{self, Write};
+use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
 use std::process::Command;
 
 use nix::libc;
@@ -38,14 +34,7 @@ impl Launcher {
         pty: Option<&Pty>,
         init: Pid,
     ) -> Result<Self> {
-        for directory in &job.directories {
-            fs::create_dir_all(directory)
-                .context(format!("cannot make {}", directory.display()))?;
-        }
-        for (script, tool) in &job.launchers {
-            write_launcher(script.as_ref(), tool.as_ref())
-                .context(format!("cannot write {}", script.display()))?;
-        }
+        super::furnish::furnish(job)?;
         std::env::set_current_dir(&job.cwd)
             .context(format!("the box cannot enter {}", job.cwd.display()))
             .map_err(|error| error.hint("start from another directory"))?;
@@ -129,11 +118,4 @@ impl Launcher {
         })?;
         Ok(Pid::from_child(&child))
     }
-}
-
-/// A link would not do: NVIDIA's cuda-gdb is a script that looks beside its own name.
-fn write_launcher(script: &Path, tool: &Path) -> io::Result<()> {
-    let tool = shlex::bytes::try_quote(tool.as_os_str().as_bytes()).map_err(io::Error::other)?;
-    let mut file = OpenOptions::new().write(true).create_new(true).mode(0o700).open(script)?;
-    file.write_all(&[b"#!/bin/sh\nexec ", &*tool, b" \"$@\"\n"].concat())
 }

@@ -7,7 +7,10 @@
 //! serves cudabox, with a pty, a job and a lifeline of its own.
 
 mod census;
+mod furnish;
+mod image;
 mod job;
+mod lodger;
 mod pty;
 mod reap;
 
@@ -20,6 +23,7 @@ use nix::unistd::{ForkResult, fork};
 use rustix::process::{self, Pid, Signal};
 
 use self::job::Launcher;
+pub use self::lodger::{Lodging, lodge};
 use self::pty::Pty;
 use crate::error::{Context, Error, Result};
 use crate::events::{FORWARDED, Signals, readable, status_after, wait};
@@ -102,6 +106,7 @@ impl Init {
                 }
             }
         };
+        job.unprobed.map(|_| image::check_glibc()).transpose()?;
         if let Some(compile) = &job.compile {
             match self.supervise(launcher.start_aside(compile)?, &job)? {
                 0 => {}
@@ -113,7 +118,8 @@ impl Init {
                 }
             }
         }
-        let command = launcher.start(&job.command)?;
+        let resolved = job.unprobed.map(|program| image::resolve(&job, program)).transpose()?;
+        let command = launcher.start(resolved.as_ref().unwrap_or(&job.command))?;
         // A pipe's other end must see it close when the command closes it.
         drop(launcher);
         self.supervise(command, &job)

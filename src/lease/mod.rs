@@ -8,6 +8,7 @@ mod roster;
 use std::fmt;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::path::Path;
 
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
@@ -34,7 +35,7 @@ impl Key {
 
 /// Tells a session from any other of its name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct SessionId(u32);
+pub struct SessionId(pub u32);
 
 impl fmt::Display for SessionId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -51,7 +52,7 @@ pub fn ledger() -> Ledger {
 pub struct Lease(Marks);
 
 /// A GPU to take, and whether other sessions may be on it.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Want {
     pub gpu: Key,
     pub shared: bool,
@@ -61,15 +62,17 @@ impl Lease {
     /// All of the GPUs or, if another session has been quicker, none. `most` is how many the
     /// user may then hold in all.
     pub fn take(wants: &[Want], session: SessionId, most: Option<usize>) -> Result<Option<Self>> {
-        Self::take_on(open()?, wants, session, most)
+        Self::take_at(devices::control(), wants, session, most)
     }
 
-    fn take_on(
-        marks: Marks,
+    /// The same, where the host's control node is at another path.
+    pub fn take_at(
+        node: &Path,
         wants: &[Want],
         session: SessionId,
         most: Option<usize>,
     ) -> Result<Option<Self>> {
+        let marks = open_at(node)?;
         let take = |&Want { gpu: Key(row), shared }: &Want| -> io::Result<bool> {
             let mark = Mark { page: Page::Sessions, row, column: session.0 };
             Ok(if shared { marks.set(mark)? } else { marks.claim(mark)? }
@@ -99,7 +102,10 @@ impl AsFd for Lease {
 }
 
 fn open() -> Result<Marks> {
-    let node = devices::control();
+    open_at(devices::control())
+}
+
+fn open_at(node: &Path) -> Result<Marks> {
     devices::check(node)?;
     Marks::open(node).context(format!("cannot open {}", node.display()))
 }

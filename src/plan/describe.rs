@@ -41,7 +41,9 @@ impl Plan {
         row("debugger", self.tools.debugger.to_string());
         self.tools.compiler.iter().for_each(|compiler| row("compiler", compiler.to_string()));
         if self.runtime != RuntimeChoice::None {
-            row("files", "the host's, with a fresh /dev and /proc".into());
+            let files =
+                self.image.as_ref().map_or("the host's".into(), |it| format!("the image {it}"));
+            row("files", format!("{files}, with a fresh /dev and /proc"));
             row("network", self.layout.network.to_string());
         }
         self.layout.devices.iter().for_each(|node| row("device", node.display().to_string()));

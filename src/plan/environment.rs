@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use super::Wish;
+use super::{Wish, image, inside};
 use crate::error::{Error, Result};
 use crate::gpu::Preemption;
 use crate::host::gpu::Gpu;
@@ -24,8 +24,12 @@ pub fn users_environment(mut environment: Environment, set: &[Variable]) -> Resu
             environment.insert(variable.name.clone(), value.clone());
         }
     }
+    Ok(with_a_path(environment))
+}
+
+pub(super) fn with_a_path(mut environment: Environment) -> Environment {
     environment.entry("PATH".into()).or_insert_with(|| DEFAULT_PATH.into());
-    Ok(environment)
+    environment
 }
 
 fn check(Variable { name, value }: &Variable) -> Result<()> {
@@ -60,7 +64,7 @@ impl Variables {
     pub fn new(wish: &Wish, others_are_hidden: bool, bin: &Path, tmpdir: &Path) -> Self {
         let passed = wish.settings.env.iter().map(|it| format!("{} is passed", it.name.display()));
         let mut variables =
-            Self { environment: wish.environment.clone(), changes: passed.collect() };
+            Self { environment: wish.inherited_environment(), changes: passed.collect() };
         for name in DISPLAY {
             let removed = variables.environment.remove(OsStr::new(name));
             variables.changes.extend(removed.map(|_| format!("{name} is unset")));
@@ -71,6 +75,13 @@ impl Variables {
         variables.set("TMPDIR", tmpdir);
         if wish.gpus.verdicts().iter().any(|it| it.preemption == Some(Preemption::Software)) {
             variables.set("CUDA_DEBUGGER_SOFTWARE_PREEMPTION", "1");
+        }
+        if wish.image.is_some() && !wish.sets("HOME") {
+            variables.set("HOME", image::HOME);
+        }
+        // Ahead of any cuda-compat copy in the image, which GeForce cards refuse.
+        if wish.image.as_ref().is_some_and(|image| !image.imports.driver.is_empty()) {
+            variables.prepend("LD_LIBRARY_PATH", inside::DRIVER.as_ref());
         }
         variables.prepend("PATH", bin);
         variables
@@ -94,7 +105,7 @@ impl Variables {
     /// joins the host's server only on request. Returns a note if the user may expect otherwise.
     pub fn keep_from_mps(&mut self, wish: &Wish, is_in_view: bool, own: &Path) -> Option<String> {
         const MPS: &str = "CUDA_MPS_PIPE_DIRECTORY";
-        if wish.settings.env.iter().any(|variable| variable.name == MPS) {
+        if wish.sets(MPS) {
             return Some(
                 "the box may join an MPS server: cuda-gdb then waits for its clients".into(),
             );

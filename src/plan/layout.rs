@@ -1,10 +1,11 @@
-//! What a runtime must build around init, on top of the host's files and a fresh `/dev`.
+//! What a runtime must build around init, on top of the host's files or an image, and a fresh `/dev`.
 
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Site, TmpPlan};
+use super::image::Furnishings;
+use super::{Site, TmpPlan, Wish};
 use crate::error::{Error, Result};
 use crate::host::display::X_SOCKETS;
 use crate::host::mounts::Mount;
@@ -18,6 +19,8 @@ pub mod inside {
     pub const OWN: &str = "/dev/cudabox";
     pub const INIT: &str = "/dev/cudabox/init";
     pub const SOCKET: &str = "/dev/cudabox/control";
+    /// In an image, the host driver's libraries under each of their names.
+    pub const DRIVER: &str = "/dev/cudabox/driver";
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -26,15 +29,21 @@ pub struct Layout {
     pub mounts: Vec<Mount>,
     pub devices: Vec<PathBuf>,
     pub network: Network,
+    /// What stands under the mounts, if not the host's files.
+    pub image: Option<String>,
+    /// The words that come before init's own path.
+    pub loader: Vec<String>,
 }
 
 impl Layout {
     pub(super) fn new(
+        wish: &Wish,
         site: &Site,
         tmp: &TmpPlan,
         found: &Surroundings,
-        network: Network,
+        furnishings: &Furnishings,
     ) -> Result<Self> {
+        let image = wish.image.as_ref();
         let mut mounts = vec![
             Mount::read_only(&found.cudabox, inside::INIT),
             Mount::writable(site.directory().join(Site::SOCKET), inside::SOCKET),
@@ -43,11 +52,16 @@ impl Layout {
         mounts.extend(tmp.bound().map(|path| Mount::writable(&path, &path)));
         for mount in &found.mounts {
             check(mount, &found.display_sockets)?;
+        }
+        for mount in furnishings.mounts.iter().chain(&found.mounts) {
             mounts.retain(|earlier| earlier.target != mount.target);
             mounts.push(mount.clone());
         }
         let is_in_view = |socket: &&PathBuf| {
-            let shown = !socket.starts_with(TMP) || tmp.bound().any(|it| socket.starts_with(it));
+            let shown = match socket.starts_with(TMP) {
+                true => tmp.bound().any(|it| socket.starts_with(it)),
+                false => image.is_none_or(|image| socket.starts_with(&image.project)),
+            };
             shown && !found.mounts.iter().any(|mount| socket.starts_with(&mount.target))
         };
         for socket in found.display_sockets.iter().filter(is_in_view) {
@@ -55,7 +69,13 @@ impl Layout {
             mounts.push(Mount::read_only("/dev/null", socket));
         }
         mounts.sort_by(|a, b| a.target.cmp(&b.target));
-        Ok(Self { mounts, devices: found.devices.clone(), network })
+        Ok(Self {
+            mounts,
+            devices: found.devices.clone(),
+            network: wish.settings.network.unwrap_or_default(),
+            image: image.map(|wish| wish.image.id.clone()),
+            loader: furnishings.loader.clone(),
+        })
     }
 }
 

@@ -4,7 +4,6 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::Wish;
 use crate::error::{Error, Result};
 use crate::host::gpu::Capability;
 use crate::host::program::Program;
@@ -67,7 +66,7 @@ impl Task {
         match self {
             Self::Run { words, .. } => words[0].as_ref(),
             Self::Debug(debugging) => match &debugging.subject {
-                Subject::Program(program) => &program.files[0],
+                Subject::Program(program) => program.words[program.words.len() - 1].as_ref(),
                 Subject::Source(source) => source,
             },
         }
@@ -84,7 +83,7 @@ impl Task {
     pub fn debuggee(&self) -> Option<&Path> {
         match self {
             Self::Debug(Debugging { subject: Subject::Program(program), .. }) => {
-                Some(program.words[0].as_ref())
+                program.files.first().map(|_| program.words[0].as_ref())
             }
             _ => None,
         }
@@ -118,28 +117,39 @@ impl Task {
         }
     }
 
-    /// The compilation into `build`, if there is one, and the command itself.
-    pub(super) fn commands(&self, wish: &Wish, build: &Path) -> Result<(Option<Words>, Words)> {
-        let Wish { tools, gpus, .. } = wish;
+    /// `debugger` is the words that start cuda-gdb, and `build` where a source is compiled to.
+    pub(super) fn steps(
+        &self,
+        debugger: &[OsString],
+        nvcc: Option<&Path>,
+        cards: &[Capability],
+        build: &Path,
+    ) -> Result<Steps> {
         let debugging = match self {
-            Self::Run { words, .. } => return Ok((None, words.clone())),
+            Self::Run { words, .. } => {
+                return Ok(Steps { compile: None, command: words.clone(), program: 0 });
+            }
             Self::Debug(debugging) => debugging,
         };
         let (compile, program) = match &debugging.subject {
             Subject::Program(program) => (None, program.words.clone()),
             Subject::Source(source) => {
                 let output = build.join(source.file_stem().unwrap_or_default());
-                let compile = tools.compiler.as_ref().map(|nvcc| {
-                    compilation(&nvcc.tool.path, source, &output, &gpus.capabilities())
-                });
+                let compile = nvcc.map(|nvcc| compilation(nvcc, source, &output, cards));
                 (compile.transpose()?, vec![output.into()])
             }
         };
-        let mut command = [wish.debugger(), debugging.options.words()].concat();
-        command.push("--args".into());
-        command.extend(program.into_iter().chain(debugging.arguments.iter().cloned()));
-        Ok((compile, command))
+        let start = [debugger, &debugging.options.words(), &["--args".into()]].concat();
+        let command = [&start[..], &program, &debugging.arguments].concat();
+        Ok(Steps { compile, command, program: start.len() })
     }
+}
+
+pub(super) struct Steps {
+    pub compile: Option<Words>,
+    pub command: Words,
+    /// Which word of the command is the user's program.
+    pub program: usize,
 }
 
 fn compilation(nvcc: &Path, source: &Path, output: &Path, cards: &[Capability]) -> Result<Words> {

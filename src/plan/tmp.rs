@@ -5,6 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use super::Wish;
 use crate::host::libraries::Environment;
 use crate::host::surroundings::Surroundings;
 use crate::host::tmp::{Entry, TMP};
@@ -27,8 +28,9 @@ pub struct TmpPlan {
 }
 
 impl TmpPlan {
-    pub(super) fn new(found: &Surroundings, environment: &Environment) -> Self {
-        let mut plan = Self { cache: Some(inductor_cache(environment)), ..Self::default() };
+    pub(super) fn new(wish: &Wish, found: &Surroundings) -> Self {
+        let cache = wish.image.is_none().then(|| inductor_cache(&wish.environment));
+        let mut plan = Self { cache, ..Self::default() };
         let promised = found.promised.iter().map(|(name, entry)| match entry {
             Entry::Missing => (name, &Entry::Directory),
             entry => (name, entry),
@@ -64,13 +66,23 @@ fn inductor_cache(environment: &Environment) -> OsString {
     format!("torchinductor_{}", name.replace(['/', '\\'], "_")).into()
 }
 
-pub(super) fn paths_in_environment(environment: &Environment, set: &[Variable]) -> Vec<PathBuf> {
-    let names = LOCATIONS.iter().map(OsStr::new).chain(set.iter().map(|it| it.name.as_os_str()));
+/// The paths in the variables that the user has set or forwarded.
+pub(super) fn paths_in_variables(environment: &Environment, set: &[Variable]) -> Vec<PathBuf> {
+    paths_in(environment, set.iter().map(|variable| variable.name.as_os_str()))
+}
+
+/// The paths that programs use without being told to.
+pub(super) fn customary_paths(environment: &Environment) -> Vec<PathBuf> {
+    let mut paths = paths_in(environment, LOCATIONS.iter().map(OsStr::new));
+    let defaults = [format!("krb5cc_{}", user::uid()).into(), inductor_cache(environment)];
+    paths.extend(defaults.map(|name| Path::new(TMP).join(name)));
+    paths
+}
+
+fn paths_in<'a>(environment: &Environment, names: impl Iterator<Item = &'a OsStr>) -> Vec<PathBuf> {
     let values = names.filter_map(|name| environment.get(name));
     let paths = values.flat_map(|value| std::env::split_paths(value).chain([value.into()]));
-    let defaults = [format!("krb5cc_{}", user::uid()).into(), inductor_cache(environment)];
-    let defaults = defaults.map(|name| Path::new(TMP).join(name));
-    paths.filter(|path| path.is_absolute()).chain(defaults).collect()
+    paths.filter(|path| path.is_absolute()).collect()
 }
 
 /// Every path that these arguments could be giving.

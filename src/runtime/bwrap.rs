@@ -12,7 +12,9 @@ use crate::ui::Ui;
 
 /// The host's, which its security policy may know by path, or else the pinned one.
 pub fn find(mirror: Option<&Mirror>, ui: Ui) -> Result<(PathBuf, Option<InUse>)> {
-    if let Ok(program) = which::which("bwrap") {
+    // A package can name its own at build time, as the Nix one does.
+    let packaged = option_env!("CUDABOX_BWRAP").map(PathBuf::from);
+    if let Some(program) = which::which("bwrap").ok().or(packaged) {
         return Ok((std::path::absolute(&program).unwrap_or(program), None));
     }
     let fetch = || {

@@ -10,8 +10,9 @@ use std::fmt;
 use std::path::PathBuf;
 use std::process::Command;
 
-use self::engine::Engine;
-pub use self::engine::{keep, remove_images};
+pub use self::engine::{
+    Connection, Engine, OWN_IMAGES, Recipe, Service, keep, remove_images, tar_header,
+};
 use crate::error::{Error, Result};
 use crate::plan::Plan;
 use crate::settings::RuntimeChoice;
@@ -28,15 +29,17 @@ pub enum Runtime {
 impl Runtime {
     /// The runtimes to try, in order. Fetches bubblewrap if it is wanted and the host has none.
     pub fn candidates(plan: &Plan, ui: Ui) -> Vec<Self> {
-        let bwrap = || Self::Bwrap(bwrap::find(plan.mirror.as_ref(), ui));
-        let (docker, podman) = (Self::Engine(Engine::Docker), Self::Engine(Engine::Podman));
-        match plan.runtime {
-            RuntimeChoice::Auto => vec![bwrap(), docker, podman],
-            RuntimeChoice::Bwrap => vec![bwrap()],
-            RuntimeChoice::Docker => vec![docker],
-            RuntimeChoice::Podman => vec![podman],
-            RuntimeChoice::None => vec![Self::None],
-        }
+        let first = match plan.runtime {
+            RuntimeChoice::Auto | RuntimeChoice::Bwrap => {
+                Some(Self::Bwrap(bwrap::find(plan.mirror.as_ref(), ui)))
+            }
+            RuntimeChoice::None => Some(Self::None),
+            RuntimeChoice::Docker | RuntimeChoice::Podman => None,
+        };
+        first
+            .into_iter()
+            .chain(Engine::allowed_by(plan.runtime).into_iter().map(Self::Engine))
+            .collect()
     }
 
     pub fn command(&self, plan: &Plan) -> Result<Command> {

@@ -15,7 +15,7 @@ use std::os::unix::net::UnixListener;
 
 pub use self::errand::{errand, outcome_of};
 pub use self::inherited::Inherited;
-pub use self::store::Store;
+pub use self::store::{Store, lay_out};
 pub use self::visit::{Visit, find_own};
 use crate::error::{Context, Error, Result};
 use crate::events::status_after;

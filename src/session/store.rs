@@ -31,7 +31,7 @@ pub struct Scratch {
 }
 
 impl Store {
-    pub(super) fn open(root: &Path) -> Result<Self> {
+    pub fn open(root: &Path) -> Result<Self> {
         let open = || {
             let mut builder = DirBuilder::new();
             builder.recursive(true).mode(0o700).create(root)?;
@@ -67,11 +67,7 @@ impl Store {
             let lock = File::open(&directory)?;
             lock.lock()?;
             drop(sessions);
-            DirBuilder::new().mode(0o700).create(plan.site.tmp())?;
-            for (name, entry) in &plan.tmp.shared {
-                make_stub(&plan.site.tmp().join(name), entry)?;
-            }
-            Ok(lock)
+            lay_out(plan).map(|()| lock)
         };
         let lock = begin().context(format!("cannot make {}", directory.display()))?;
         Ok(Scratch { store: self.clone(), directory, lock })
@@ -129,6 +125,18 @@ impl Scratch {
             let _ = leftovers::remove_tree(&self.directory);
         }
     }
+}
+
+/// Makes what the plan mounts from the session's directory. A devcontainer's may be there already.
+pub fn lay_out(plan: &Plan) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(plan.site.tmp())?;
+    for (name, entry) in &plan.tmp.shared {
+        let stub = plan.site.tmp().join(name);
+        if stub.symlink_metadata().is_err() {
+            make_stub(&stub, entry)?;
+        }
+    }
+    plan.files.iter().try_for_each(|(name, text)| fs::write(plan.site.directory().join(name), text))
 }
 
 /// Through a descriptor, since the directory's own path may be too long for a socket.

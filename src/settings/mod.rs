@@ -1,9 +1,11 @@
 //! The settings of a box, in layers.
 
+mod image;
 mod values;
 
 use std::path::{Path, PathBuf};
 
+pub use self::image::{ImageChoice, Reference};
 pub use self::values::*;
 use crate::gpu::{Policy, Request, Share};
 
@@ -17,6 +19,9 @@ pub struct Settings {
     /// Only the system's file has one.
     pub policy: Option<Policy>,
     pub runtime: Option<RuntimeChoice>,
+    pub image: Option<ImageChoice>,
+    /// The directory of the project's file, if there is one.
+    pub project: Option<PathBuf>,
     pub toolchain: Option<ToolchainChoice>,
     pub mirror: Option<Mirror>,
     pub network: Option<Network>,
@@ -35,6 +40,8 @@ impl Settings {
             wait: later.wait.or(self.wait),
             policy: self.policy.or(later.policy),
             runtime: later.runtime.or(self.runtime),
+            image: later.image.or(self.image),
+            project: later.project.or(self.project),
             toolchain: later.toolchain.or(self.toolchain),
             mirror: later.mirror.or(self.mirror),
             network: later.network.or(self.network),
@@ -55,6 +62,9 @@ impl Settings {
         self.mounts.iter_mut().for_each(|mount| anchor(&mut mount.source));
         self.devices.iter_mut().for_each(anchor);
         if let Some(ToolchainChoice::At(path)) = &mut self.toolchain {
+            anchor(path);
+        }
+        if let Some(ImageChoice::Built(path)) = &mut self.image {
             anchor(path);
         }
         if let Some(Mirror::Folder(path)) = &mut self.mirror {

@@ -82,9 +82,11 @@ impl FromStr for Wait {
 }
 
 /// A major CUDA release for which there is a pinned toolchain.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Series {
+    #[value(name = "12")]
     Cuda12,
+    #[value(name = "13")]
     Cuda13,
 }
 

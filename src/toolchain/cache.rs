@@ -4,8 +4,6 @@ use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use indicatif::DecimalBytes;
-
 use super::lock::{Pinned, Set};
 use super::{download, unpack};
 use crate::error::{Context, Error, Result};
@@ -25,6 +23,15 @@ pub struct Cache(PathBuf);
 #[derive(Debug)]
 pub struct InUse {
     _lock: File,
+}
+
+impl InUse {
+    pub fn of(prefix: &Path) -> io::Result<Self> {
+        let lock = File::open(prefix.join(IN_USE))?;
+        // A file system without locks only loses the protection from `clean`.
+        let _ = lock.lock_shared();
+        Ok(Self { _lock: lock })
+    }
 }
 
 impl Cache {
@@ -112,35 +119,51 @@ impl Pinned {
         if let Ok(in_use) = self.claim() {
             return Ok(in_use);
         }
+        self.under_lock(
+            ui,
+            || if self.is_installed() { Ok(()) } else { self.install(mirror, ui) },
+        )?;
+        let claimed = self.claim().context(format!("cannot use {}", self.prefix.display()));
+        claimed.map_err(|error| error.hint("`cudabox clean` resets the cache"))
+    }
+
+    /// Lends `pack` a copy of the set that is made to stand at `place`, as in an image.
+    pub fn export<T>(
+        &self,
+        place: &Path,
+        mirror: Option<&Mirror>,
+        ui: Ui,
+        pack: impl FnOnce(&Path) -> Result<T>,
+    ) -> Result<T> {
+        self.under_lock(ui, || pack(&self.stage(place, mirror, ui)?))
+    }
+
+    fn under_lock<T>(&self, ui: Ui, work: impl FnOnce() -> Result<T>) -> Result<T> {
         self.cache.check_fit_for_programs()?;
         let failure = format!("cannot install {self} in {}", self.cache.0.display());
         let _lock = self.cache.lock(ui).context(&failure).map_err(|it| it.hint(ELSEWHERE))?;
-        if !self.is_installed() {
-            let installed = self.install(mirror, ui);
-            let _ = fs::remove_dir_all(self.cache.partial());
-            installed
-                .map_err(|error| Error::new(&failure).cause(error.summary()).hints(error.hints))?;
-        }
-        self.claim().context(failure).map_err(|it| it.hint("`cudabox clean` resets the cache"))
+        let outcome = work();
+        let _ = fs::remove_dir_all(self.cache.partial());
+        outcome.map_err(|error| Error::new(failure).cause(error.summary()).hints(error.hints))
     }
 
     fn claim(&self) -> io::Result<InUse> {
-        let lock = File::open(self.prefix.join(IN_USE))?;
-        // A file system without locks only loses the protection from `clean`.
-        let _ = lock.lock_shared();
-        self.program().metadata()?;
-        Ok(InUse { _lock: lock })
+        let in_use = InUse::of(&self.prefix)?;
+        self.program().metadata().map(|_| in_use)
     }
 
-    fn install(&self, mirror: Option<&Mirror>, ui: Ui) -> Result<()> {
-        ui.note(format!("fetching {self} ({}), once", DecimalBytes(self.bytes())));
+    fn stage(&self, place: &Path, mirror: Option<&Mirror>, ui: Ui) -> Result<PathBuf> {
         if self.set != Set::Bubblewrap && self.cache.owes_licence_notice() {
             ui.notice(LICENCE_NOTICE);
         }
         let (packages, partial) = (self.cache.packages(), self.cache.partial());
         fs::create_dir(&partial).context("cannot write there")?;
         download::fetch(self, mirror, &packages, &partial, ui)?;
-        let staged = unpack::assemble(self, &packages, &partial, ui)?;
+        unpack::assemble(self, place, &packages, &partial, ui)
+    }
+
+    fn install(&self, mirror: Option<&Mirror>, ui: Ui) -> Result<()> {
+        let staged = self.stage(&self.prefix, mirror, ui)?;
         let publish = || {
             let marker = File::create(staged.join(IN_USE))?;
             // Or a power cut could leave the name in place and the files empty.

@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use indicatif::ProgressBar;
+use indicatif::{DecimalBytes, ProgressBar};
 use rattler_conda_types::{Channel, ChannelConfig};
 use reqwest::blocking::Client;
 use sha2::{Digest, Sha256};
@@ -39,7 +39,9 @@ pub fn fetch(
         return Ok(());
     }
     let source = Source::new(pinned.channel, mirror)?;
-    let bar = ui.download_bar(missing.iter().map(|package| package.bytes).sum());
+    let bytes = missing.iter().map(|package| package.bytes).sum();
+    ui.note(format!("fetching {pinned} ({}), once", DecimalBytes(bytes)));
+    let bar = ui.download_bar(bytes);
     for package in missing {
         let (download, place) = (partial.join("download"), packages.join(&package.file));
         let file = File::create(&download).context("cannot write there")?;

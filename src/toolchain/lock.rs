@@ -53,7 +53,7 @@ impl Set {
 #[derive(Clone, Debug)]
 pub struct Pinned {
     pub(super) set: Set,
-    pub(super) release: Release,
+    pub release: Release,
     pub(super) channel: &'static str,
     pub(super) packages: Vec<Package>,
     pub(super) cache: Cache,
@@ -110,8 +110,9 @@ impl Pinned {
         self.prefix.exists()
     }
 
-    pub(super) fn bytes(&self) -> u64 {
-        self.packages.iter().map(|package| package.bytes).sum()
+    /// Tells this set of packages from any other.
+    pub fn checksums(&self) -> String {
+        self.packages.iter().map(|package| &*package.sha256).collect()
     }
 
     /// Why these packages would not run on this machine.

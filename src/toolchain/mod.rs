@@ -8,11 +8,11 @@ mod suitability;
 mod unpack;
 
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 pub use cache::{Cache, InUse};
 pub use lock::Pinned;
-pub use select::{compiler, debugger};
+pub use select::{compiler, debugger, pinned};
 pub use suitability::Target;
 
 use crate::error::Result;
@@ -46,12 +46,19 @@ impl Toolchain {
         self.pinned.as_ref().map(|pinned| pinned.provide(mirror, ui)).transpose()
     }
 
-    /// Those of [`ON_PATH`] that a debugger's toolchain has, and where.
-    pub fn programs(&self) -> Vec<(&'static str, PathBuf)> {
+    /// The directory above the tool's `bin`.
+    pub fn root(&self) -> &Path {
+        self.tool.path.ancestors().nth(2).unwrap_or(&self.tool.path)
+    }
+
+    /// The tool and then its companions of [`ON_PATH`], where they are if [`Self::root`] is at `root`.
+    pub fn programs_under(&self, root: &Path) -> Vec<(&'static str, PathBuf)> {
         let companions =
             ON_PATH[1..].iter().map(|&name| (name, self.tool.path.with_file_name(name)));
         let present = companions.filter(|(_, path)| self.pinned.is_some() || path.is_file());
-        [(ON_PATH[0], self.tool.path.clone())].into_iter().chain(present).collect()
+        let all = [(ON_PATH[0], self.tool.path.clone())].into_iter().chain(present);
+        all.map(|(name, path)| (name, root.join(path.strip_prefix(self.root()).unwrap_or(&path))))
+            .collect()
     }
 }
 

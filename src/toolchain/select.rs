@@ -13,6 +13,11 @@ const NEWEST_FIRST: [Series; 2] = [Series::Cuda13, Series::Cuda12];
 
 pub fn debugger(choice: &ToolchainChoice, target: &Target, ui: Ui) -> Result<Toolchain> {
     let (host, pinned) = match choice {
+        // The host's may need libraries that an image lacks. A pinned one brings its own.
+        ToolchainChoice::Auto if target.is_for_image => {
+            let pinned = first_suitable(Set::Debugger, Vec::new(), &NEWEST_FIRST, target, ui);
+            return pinned.or_else(|_| debugger(&ToolchainChoice::Host, target, ui));
+        }
         ToolchainChoice::Auto => (toolkit::find("cuda-gdb"), NEWEST_FIRST.to_vec()),
         ToolchainChoice::Host => (toolkit::find("cuda-gdb"), Vec::new()),
         ToolchainChoice::Pinned(series) => (Vec::new(), vec![*series]),
@@ -31,10 +36,19 @@ pub fn debugger(choice: &ToolchainChoice, target: &Target, ui: Ui) -> Result<Too
     })
 }
 
+/// The newest pinned debugger that suits, among those allowed.
+pub fn pinned(series: Option<Series>, target: &Target, ui: Ui) -> Result<Pinned> {
+    let allowed = series.map_or(NEWEST_FIRST.to_vec(), |series| vec![series]);
+    let found = first_suitable(Set::Debugger, Vec::new(), &allowed, target, ui);
+    let pinned = found.and_then(|it| it.pinned.ok_or_else(|| Error::new("none is pinned")));
+    pinned.map_err(|error| error.hint("for another machine, name one: --toolchain 12 or 13"))
+}
+
 /// An nvcc to go with a debugger: its own toolkit's, another of the host's, or a pinned one.
 pub fn compiler(debugger: &Toolchain, target: &Target, ui: Ui) -> Result<Toolchain> {
     let beside = Some(debugger.tool.path.with_file_name("nvcc")).filter(|nvcc| nvcc.is_file());
-    let host = beside.into_iter().chain(toolkit::find("nvcc")).collect();
+    let mut host: Vec<_> = beside.into_iter().chain(toolkit::find("nvcc")).collect();
+    host.retain(|_| !target.is_for_image || debugger.pinned.is_none());
     let mut pinned = NEWEST_FIRST;
     if debugger.release().0 < 13 {
         pinned.reverse();
@@ -55,7 +69,7 @@ fn first_suitable(
 ) -> Result<Toolchain> {
     let name = set.program();
     let mut objections = Vec::new();
-    if host.is_empty() && pinned.len() != 1 {
+    if host.is_empty() && pinned.len() != 1 && !target.is_for_image {
         objections.push(format!("no {name} is on PATH, in CUDA_HOME or in /usr/local/cuda"));
     }
     for path in host {

@@ -8,6 +8,7 @@ use crate::host::gpu::{Capability, Release};
 pub struct Target {
     pub driver: Option<Driver>,
     pub capabilities: Vec<Capability>,
+    pub is_for_image: bool,
 }
 
 /// The release that first knew each generation, newest first.
@@ -80,6 +81,7 @@ mod tests {
                     directory: None,
                 }),
                 capabilities: vec![Capability(card.0, card.1)],
+                is_for_image: false,
             };
             let objection = target.objection(Release(release.0, release.1));
             assert_eq!(objection.is_some(), expected.is_some(), "{card:?} {release:?}");

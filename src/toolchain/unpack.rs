@@ -14,8 +14,14 @@ use super::lock::Pinned;
 use crate::error::{Context, Result};
 use crate::ui::{TICK, Ui};
 
-/// Builds the prefix under `partial`, patched for the path that it will have, and returns it.
-pub fn assemble(pinned: &Pinned, packages: &Path, partial: &Path, ui: Ui) -> Result<PathBuf> {
+/// Builds the prefix under `partial`, patched for the `place` that it will have, and returns it.
+pub fn assemble(
+    pinned: &Pinned,
+    place: &Path,
+    packages: &Path,
+    partial: &Path,
+    ui: Ui,
+) -> Result<PathBuf> {
     let spinner = ui.spinner(&format!("unpacking {pinned}"));
     spinner.enable_steady_tick(TICK);
 
@@ -36,7 +42,7 @@ pub fn assemble(pinned: &Pinned, packages: &Path, partial: &Path, ui: Ui) -> Res
 
     let prefix = Prefix::create(partial.join("prefix")).context("cannot write there")?;
     let options = InstallOptions {
-        target_prefix: Some(pinned.prefix.clone()),
+        target_prefix: Some(place.to_owned()),
         python_info,
         ..InstallOptions::default()
     };

@@ -3,8 +3,11 @@
 mod bad_input;
 mod config;
 mod contention;
+mod devcontainers;
 mod diagnosis;
+mod flake;
 mod gpus;
+mod images;
 mod inside;
 mod lab;
 mod leases;
@@ -100,6 +103,8 @@ fn main() -> ExitCode {
     let modules = [
         // The longest first.
         contention::TESTS,
+        images::TESTS,
+        devcontainers::TESTS,
         bad_input::TESTS,
         config::TESTS,
         diagnosis::TESTS,
@@ -108,6 +113,7 @@ fn main() -> ExitCode {
         leases::TESTS,
         lifetime::TESTS,
         machines::TESTS,
+        flake::TESTS,
         runtimes::TESTS,
         streams::TESTS,
         terminal::TESTS,

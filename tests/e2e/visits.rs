@@ -59,7 +59,12 @@ fn exec_opens_a_second_terminal(user: User) {
         Terminal::start(&mut user.script("--name work", "tty; read line; echo got-$line"));
     first.shows("/dev/pts/0");
     let mut second = Terminal::start(user.cudabox("exec work").env("SHELL", "/bin/false"));
-    second.shows("$ ").enter("sh -c 'tty; exec sleep 600'").shows("/dev/pts/1").press(CTRL_C).shows("$ ");
+    second
+        .shows("$ ")
+        .enter("sh -c 'tty; exec sleep 600'")
+        .shows("/dev/pts/1")
+        .press(CTRL_C)
+        .shows("$ ");
     second.enter("exit 4").ends_with(Some(4));
     first.enter("it").shows("got-it").ends_with(Some(0));
 }
@@ -67,7 +72,8 @@ fn exec_opens_a_second_terminal(user: User) {
 /// With 12.9, since 13.2 shows no first prompt for a process that has not really started CUDA.
 fn attach_finds_the_process_on_the_gpu(user: User) {
     user.compile("worker", WORKER, &[]);
-    let held = Held::of(&mut user.script("--name work --toolchain 12", "sleep 600 & ./worker; echo"));
+    let held =
+        Held::of(&mut user.script("--name work --toolchain 12", "sleep 600 & ./worker; echo"));
     let mut terminal = Terminal::start(&mut user.cudabox("attach work"));
     terminal.shows("attaching to worker").shows(PROMPT).enter("print rank").shows(" = -1");
     user.cudabox("attach work").run().exits(125).says("a debugger is on it already");

@@ -7,10 +7,12 @@ use std::time::Duration;
 
 use bollard::errors::Error as ApiError;
 use bollard::{API_DEFAULT_VERSION, Docker};
+use tempfile::TempDir;
 
 use super::Engine;
 use super::service::Service;
 use crate::error::{Context, Error, Result};
+use crate::settings::RuntimeChoice;
 
 const DOCKER_SOCKET: &str = "unix:///var/run/docker.sock";
 const FIRST_ANSWER: Duration = Duration::from_secs(10);
@@ -54,6 +56,55 @@ impl Client {
     }
 }
 
+/// A client for work that comes before a box, such as pulling its image.
+pub struct Connection {
+    client: Client,
+    runtime: tokio::runtime::Runtime,
+    _directory: TempDir,
+}
+
+impl Connection {
+    pub fn to(engine: Engine) -> Result<Self> {
+        let directory = tempfile::tempdir().context("cannot make a temporary directory")?;
+        let runtime = super::asynchronous_runtime()?;
+        let mut client = runtime.block_on(Client::connect(engine, directory.path()))?;
+        // An engine may not answer a build or a pull until it has taken in all of it.
+        client.api.set_timeout(Duration::from_secs(3600));
+        Ok(Self { client, runtime, _directory: directory })
+    }
+
+    /// The first engine that answers, of those that this choice allows.
+    pub fn first(choice: RuntimeChoice) -> Result<Self> {
+        let mut refusal = Error::new("images need Docker or Podman");
+        let engines = Engine::allowed_by(choice);
+        if engines.is_empty() {
+            return Err(refusal.hint("add --runtime docker or podman, or use --image none"));
+        }
+        for engine in engines {
+            match Self::to(engine) {
+                Ok(connection) => return Ok(connection),
+                Err(error) => {
+                    let hints = error.hints.iter().map(|hint| format!("for {engine}: {hint}"));
+                    refusal = refusal.cause(format!("{engine}: {}", error.summary())).hints(hints);
+                }
+            }
+        }
+        Err(refusal)
+    }
+
+    pub fn engine(&self) -> Engine {
+        self.client.engine
+    }
+
+    pub(super) fn api(&self) -> &Docker {
+        &self.client.api
+    }
+
+    pub(super) fn wait<T>(&self, work: impl Future<Output = T>) -> T {
+        self.runtime.block_on(work)
+    }
+}
+
 /// The socket that the `docker` command would use.
 fn docker_socket() -> Result<String> {
     let host = bollard::context::resolve_host(DOCKER_SOCKET)
@@ -89,7 +140,10 @@ fn elsewhere(place: &str) -> Error {
 /// An error in the engine's own words.
 pub fn failure(attempt: &str, error: &ApiError) -> Error {
     match error {
-        ApiError::DockerResponseServerError { message, .. } => Error::new(attempt).cause(message),
+        ApiError::DockerResponseServerError { message, .. }
+        | ApiError::DockerStreamError { error: message } => {
+            Error::new(attempt).cause(message.trim())
+        }
         error => Error::new(attempt).because(error),
     }
 }

@@ -5,8 +5,9 @@ use std::fs;
 use std::path::Path;
 
 use bollard::models::{
-    ContainerCreateBody, DeviceMapping, HostConfig, HostConfigLogConfig, Mount as ApiMount,
-    MountBindOptions, MountBindOptionsPropagationEnum, MountType, ResourcesUlimits,
+    ContainerCreateBody, DeviceMapping, HealthConfig, HostConfig, HostConfigLogConfig,
+    Mount as ApiMount, MountBindOptions, MountBindOptionsPropagationEnum, MountType,
+    ResourcesUlimits,
 };
 use rustix::process::{Resource, getegid, getrlimit};
 
@@ -17,7 +18,7 @@ use crate::host::user;
 use crate::plan::inside;
 use crate::wire::LIMITS;
 
-const SECCOMP: &str = include_str!("../../../images/seccomp.json");
+pub const SECCOMP: &str = include_str!("../../../images/seccomp.json");
 
 /// An engine lays files of its own over these unless they are mounted by name.
 const ENGINE_WRITTEN: [&str; 5] =
@@ -60,7 +61,8 @@ pub fn describe(
     };
 
     let propagating = mounts::propagating();
-    let written = ENGINE_WRITTEN.iter().map(Path::new).filter(|file| file.exists());
+    let written =
+        ENGINE_WRITTEN.iter().map(Path::new).filter(|file| layout.image.is_none() && file.exists());
     let view = root.paths.iter().map(AsRef::as_ref).chain(written);
     let view = view.filter(|path| layout.mounts.iter().all(|mount| mount.target != *path));
     for mount in view.map(|path| Mount::writable(path, path)).chain(layout.mounts.clone()) {
@@ -71,12 +73,13 @@ pub fn describe(
 
     Ok(ContainerCreateBody {
         image: Some(image.into()),
-        entrypoint: Some(vec![inside::INIT.into()]),
+        entrypoint: Some([&layout.loader[..], &[inside::INIT.into()]].concat()),
         cmd: Some(vec!["box-init".into(), inside::SOCKET.into()]),
         user: Some(format!("{}:{}", user::uid(), getegid().as_raw())),
         working_dir: Some("/".into()),
-        // For a daemon whose default runtime is NVIDIA's.
-        env: Some(vec!["NVIDIA_VISIBLE_DEVICES=void".into()]),
+        // For a daemon whose default runtime is NVIDIA's, and for init under an image's settings.
+        env: Some(vec!["NVIDIA_VISIBLE_DEVICES=void".into(), "LD_PRELOAD=".into()]),
+        healthcheck: Some(HealthConfig { test: Some(vec!["NONE".into()]), ..Default::default() }),
         labels: Some(HashMap::from([
             ("cudabox.session".into(), order.session.clone()),
             ("cudabox.uid".into(), user::uid().to_string()),

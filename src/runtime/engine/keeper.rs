@@ -9,8 +9,8 @@ use bollard::query_parameters::{
 use futures_util::StreamExt;
 
 use super::client::{Client, failure, status_of};
-use super::image::Image;
-use super::{ORDER, Order, block_on, container};
+use super::host_view::HostView;
+use super::{ORDER, Order, asynchronous_runtime, container};
 use crate::error::{Context, Error, Result};
 use crate::host::mounts::Root;
 
@@ -18,7 +18,7 @@ const NOT_FOUND: Option<u16> = Some(404);
 
 /// Carries out the order in a session's directory.
 pub fn keep(directory: &Path) -> Result<()> {
-    block_on(carry_out(directory))
+    asynchronous_runtime()?.block_on(carry_out(directory))
 }
 
 async fn carry_out(directory: &Path) -> Result<()> {
@@ -36,14 +36,15 @@ async fn carry_out(directory: &Path) -> Result<()> {
 }
 
 async fn create(client: &Client, order: &Order, name: &str, directory: &Path) -> Result<()> {
-    let root = Root::probe();
-    let image = Image::for_host(&root)?;
-    let body = container::describe(order, &root, &image.name, directory)?;
+    let root = if order.layout.image.is_some() { Root::default() } else { Root::probe() };
+    let host_view = HostView::new(&root)?;
+    let image = order.layout.image.as_ref().unwrap_or(&host_view.name);
+    let body = container::describe(order, &root, image, directory)?;
     let options = CreateContainerOptions { name: Some(name.into()), ..Default::default() };
     let create = async || client.api.create_container(Some(options.clone()), body.clone()).await;
     let created = match create().await {
-        Err(error) if status_of(&error) == NOT_FOUND => {
-            image.load(client).await?;
+        Err(error) if status_of(&error) == NOT_FOUND && order.layout.image.is_none() => {
+            host_view.load(client).await?;
             create().await
         }
         created => created,
@@ -73,7 +74,7 @@ async fn run(client: &Client, name: &str) -> Result<()> {
 
 /// The engine removes a container that has run, and may be in the middle of that.
 async fn remove(client: &Client, name: &str) {
-    let options = RemoveContainerOptions { force: true, ..Default::default() };
+    let options = RemoveContainerOptions { force: true, v: true, ..Default::default() };
     if let Err(error) = client.api.remove_container(name, Some(options)).await
         && status_of(&error) != NOT_FOUND
     {

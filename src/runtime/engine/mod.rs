@@ -4,11 +4,15 @@
 //! outlives even a `kill -9` of the first, and so can remove a container that was made but had
 //! not yet started, which no engine does by itself.
 
+mod build;
 mod client;
+mod compose;
 mod container;
-mod image;
+mod host_view;
 mod keeper;
+mod pull;
 mod service;
+mod stock;
 
 use std::fmt;
 use std::fs;
@@ -16,10 +20,16 @@ use std::process::Command;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::image::remove_images;
+pub use self::build::Recipe;
+pub use self::client::Connection;
+pub use self::compose::Service;
+pub use self::host_view::tar_header;
 pub use self::keeper::keep;
+pub use self::stock::{OWN_IMAGES, remove_images};
 use crate::error::{Context, Error, Result};
+use crate::host::slurm;
 use crate::plan::{Layout, Plan};
+use crate::settings::RuntimeChoice;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -45,6 +55,25 @@ struct Order {
 const ORDER: &str = "order.json";
 
 impl Engine {
+    /// In the order to try them.
+    pub(super) fn allowed_by(choice: RuntimeChoice) -> Vec<Self> {
+        match choice {
+            // An engine's containers would escape the job's limits.
+            RuntimeChoice::Auto if slurm::job().is_some() => Vec::new(),
+            RuntimeChoice::Auto => vec![Self::Docker, Self::Podman],
+            RuntimeChoice::Docker => vec![Self::Docker],
+            RuntimeChoice::Podman => vec![Self::Podman],
+            RuntimeChoice::Bwrap | RuntimeChoice::None => Vec::new(),
+        }
+    }
+
+    pub fn choice(self) -> RuntimeChoice {
+        match self {
+            Self::Docker => RuntimeChoice::Docker,
+            Self::Podman => RuntimeChoice::Podman,
+        }
+    }
+
     pub(super) fn command(self, plan: &Plan) -> Result<Command> {
         let layout = plan.layout.clone();
         let mounted = layout.mounts.iter().flat_map(|mount| [&mount.source, &mount.target]);
@@ -69,7 +98,7 @@ fn cannot_carry(path: &std::path::Path, why: &str) -> Error {
 }
 
 /// bollard is asynchronous, and nothing else in cudabox is.
-fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+fn asynchronous_runtime() -> Result<tokio::runtime::Runtime> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    runtime.context("cannot start the engine's client")?.block_on(work)
+    runtime.context("cannot start the engine's client")
 }

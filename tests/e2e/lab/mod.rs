@@ -5,6 +5,7 @@
 //! Whatever the tests start dies with it.
 
 pub mod engines;
+pub mod images;
 pub mod machine;
 pub mod user;
 
@@ -33,6 +34,7 @@ pub const CUDABOX: &str = "/srv/lab/bin/cudabox";
 pub const LIBRARIES: &str = "/srv/lab/lib";
 /// Holds the real pinned toolchains, and lasts from one run to the next.
 pub const CACHE: &str = "/srv/lab/cache";
+pub const SOURCE: &str = "/srv/lab/source";
 /// A copy of the source tree's `examples` and `tests/fixtures`.
 pub const SAMPLES: &str = "/srv/lab/samples";
 
@@ -81,15 +83,17 @@ fn furnish() -> io::Result<()> {
     let (source, dev) = (File::open(env!("CARGO_MANIFEST_DIR"))?, File::open("/dev")?);
     let through = |file: &File, rest: &str| format!("/proc/self/fd/{}{rest}", file.as_raw_fd());
 
-    for directory in ["/srv", "/tmp", "/var/tmp", "/usr/local/cuda", "/etc/cudabox", "/dev"] {
+    for directory in ["/srv", "/tmp", "/var/tmp", "/nix", "/usr/local/cuda", "/etc/cudabox", "/dev"]
+    {
         if Path::new(directory).exists() && !(is_root() && directory.starts_with("/etc")) {
             empty(directory)?;
         }
     }
-    for directory in [BIN, LIBRARIES, CACHE, SAMPLES] {
+    for directory in [BIN, LIBRARIES, CACHE, SOURCE, SAMPLES] {
         fs::create_dir_all(directory)?;
     }
     bind(&through(&cache, ""), CACHE)?;
+    bind(&through(&source, ""), SOURCE)?;
     bind(&through(&cudabox, ""), CUDABOX)?;
     for directory in ["/examples", "/examples/config", "/tests/fixtures"] {
         for file in user::entries(through(&source, directory)).iter().filter(|it| it.is_file()) {

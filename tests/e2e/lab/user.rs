@@ -84,7 +84,9 @@ impl User {
     pub fn has_only_devices(&mut self, stand_ins: &[&str]) {
         let dev = self.directory("covers/dev");
         let usual = ["null", "zero", "full", "random", "urandom", "tty"].map(|name| (name, name));
-        for (real, name) in usual.into_iter().chain(stand_ins.iter().map(|name| ("nvidiactl", *name))) {
+        for (real, name) in
+            usual.into_iter().chain(stand_ins.iter().map(|name| ("nvidiactl", *name)))
+        {
             let node = self.file(dev.join(name), "");
             self.changes.push(Change::Bind(Path::new("/dev").join(real), node));
         }
@@ -186,6 +188,15 @@ impl User {
     pub fn boxed(&self, words: &str) -> Command {
         let (verb, rest) = words.split_once(' ').unwrap_or((words, ""));
         self.cudabox(&format!("{verb} --runtime {} {rest}", self.runtime.name()))
+    }
+
+    /// The path of the pinned cuda-gdb.
+    pub fn debugger(&self) -> PathBuf {
+        let plan = self.cudabox("run --no-gpu --dry-run true").succeeds().stdout;
+        plan.lines()
+            .find_map(|line| line.strip_prefix("debugger ")?.split_whitespace().next())
+            .unwrap()
+            .into()
     }
 
     /// A shell script in a box.

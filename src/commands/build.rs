@@ -1,0 +1,31 @@
+//! `cudabox build`: an image that holds the pinned toolchain.
+
+use super::survey::Survey;
+use crate::error::Result;
+use crate::host::machine::Machine;
+use crate::host::user;
+use crate::settings::{Settings, ToolchainChoice};
+use crate::toolchain::{self, Target};
+use crate::ui::{self, Ui};
+use crate::{cli, config, images};
+
+pub fn main(arguments: &cli::Build) -> Result<()> {
+    let ui = Ui::Normal;
+    let flags = Settings { runtime: arguments.runtime, ..Settings::default() };
+    let settings = config::load(&user::working_directory()?, ui)?.then(flags);
+    let series = arguments.toolchain.or(match settings.toolchain {
+        Some(ToolchainChoice::Pinned(series)) => Some(series),
+        _ => None,
+    });
+    // One that is named may be meant for another machine.
+    let mut target = Target { is_for_image: true, ..Target::default() };
+    if series.is_none() {
+        let survey = Survey::new(Machine::probe()?, &settings).when_vacated();
+        target.capabilities = survey.try_to_choose().unwrap_or_default().capabilities();
+        target.driver = survey.machine.driver;
+    }
+    let pinned = toolchain::pinned(series, &target, ui)?;
+    let (engine, image) = images::with_toolchain(&arguments.base, &pinned, &settings, ui)?;
+    arguments.tag.iter().try_for_each(|tag| engine.tag(&image, tag))?;
+    ui::report([image.name])
+}

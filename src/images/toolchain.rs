@@ -1,0 +1,59 @@
+//! The image that `cudabox build` makes: a base, plus a pinned toolchain.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use sha2::{Digest, Sha256};
+use tar::EntryType;
+
+use crate::error::Result;
+use crate::plan::Image;
+use crate::runtime::{Connection, OWN_IMAGES, Recipe, tar_header};
+use crate::settings::{Reference, Settings};
+use crate::toolchain::{ON_PATH, Pinned};
+use crate::ui::Ui;
+
+const DOCKERFILE: &str = include_str!("../../images/Dockerfile");
+
+/// Builds it, unless the engine has it already.
+pub fn with_toolchain(
+    base: &Reference,
+    pinned: &Pinned,
+    settings: &Settings,
+    ui: Ui,
+) -> Result<(Connection, Image)> {
+    let connection = Connection::first(settings.runtime.unwrap_or_default())?;
+    let content =
+        [DOCKERFILE, &connection.find_or_pull(base, ui)?.id, &pinned.checksums()].concat();
+    let hash = hex::encode(&Sha256::digest(content)[..6]);
+    let recipe = Recipe {
+        name: format!("{OWN_IMAGES}-toolchain:{}-{hash}", pinned.release),
+        dockerfile: "Dockerfile".into(),
+        arguments: HashMap::from([("BASE".into(), base.to_string())]),
+        bases: Vec::new(),
+    };
+    if let Some(image) = connection.find(&recipe.name)? {
+        ui.note("the image is up to date");
+        return Ok((connection, image));
+    }
+    let engine = connection.engine();
+    drop(connection);
+
+    ui.note(format!("building {pinned} onto {base}, with {engine}"));
+    let place = Path::new("/opt/cudabox/toolchain");
+    let context = pinned.export(place, settings.mirror.as_ref(), ui, |prefix| {
+        super::archive(|archive| {
+            let mut header = tar_header(EntryType::Regular, DOCKERFILE.len());
+            archive.append_data(&mut header, &recipe.dockerfile, DOCKERFILE.as_bytes())?;
+            archive.append_dir_all("cudabox/toolchain", prefix)?;
+            // The prefix's own `bin` would put a second Python on PATH.
+            ON_PATH.iter().try_for_each(|tool| {
+                let (link, target) = (format!("cudabox/bin/{tool}"), place.join("bin").join(tool));
+                archive.append_link(&mut tar_header(EntryType::Symlink, 0), link, target)
+            })
+        })
+    })?;
+    let connection = Connection::to(engine)?;
+    let image = connection.build(&recipe, context, ui)?;
+    Ok((connection, image))
+}

@@ -1,0 +1,28 @@
+//! Other tools that open a box: devcontainers, editors and SSH.
+
+pub mod devcontainer;
+pub mod vscode;
+
+use std::fs;
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use crate::error::{Context, Result};
+
+/// Writes a file whole or not at all. One that is there already keeps its mode and its links.
+fn replace(path: &Path, content: &[u8], mode: u32) -> Result<()> {
+    let write = || -> io::Result<()> {
+        let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+        let directory = path.parent().unwrap_or(&path);
+        fs::create_dir_all(directory)?;
+        let mut file = tempfile::NamedTempFile::new_in(directory)?;
+        file.write_all(content)?;
+        let permissions = path.metadata().map(|old| old.permissions());
+        fs::set_permissions(&file, permissions.unwrap_or(fs::Permissions::from_mode(mode)))?;
+        Ok(file.persist(&path).map(drop)?)
+    };
+    write()
+        .context(format!("cannot write {}", path.display()))
+        .map_err(|error| error.hint("check that its directory is yours to write in"))
+}

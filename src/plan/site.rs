@@ -1,0 +1,34 @@
+//! Where a session keeps its files.
+
+use std::path::{Path, PathBuf};
+
+use crate::lease::SessionId;
+use crate::settings::SessionName;
+
+/// A session's own directory on the host.
+#[derive(Clone, Debug)]
+pub struct Site {
+    pub root: PathBuf,
+    pub id: String,
+}
+
+impl Site {
+    pub const SESSIONS: &str = "sessions";
+    pub const TMP: &str = "tmp";
+    pub const SOCKET: &str = "control";
+
+    /// Where `exec`, `attach` and `stop` reach the box's init.
+    pub const DOOR: &str = "door";
+
+    pub fn new(root: &Path, name: &SessionName, id: SessionId) -> Self {
+        Self { root: root.to_owned(), id: format!("{name}.{id}") }
+    }
+
+    pub fn directory(&self) -> PathBuf {
+        self.root.join(Self::SESSIONS).join(&self.id)
+    }
+
+    pub fn tmp(&self) -> PathBuf {
+        self.directory().join(Self::TMP)
+    }
+}

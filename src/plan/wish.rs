@@ -1,0 +1,81 @@
+//! What a plan is made from.
+
+use std::ffi::{OsStr, OsString};
+use std::path::PathBuf;
+
+use super::image::ImageWish;
+use super::{Task, tmp};
+use crate::gpu::Chosen;
+use crate::host::libraries::Environment;
+use crate::host::surroundings::Inquiry;
+use crate::lease::SessionId;
+use crate::settings::{SessionName, Settings};
+use crate::toolchain::Toolchain;
+
+/// What the user asked for, with the GPUs and tools that were chosen for it.
+pub struct Wish {
+    pub name: SessionName,
+    pub id: SessionId,
+    pub cwd: PathBuf,
+    /// The user's, with their `--env` settings.
+    pub environment: Environment,
+    pub settings: Settings,
+    pub image: Option<ImageWish>,
+    pub task: Task,
+    pub gpus: Chosen,
+    pub tools: Tools,
+    /// From the preflight.
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Tools {
+    pub debugger: Toolchain,
+    pub compiler: Option<Toolchain>,
+}
+
+impl Tools {
+    pub fn each(&self) -> impl Iterator<Item = &Toolchain> {
+        [&self.debugger].into_iter().chain(&self.compiler)
+    }
+}
+
+impl Wish {
+    /// What the box's environment starts as. An image gets only the variables that were asked for.
+    pub(super) fn inherited_environment(&self) -> Environment {
+        let Some(ImageWish { image, .. }) = &self.image else {
+            return self.environment.clone();
+        };
+        let about_the_user = ["TERM", "COLORTERM", "USER", "LOGNAME"].map(OsString::from);
+        let names = about_the_user.iter().chain(self.settings.env.iter().map(|it| &it.name));
+        let passed =
+            names.filter_map(|name| Some((name.clone(), self.environment.get(name)?.clone())));
+        super::environment::with_a_path(
+            image.environment.clone().into_iter().chain(passed).collect(),
+        )
+    }
+
+    pub(super) fn sets(&self, name: &str) -> bool {
+        self.settings.env.iter().any(|variable| variable.name == OsStr::new(name))
+    }
+
+    /// What must be found out before this can be planned.
+    pub fn inquiry(&self) -> Inquiry<'_> {
+        let project = self.image.as_ref().map(|image| &*image.project);
+        let mut needed = vec![project.unwrap_or(&self.cwd).to_owned()];
+        needed.extend(self.task.files());
+        needed.extend(tmp::paths_in_variables(&self.environment, &self.settings.env));
+        if project.is_none() {
+            needed.extend(tmp::customary_paths(&self.environment));
+        }
+        Inquiry {
+            cwd: &self.cwd,
+            settings: &self.settings,
+            gpus: self.gpus.gpus(),
+            project,
+            named: tmp::paths_in_words(self.task.words(), &self.cwd),
+            needed,
+            promised: self.tools.each().map(|toolchain| toolchain.tool.path.clone()).collect(),
+        }
+    }
+}

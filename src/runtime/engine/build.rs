@@ -1,0 +1,128 @@
+//! Has an engine build an image, and clears up after a build that fails.
+
+use std::collections::{HashMap, VecDeque};
+use std::fs::File;
+use std::io::{Read, Seek};
+
+use bollard::query_parameters::{
+    BuildImageOptions, InspectImageOptions, RemoveImageOptions, TagImageOptions,
+};
+use futures_util::{TryStreamExt, stream};
+
+use super::client::{Connection, failure};
+use super::pull::credentials;
+use crate::error::{Context, Result};
+use crate::plan::Image;
+use crate::settings::Reference;
+use crate::ui::{self, TICK, Ui};
+
+pub struct Recipe {
+    /// Derived from its content.
+    pub name: String,
+    /// The Dockerfile's path in the context.
+    pub dockerfile: String,
+    pub arguments: HashMap<String, String>,
+    /// The images that it starts from, for their credentials.
+    pub bases: Vec<Reference>,
+}
+
+/// How much of a failed build's output is shown.
+const LAST_LINES: usize = 12;
+
+impl Connection {
+    /// `context` is a tar archive.
+    pub fn build(&self, recipe: &Recipe, mut context: File, ui: Ui) -> Result<Image> {
+        super::stock::note_use_of(self.engine());
+        context.rewind().context("cannot read the build's files")?;
+        let chunks = std::iter::from_fn(move || {
+            let mut chunk = Vec::new();
+            match (&context).take(1 << 20).read_to_end(&mut chunk) {
+                Ok(0) => None,
+                read => Some(read.map(|_| chunk.into())),
+            }
+        });
+        let body = bollard::body_try_stream(stream::iter(chunks));
+        let options = BuildImageOptions {
+            dockerfile: recipe.dockerfile.clone(),
+            t: Some(recipe.name.clone()),
+            buildargs: Some(recipe.arguments.clone()),
+            rm: true,
+            forcerm: true,
+            ..BuildImageOptions::default()
+        };
+        let logins = recipe.bases.iter().filter_map(credentials);
+        let logins = logins.filter_map(|login| Some((login.serveraddress.clone()?, login)));
+
+        let spinner = ui.spinner("sending the build's files");
+        spinner.enable_steady_tick(TICK);
+        let mut log = Log::default();
+        let events = self.api().build_image(options, Some(logins.collect()), Some(body));
+        let built = self.wait(events.try_for_each(|event| {
+            for line in event.stream.unwrap_or_default().lines() {
+                let line = console::strip_ansi_codes(line.trim());
+                if line.to_lowercase().starts_with("step ") {
+                    spinner.set_message(ui::printable(&line));
+                }
+                log.add(&line);
+            }
+            std::future::ready(Ok(()))
+        }));
+        if let Err(error) = built {
+            self.remove_unnamed(&log.layers);
+            return Err(failure("the image's build failed", &error)
+                .causes(log.last_lines)
+                .hint("mend the step that failed; BuildKit's own syntax is not supported"));
+        }
+        self.expect(&recipe.name)
+    }
+
+    /// The engine keeps any that a container or another image needs.
+    fn remove_unnamed(&self, layers: &[String]) {
+        self.wait(async {
+            for id in layers.iter().rev() {
+                let found = self.api().inspect_image(id, None::<InspectImageOptions>).await;
+                if found.is_ok_and(|image| image.repo_tags.is_none_or(|tags| tags.is_empty())) {
+                    let options = RemoveImageOptions { noprune: true, ..Default::default() };
+                    let _ = self.api().remove_image(id, Some(options), None).await;
+                }
+            }
+        });
+    }
+
+    pub fn tag(&self, image: &Image, name: &Reference) -> Result<()> {
+        let (repository, tag) = name.parts();
+        let options = TagImageOptions { repo: Some(repository.into()), tag: Some(tag.into()) };
+        self.wait(self.api().tag_image(&image.name, Some(options))).map_err(|error| {
+            failure(&format!("cannot name the image {name}"), &error).hint("use a lower-case name")
+        })
+    }
+}
+
+/// What is remembered of a build's output.
+#[derive(Default)]
+struct Log {
+    last_lines: VecDeque<String>,
+    /// The images that this build has made, as opposed to found.
+    layers: Vec<String>,
+    step_made_nothing: bool,
+}
+
+impl Log {
+    fn add(&mut self, line: &str) {
+        let result = line.strip_prefix("---> ").or(line.strip_prefix("--> "));
+        match result {
+            Some(id) if id.chars().all(|c| c.is_ascii_hexdigit()) => {
+                self.layers.extend((!self.step_made_nothing).then(|| id.to_owned()));
+            }
+            Some(remark) => self.step_made_nothing |= remark.starts_with("Using cache"),
+            None if line.is_empty() => {}
+            None => {
+                if line.to_lowercase().starts_with("step ") {
+                    self.step_made_nothing = line.to_lowercase().contains(": from ");
+                }
+                self.last_lines.push_back(line.to_owned());
+                self.last_lines.drain(..self.last_lines.len().saturating_sub(LAST_LINES));
+            }
+        }
+    }
+}

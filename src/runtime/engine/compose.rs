@@ -1,0 +1,131 @@
+//! A plan's container as a Compose service, for a devcontainer that Docker's own tools start.
+
+use std::collections::HashMap;
+use std::fs;
+
+use bollard::models::{ContainerConfig, ContainerSummaryStateEnum};
+use bollard::query_parameters::{
+    CommitContainerOptions, ListContainersOptions, RemoveContainerOptions,
+};
+use serde_json::{Map, Value, json};
+use sha2::{Digest, Sha256};
+
+use super::client::{Connection, failure};
+use super::container::{self, SECCOMP};
+use super::{Engine, Order};
+use crate::error::{Context, Result};
+use crate::host::mounts::Root;
+use crate::plan::Plan;
+
+const PROJECT: &str = "com.docker.compose.project";
+const DIGEST: &str = "cudabox.layout";
+
+/// The keys of a Compose service, but for its image.
+pub struct Service {
+    pub keys: Value,
+    /// Differs if the container would be made differently.
+    digest: String,
+}
+
+impl Service {
+    /// `variables` go into the file as they are, so they must hold no secret.
+    pub fn new(plan: &Plan, verb: &str, variables: Map<String, Value>) -> Result<Self> {
+        let directory = plan.site.directory();
+        let profile = directory.join("seccomp.json");
+        fs::write(&profile, SECCOMP).context(format!("cannot write {}", profile.display()))?;
+        let order = Order {
+            engine: Engine::Docker,
+            session: plan.site.id.clone(),
+            layout: plan.layout.clone(),
+        };
+        let body = container::describe(&order, &Root::default(), "", &directory)?;
+        let host = body.host_config.unwrap_or_default();
+
+        let mut security = host.security_opt.unwrap_or_default();
+        security.retain(|option| !option.starts_with("seccomp="));
+        security.push(format!("seccomp={}", profile.display()));
+        let volumes = host.mounts.iter().flatten().map(|mount| {
+            json!({"type": "bind", "source": mount.source, "target": mount.target, "read_only": mount.read_only})
+        });
+        let devices = host.devices.iter().flatten().flat_map(|device| &device.path_on_host);
+        let limits = host.ulimits.iter().flatten();
+        let limits = limits
+            .filter_map(|it| Some((it.name.clone()?, json!({"soft": it.soft, "hard": it.hard}))));
+        let tmpfs = host.tmpfs.iter().flatten().map(|(path, options)| format!("{path}:{options}"));
+        let entrypoint = [body.entrypoint.unwrap_or_default(), vec![verb.into()]].concat();
+        let mut keys = json!({
+            "entrypoint": entrypoint,
+            "command": [],
+            "user": body.user,
+            "group_add": host.group_add,
+            "userns_mode": host.userns_mode,
+            "environment": variables,
+            "devices": Vec::from_iter(devices),
+            "volumes": Vec::from_iter(volumes),
+            "tmpfs": Vec::from_iter(tmpfs),
+            "network_mode": host.network_mode,
+            "cap_drop": host.cap_drop,
+            "security_opt": security,
+        });
+        let digest = hex::encode(&Sha256::digest(keys.to_string())[..8]);
+        // These vary with the shell that asks, and are no reason to make a container anew.
+        keys["ulimits"] = Map::from_iter(limits).into();
+        keys["shm_size"] = host.shm_size.unwrap_or(1 << 30).into();
+        keys["labels"] = json!({DIGEST: digest});
+        Ok(Self { keys, digest })
+    }
+}
+
+/// The container that a Compose project has already.
+pub struct Standing {
+    id: String,
+    digest: Option<String>,
+    pub is_running: bool,
+}
+
+impl Standing {
+    pub fn fits(&self, service: &Service) -> bool {
+        self.digest.as_ref() == Some(&service.digest)
+    }
+}
+
+impl Connection {
+    pub fn devcontainer(&self, project: &str) -> Result<Option<Standing>> {
+        let labels = vec![format!("{PROJECT}={project}"), DIGEST.to_owned()];
+        let filters = Some(HashMap::from([("label".to_owned(), labels)]));
+        let options = ListContainersOptions { all: true, filters, ..Default::default() };
+        let found = self.wait(self.api().list_containers(Some(options)));
+        let found = found.map_err(|error| failure("cannot list the containers", &error))?;
+        Ok(found.into_iter().next().map(|container| Standing {
+            id: container.id.unwrap_or_default(),
+            digest: container.labels.and_then(|mut labels| labels.remove(DIGEST)),
+            is_running: matches!(
+                container.state,
+                Some(ContainerSummaryStateEnum::RUNNING | ContainerSummaryStateEnum::PAUSED)
+            ),
+        }))
+    }
+
+    /// Removes a stopped container, first saving its files as the image whose name this returns.
+    pub fn retire(&self, container: &Standing, project: &str) -> Result<String> {
+        let (repository, tag) = (
+            format!("localhost/retired-{project}"),
+            container.id.chars().take(12).collect::<String>(),
+        );
+        let options = CommitContainerOptions {
+            container: Some(container.id.clone()),
+            repo: Some(repository.clone()),
+            tag: Some(tag.clone()),
+            ..CommitContainerOptions::default()
+        };
+        let retire = async {
+            self.api().commit_container(options, ContainerConfig::default()).await?;
+            self.api().remove_container(&container.id, None::<RemoveContainerOptions>).await
+        };
+        self.wait(retire).map_err(|error| {
+            failure("cannot replace the stopped container", &error)
+                .hint("remove it with `docker rm`")
+        })?;
+        Ok(format!("{repository}:{tag}"))
+    }
+}
