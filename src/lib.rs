@@ -16,6 +16,7 @@
 //! | | `runtime` | bubblewrap, Docker or Podman, starting init |
 //! | | `init` | inside the box: PID 1 |
 //! | | `doctor` | checks of the machine, ending in a real kernel |
+//! | | `fault` | what a core dump says |
 //! | | `integrations` | devcontainers, editors and SSH |
 //! | shared | `wire`, `events`, `error`, `ui` | messages to init, waiting, errors, output |
 
@@ -25,6 +26,7 @@ mod config;
 mod doctor;
 mod error;
 mod events;
+mod fault;
 mod gpu;
 mod host;
 mod images;

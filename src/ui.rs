@@ -1,6 +1,8 @@
 //! Everything cudabox prints: reports on standard output, the rest on standard error.
 
+use std::ffi::OsString;
 use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
 use console::style;
@@ -11,6 +13,8 @@ use crate::error::{Context, Error, Result, VERBATIM};
 /// How much cudabox says.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Ui {
+    /// For a first look at something that will be read again.
+    Silent,
     Quiet,
     #[default]
     Normal,
@@ -21,7 +25,9 @@ impl Ui {
     /// Something the user must not miss, such as where their files went.
     pub fn notice(self, text: impl AsRef<str>) {
         let prefix = style("cudabox:").for_stderr().bold();
-        to_stderr(&format!("{prefix} {}\n", printable(text.as_ref())));
+        if self != Self::Silent {
+            to_stderr(&format!("{prefix} {}\n", printable(text.as_ref())));
+        }
     }
 
     /// Something that `--quiet` leaves out.
@@ -91,7 +97,11 @@ pub fn error_in(output: &str) -> Option<Error> {
 /// Prints a command's result. A reader that leaves early, as `head` does, is no error.
 pub fn report(lines: impl IntoIterator<Item = impl AsRef<str>>) -> Result<()> {
     let text: String = lines.into_iter().map(|line| printable(line.as_ref()) + "\n").collect();
-    match io::stdout().write_all(text.as_bytes()) {
+    report_bytes(text.as_bytes())
+}
+
+pub fn report_bytes(bytes: &[u8]) -> Result<()> {
+    match io::stdout().write_all(bytes) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         written => written.context("cannot write to standard output"),
     }
@@ -114,6 +124,12 @@ pub fn table<const N: usize>(rows: &[[String; N]]) -> Vec<String> {
         line.trim_end().to_owned()
     };
     rows.iter().map(line).collect()
+}
+
+/// Words as a shell would need them.
+pub fn as_typed(words: &[OsString]) -> String {
+    let line = shlex::bytes::try_join(words.iter().map(|word| word.as_bytes()));
+    String::from_utf8_lossy(&line.unwrap_or_default()).into_owned()
 }
 
 /// `1 file`, `2 files`.

@@ -1,14 +1,15 @@
 //! The command line.
 
+mod arguments;
 mod options;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Parser, Subcommand};
 
-pub use self::options::{BoxOptions, DebuggerOptions};
-use crate::settings::{Reference, RuntimeChoice, Series};
+pub use self::arguments::*;
+pub use self::options::{BoxOptions, Place};
 
 /// cuda-gdb in a headless box: a GPU that drives no display, a private /tmp, and no root
 #[derive(Debug, Parser)]
@@ -27,6 +28,10 @@ pub enum Verb {
     Debug(Debug),
     /// Run any command in a box, or your shell if none is given
     Run(Run),
+    /// Run compute-sanitizer on a program, in a box, and fail if it finds anything
+    Check(Check),
+    /// Open a GPU core dump in cuda-gdb; it needs no GPU
+    Core(Core),
     /// Show each GPU, and whether a box may have it
     Gpus(Report),
     /// Check this machine, ending with a stop in a real kernel
@@ -46,6 +51,18 @@ pub enum Verb {
     Init(Init),
     /// Remove what cudabox has stored
     Clean(Clean),
+    /// Print shell completions, or write manual pages
+    #[command(subcommand)]
+    Generate(Generate),
+    /// Be cuda-gdb, for an editor
+    #[command(hide = true)]
+    Shim(Shim),
+    /// Answer another machine's --host
+    #[command(hide = true)]
+    BoxHost,
+    /// Run what another machine has asked for
+    #[command(hide = true)]
+    BoxArrival { token: String },
     /// Be PID 1 of a box
     #[command(hide = true)]
     BoxInit { socket: PathBuf },
@@ -63,101 +80,29 @@ pub enum Verb {
     BoxKernel,
 }
 
-#[derive(Debug, Args)]
-pub struct Debug {
-    #[command(flatten)]
-    pub debugger: DebuggerOptions,
-    /// A program, a #! script or a .cu file; all that follows it is its arguments
-    #[arg(value_names = ["PROGRAM", "ARGS"], required = true, num_args = 1.., trailing_var_arg = true)]
-    pub command: Vec<OsString>,
-    #[command(flatten)]
-    pub options: BoxOptions,
-}
+impl Verb {
+    /// The options of its box, and the command that the user gave for it.
+    pub fn launch(&self) -> Option<(&BoxOptions, &[OsString])> {
+        match self {
+            Self::Debug(Debug { options, command, .. })
+            | Self::Run(Run { options, command, .. })
+            | Self::Check(Check { options, command, .. }) => Some((options, command)),
+            Self::Doctor(Doctor { options, .. }) => Some((options, &[])),
+            _ => None,
+        }
+    }
 
-#[derive(Debug, Args)]
-pub struct Run {
-    /// A command; all that follows it is its arguments
-    #[arg(value_name = "COMMAND", trailing_var_arg = true)]
-    pub command: Vec<OsString>,
-    #[command(flatten)]
-    pub options: BoxOptions,
-}
-
-#[derive(Debug, Args)]
-pub struct Report {
-    /// Print JSON
-    #[arg(long)]
-    pub json: bool,
-}
-
-#[derive(Debug, Args)]
-pub struct Doctor {
-    /// Print JSON
-    #[arg(long)]
-    pub json: bool,
-    #[command(flatten)]
-    pub options: BoxOptions,
-}
-
-#[derive(Debug, Args)]
-pub struct Exec {
-    /// The session's name, or the start of it
-    pub session: String,
-    /// A command; all that follows it is its arguments
-    #[arg(value_name = "COMMAND", trailing_var_arg = true)]
-    pub command: Vec<OsString>,
-}
-
-#[derive(Debug, Args)]
-pub struct Attach {
-    /// The session's name, or the start of it
-    pub session: String,
-    /// The process, as the box or the host numbers it [default: the one on a GPU]
-    pub pid: Option<u32>,
-    /// Pick the process by its MPI, torchrun or Slurm rank
-    #[arg(long, value_name = "N", conflicts_with = "pid")]
-    pub rank: Option<u32>,
-    #[command(flatten)]
-    pub debugger: DebuggerOptions,
-}
-
-#[derive(Debug, Args)]
-pub struct Stop {
-    /// The session's name, or the start of it
-    pub session: String,
-}
-
-const SLIM_BASE: &str = "debian:12-slim";
-
-#[derive(Debug, Args)]
-pub struct Build {
-    /// The image to start from, which needs glibc 2.28 or later
-    #[arg(long, value_name = "IMAGE", default_value = SLIM_BASE)]
-    pub base: Reference,
-    /// Which pinned toolchain [default: the one that suits this machine]
-    #[arg(long, value_enum)]
-    pub toolchain: Option<Series>,
-    /// Give the image this name too
-    #[arg(long, value_name = "T")]
-    pub tag: Option<Reference>,
-    /// Which engine builds it [default: auto]
-    #[arg(long, value_enum, ignore_case = true)]
-    pub runtime: Option<RuntimeChoice>,
-}
-
-#[derive(Debug, Subcommand)]
-pub enum Init {
-    /// Write a .devcontainer that picks a GPU at each start
-    Devcontainer {
-        /// The container's image
-        #[arg(long, value_name = "IMAGE", default_value = "buildpack-deps:bookworm")]
-        base: Reference,
-    },
-}
-
-#[derive(Debug, Args)]
-pub struct Clean {
-    /// Also delete the files that your programs left in their /tmp
-    #[arg(long)]
-    pub kept: bool,
+    /// `None` for a verb that acts only on this machine.
+    pub fn place(&self) -> Option<Place> {
+        match self {
+            Self::Gpus(Report { place, .. })
+            | Self::Ps(Report { place, .. })
+            | Self::Exec(Exec { place, .. })
+            | Self::Attach(Attach { place, .. })
+            | Self::Stop(Stop { place, .. })
+            | Self::Core(Core { place, .. }) => Some(place.clone()),
+            Self::Shim(_) => Some(Place::default()),
+            _ => self.launch().map(|(options, _)| options.place.clone()),
+        }
+    }
 }

@@ -9,8 +9,8 @@ use clap::builder::{OsStringValueParser, TypedValueParser};
 use crate::gpu::{Count, GpuId, Request, Share};
 use crate::plan::GdbOptions;
 use crate::settings::{
-    ImageChoice, MountRequest, Network, RuntimeChoice, SessionName, Settings, ToolchainChoice,
-    Variable, Wait,
+    HostChoice, ImageChoice, MountRequest, Network, RuntimeChoice, SessionName, Settings,
+    ToolchainChoice, Variable, Wait,
 };
 use crate::ui::Ui;
 
@@ -35,6 +35,24 @@ impl DebuggerOptions {
         let (commands, arguments) = (self.ex.clone(), self.gdb_arg.clone());
         GdbOptions { commands, arguments, batch: self.batch, tui: self.tui }
     }
+}
+
+#[derive(Clone, Debug, Default, Args)]
+pub struct ToolOptions {
+    /// What makes the box [default: auto]
+    #[arg(long, value_enum, ignore_case = true)]
+    runtime: Option<RuntimeChoice>,
+    /// Whose cuda-gdb: the host's, a pinned one, or the toolkit at PATH [default: auto]
+    #[arg(long, value_name = "auto|host|12|13|PATH")]
+    #[arg(value_parser = OsStringValueParser::new().try_map(|it| ToolchainChoice::parse(&it)))]
+    toolchain: Option<ToolchainChoice>,
+}
+
+#[derive(Clone, Debug, Default, Args)]
+pub struct Place {
+    /// Do this on another machine, through your own ssh
+    #[arg(long, value_name = "SSH_TARGET|none")]
+    pub host: Option<HostChoice>,
 }
 
 #[derive(Debug, Default, Args)]
@@ -63,16 +81,11 @@ pub struct BoxOptions {
     /// Name the session
     #[arg(long)]
     pub name: Option<SessionName>,
-    /// What makes the box [default: auto]
-    #[arg(long, value_enum, ignore_case = true)]
-    runtime: Option<RuntimeChoice>,
+    #[command(flatten)]
+    tools: ToolOptions,
     /// Use this image's files, and the project directory, in place of the host's
     #[arg(long, value_name = "REF|none")]
     image: Option<ImageChoice>,
-    /// Whose cuda-gdb: the host's, a pinned one, or the toolkit at PATH [default: auto]
-    #[arg(long, value_name = "auto|host|12|13|PATH")]
-    #[arg(value_parser = OsStringValueParser::new().try_map(|it| ToolchainChoice::parse(&it)))]
-    toolchain: Option<ToolchainChoice>,
     /// Show SRC at DST, which must exist; read-only with :ro (repeatable)
     #[arg(long, value_name = "SRC[:DST][:ro]")]
     #[arg(value_parser = OsStringValueParser::new().try_map(|it| MountRequest::parse(&it)))]
@@ -87,6 +100,11 @@ pub struct BoxOptions {
     /// The box's network [default: host]
     #[arg(long, value_enum, ignore_case = true)]
     network: Option<Network>,
+    #[command(flatten)]
+    pub place: Place,
+    /// Copy the project to --host's machine, and work in that copy
+    #[arg(long)]
+    sync: bool,
     /// Print the plan, and start nothing
     #[arg(long)]
     pub dry_run: bool,
@@ -99,6 +117,11 @@ pub struct BoxOptions {
 }
 
 impl BoxOptions {
+    /// A box with the host's files and no GPU.
+    pub fn for_reading(tools: ToolOptions) -> Self {
+        Self { tools, no_gpu: true, image: Some(ImageChoice::None), ..Self::default() }
+    }
+
     pub fn ui(&self) -> Ui {
         match (self.quiet, self.verbose) {
             (true, _) => Ui::Quiet,
@@ -117,10 +140,12 @@ impl BoxOptions {
             share: self.share.then_some(Share::Any),
             wait: self.wait,
             policy: None,
-            runtime: self.runtime,
+            host: self.place.host.clone(),
+            sync: self.sync.then_some(true),
+            runtime: self.tools.runtime,
             image: self.image.clone(),
             project: None,
-            toolchain: self.toolchain.clone(),
+            toolchain: self.tools.toolchain.clone(),
             mirror: None,
             network: self.network,
             mounts: self.mount.clone(),

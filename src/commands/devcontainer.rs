@@ -156,7 +156,12 @@ fn plan(
     site: &Site,
 ) -> Result<Plan> {
     devices::make_missing(&gpus.gpus());
-    let task = Task::Run { words: vec!["devcontainer".into()], program: None, is_shell: false };
+    let task = Task::Run {
+        words: vec!["devcontainer".into()],
+        program: None,
+        is_shell: false,
+        dump: None,
+    };
     let wish = launch.wish(&task, badge, survey, gpus)?;
     let mut found = Surroundings::probe(&wish.inquiry())?;
     found.scratch.path = site.root.clone();

@@ -1,7 +1,7 @@
 //! What the verbs that open a box share: probe, decide, then execute or print the plan.
 
 use std::env;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use super::claim::{self, Claim};
@@ -12,14 +12,16 @@ use crate::gpu::{Chosen, Request};
 use crate::host::imports::{self, Imports};
 use crate::host::libraries::Environment;
 use crate::host::machine::Machine;
-use crate::host::program::Program;
+use crate::host::program::{self, Program};
 use crate::host::surroundings::Surroundings;
 use crate::host::user;
 use crate::lease::{self, Badge, Session};
-use crate::plan::{self, Image, ImageWish, Plan, Preflight, Task, Tools, Wish};
+use crate::plan::{
+    self, Image, ImageWish, Instrument, Plan, Preflight, Subject, Task, Tools, Wish,
+};
 use crate::session::{self, Inherited, Standing};
 use crate::settings::{ImageChoice, Settings, Wait};
-use crate::toolchain::{self, Target};
+use crate::toolchain::{self, InUse, Target, Toolchain};
 use crate::ui::{self, Ui};
 use crate::{config, images};
 
@@ -54,6 +56,23 @@ impl<'a> Launch<'a> {
         }
     }
 
+    /// `command` is a program, a script or a source, and then its arguments.
+    pub fn examination(&self, instrument: Instrument, command: &[OsString]) -> Result<Task> {
+        let (name, arguments) = (&command[0], command[1..].to_vec());
+        if Path::new(name).extension().is_some_and(|extension| extension.eq_ignore_ascii_case("cu"))
+        {
+            let subject = Subject::Source(program::source(name, &self.cwd)?);
+            return Ok(Task::Examine { instrument, subject, arguments });
+        }
+        let program = self.program(name)?;
+        if !program.native {
+            let why = Error::new("it is neither a compiled program nor a script with a #! line")
+                .hint("name the interpreter first, as in `cudabox debug python train.py`");
+            return Err(program::cannot_execute(program.words[0].as_ref(), why));
+        }
+        Ok(Task::Examine { instrument, subject: Subject::Program(program), arguments })
+    }
+
     pub fn project(&self) -> PathBuf {
         imports::project_directory(self.settings.project.as_deref(), &self.cwd)
     }
@@ -65,7 +84,12 @@ impl<'a> Launch<'a> {
         Ok(Survey::new(machine, &self.settings))
     }
 
-    pub fn finish(mut self, task: Task) -> Result<u8> {
+    pub fn finish(self, task: Task) -> Result<u8> {
+        self.carry_out(task).map(|ran| ran.map_or(0, |(status, _)| status))
+    }
+
+    /// The command's exit status and the plan that it ran under. Nothing, for a dry run.
+    pub fn carry_out(mut self, task: Task) -> Result<Option<(u8, Plan)>> {
         let badge = Badge::new(self.options.name.clone(), task.program());
         self.check_name(&badge)?;
         // Before the survey, which a long pull would outdate.
@@ -76,12 +100,14 @@ impl<'a> Launch<'a> {
         let mut survey = self.survey()?;
         if self.options.dry_run {
             let gpus = claim::choose_now(&mut survey)?;
-            return ui::report(self.plan(&task, &badge, &survey, gpus)?.describe()).map(|()| 0);
+            return ui::report(self.plan(&task, &badge, &survey, gpus)?.describe()).map(|()| None);
         }
         let Claim { gpus, lease } = self.claim(&task, &badge, &mut survey)?;
         let worn = badge.wear()?;
         let plan = self.plan(&task, &badge, &survey, gpus)?;
-        session::run(&plan, Standing { badge: worn, lease }, &self.inherited, self.ui)
+        let status =
+            session::run(&plan, Standing { badge: worn, lease }, &self.inherited, self.ui)?;
+        Ok(Some((status, plan)))
     }
 
     /// `exec`, `attach` and `stop` go by name.
@@ -122,9 +148,9 @@ impl<'a> Launch<'a> {
             is_for_image: self.image.is_some(),
         };
         let tools = self.tools(task, &target)?;
-        let warnings = match (task, &target.driver) {
-            (Task::Debug(_), Some(driver)) => {
-                let preflight = Preflight::probe(driver, task.debuggee(), &self.environment);
+        let warnings = match &target.driver {
+            Some(driver) if task.debugs() => {
+                let preflight = Preflight::probe(driver, task.executable(), &self.environment);
                 preflight.verdict(&target.capabilities)?
             }
             _ => Vec::new(),
@@ -142,14 +168,32 @@ impl<'a> Launch<'a> {
             settings: self.settings.clone(),
             task: task.clone(),
             gpus,
+            driver: target.driver,
             tools,
             warnings,
         })
     }
 
+    /// The debugger that the settings ask for, fetched if need be, for use outside a plan.
+    pub fn debugger(&self, target: &Target) -> Result<(Toolchain, Option<InUse>)> {
+        let choice = self.settings.toolchain.clone().unwrap_or_default();
+        let debugger = toolchain::debugger(&choice, target, self.ui)?;
+        debugger.provide(self.settings.mirror.as_ref(), self.ui).map(|in_use| (debugger, in_use))
+    }
+
     fn tools(&self, task: &Task, target: &Target) -> Result<Tools> {
         let choice = self.settings.toolchain.clone().unwrap_or_default();
         let debugger = toolchain::debugger(&choice, target, self.ui)?;
+        let has_sanitizer = debugger
+            .programs_under(debugger.root())
+            .iter()
+            .any(|(name, _)| name.ends_with("sanitizer"));
+        if matches!(task, Task::Examine { instrument: Instrument::Sanitizer(_), .. })
+            && !has_sanitizer
+        {
+            return Err(Error::new(format!("there is no compute-sanitizer beside {debugger}"))
+                .hint("a pinned toolchain has one: add --toolchain 12 or 13"));
+        }
         let compiler = task.source().map(|_| toolchain::compiler(&debugger, target, self.ui));
         Ok(Tools { compiler: compiler.transpose()?, debugger })
     }

@@ -1,43 +1,63 @@
-//! One thin file for each verb.
+//! One thin file for each verb, and the steps that they share.
 
 mod attach;
 mod build;
+mod check;
 mod claim;
 mod clean;
+mod core;
 mod debug;
 mod devcontainer;
 mod doctor;
 mod exec;
+mod generate;
 mod gpus;
 mod init;
 mod launch;
 mod ps;
+mod remote;
 mod run;
+mod shim;
 mod stop;
 mod survey;
 
 use crate::cli::Verb;
 use crate::error::Result;
+use crate::integrations::ssh;
 use crate::runtime;
 
 /// Returns the exit status.
 pub fn dispatch(verb: Verb) -> Result<u8> {
-    match verb {
-        Verb::Debug(arguments) => debug::main(&arguments),
-        Verb::Run(arguments) => run::main(&arguments),
-        Verb::Gpus(arguments) => gpus::main(&arguments).map(|()| 0),
-        Verb::Doctor(arguments) => doctor::main(&arguments),
-        Verb::Ps(arguments) => ps::main(&arguments).map(|()| 0),
-        Verb::Exec(arguments) => exec::main(&arguments),
-        Verb::Attach(arguments) => attach::main(&arguments),
-        Verb::Stop(arguments) => stop::main(&arguments).map(|()| 0),
-        Verb::Build(arguments) => build::main(&arguments).map(|()| 0),
-        Verb::Init(what) => init::main(&what).map(|()| 0),
-        Verb::PrepareDevcontainer => devcontainer::prepare().map(|()| 0),
-        Verb::BoxLodger => crate::init::lodge().map(|()| 0),
-        Verb::Clean(arguments) => clean::main(&arguments).map(|()| 0),
-        Verb::BoxInit { socket } => crate::init::main(&socket),
-        Verb::BoxKeeper { session } => runtime::keep(&session).map(|()| 0),
-        Verb::BoxKernel => crate::doctor::launch_kernel().map(|()| 0),
+    if matches!(verb, Verb::Shim(_)) {
+        shim::decline_if_asked()?;
     }
+    remote::send(&verb)?.map_or_else(|| here(verb), Ok)
+}
+
+fn here(verb: Verb) -> Result<u8> {
+    match verb {
+        Verb::Debug(arguments) => return debug::main(&arguments),
+        Verb::Run(arguments) => return run::main(&arguments),
+        Verb::Check(arguments) => return check::main(&arguments),
+        Verb::Core(arguments) => return core::main(&arguments),
+        Verb::Doctor(arguments) => return doctor::main(&arguments),
+        Verb::Exec(arguments) => return exec::main(&arguments),
+        Verb::Attach(arguments) => return attach::main(&arguments),
+        Verb::Shim(arguments) => return shim::main(&arguments),
+        Verb::BoxArrival { token } => return remote::arrive(&token),
+        Verb::Gpus(arguments) => gpus::main(&arguments),
+        Verb::Ps(arguments) => ps::main(&arguments),
+        Verb::Stop(arguments) => stop::main(&arguments),
+        Verb::Build(arguments) => build::main(&arguments),
+        Verb::Init(what) => init::main(&what),
+        Verb::Clean(arguments) => clean::main(&arguments),
+        Verb::Generate(what) => generate::main(&what),
+        Verb::PrepareDevcontainer => devcontainer::prepare(),
+        Verb::BoxHost => ssh::answer(),
+        Verb::BoxInit { socket } => crate::init::main(&socket),
+        Verb::BoxLodger => crate::init::lodge(),
+        Verb::BoxKeeper { session } => runtime::keep(&session),
+        Verb::BoxKernel => crate::doctor::launch_kernel(),
+    }
+    .map(|()| 0)
 }

@@ -1,11 +1,17 @@
 //! `cudabox run`: any command in a box.
 
+use std::ffi::OsStr;
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
 use super::launch::Launch;
 use crate::cli;
 use crate::error::Result;
-use crate::host::user;
-use crate::plan::Task;
+use crate::fault::Fault;
+use crate::host::{dump, user};
+use crate::plan::{self, DUMP_FILE, Plan, Task};
 use crate::toolchain::ON_PATH;
+use crate::ui::{self, Ui};
 
 pub fn main(arguments: &cli::Run) -> Result<u8> {
     let launch = Launch::begin(&arguments.options)?;
@@ -15,5 +21,40 @@ pub fn main(arguments: &cli::Run) -> Result<u8> {
     // These are on the box's PATH even if they are not on the user's.
     let is_tool = ON_PATH.iter().any(|tool| words[0] == *tool);
     let program = (!is_tool).then(|| launch.program(&words[0])).transpose()?;
-    launch.finish(Task::Run { words, program, is_shell })
+    let task = Task::Run { words, program, is_shell, dump: arguments.dump };
+    if arguments.dump.is_none() {
+        return launch.finish(task);
+    }
+    // File times come from a coarser clock.
+    let began = SystemTime::now() - Duration::from_millis(50);
+    let Some((status, plan)) = launch.carry_out(task)? else {
+        return Ok(0);
+    };
+    report_dumps(&plan, status, began, arguments.options.ui());
+    Ok(status)
+}
+
+/// The box is gone by now, and its GPU is free.
+fn report_dumps(plan: &Plan, status: u8, began: SystemTime, ui: Ui) {
+    let named =
+        plan.job.environment.get(OsStr::new(DUMP_FILE)).map(|it| Path::new(&plan.job.cwd).join(it));
+    let elsewhere = named
+        .filter(|it| !it.ends_with(plan::OWN_DUMP_NAME))
+        .and_then(|it| Some(it.parent()?.to_owned()));
+    let mut dumps = dump::find(elsewhere.into_iter().chain([plan.site.kept()]));
+    dumps.retain(|&(written, _)| written >= began);
+    if dumps.is_empty() && status != 0 {
+        ui.notice(format!("the command failed with status {status}, and left no GPU dump"));
+        ui.notice(
+            "the fault may be in host code, or of a kind that leaves none: try `cudabox debug`",
+        );
+    }
+    let runtime = if plan.image.is_some() { Default::default() } else { plan.runtime };
+    for (_, file) in dumps {
+        match Fault::read(&file, runtime, Some(&plan.tools.debugger.tool.path)) {
+            Ok(fault) => fault.lines().iter().for_each(|line| ui.notice(line)),
+            Err(error) => ui.notice(error.summary()),
+        }
+        ui.notice(format!("open it with: cudabox core {}", ui::as_typed(&[file.into()])));
+    }
 }

@@ -6,7 +6,9 @@ use super::yaml;
 use crate::error::{Error, Result};
 use crate::gpu::Share;
 use crate::host::user;
-use crate::settings::{ImageChoice, MountRequest, RuntimeChoice, Settings, ToolchainChoice};
+use crate::settings::{
+    HostChoice, ImageChoice, MountRequest, RuntimeChoice, Settings, ToolchainChoice,
+};
 
 pub fn check(path: &Path, text: &str, layer: &Settings) -> Result<()> {
     let Some((key, attempt, line)) = overreach(layer, path.parent().unwrap_or(path)) else {
@@ -29,6 +31,9 @@ fn overreach(layer: &Settings, project: &Path) -> Option<(&'static str, &'static
     if layer.share.is_some_and(|share| share != Share::None) {
         let line = if layer.share == Some(Share::Own) { "own" } else { "any" };
         return Some(("share", "share a GPU that is held", line.into()));
+    }
+    if let Some(HostChoice::Ssh(target)) = &layer.host {
+        return Some(("host", "send you to another machine", quoted(target)));
     }
     if layer.runtime == Some(RuntimeChoice::None) {
         return Some(("runtime", "turn the box off", "none".into()));

@@ -11,8 +11,8 @@ use serde::de::{self, Deserializer, SeqAccess, Visitor};
 
 use crate::gpu::{Count, GpuId, Policy, Request, Share};
 use crate::settings::{
-    ImageChoice, Mirror, MountRequest, Network, RuntimeChoice, Settings, ToolchainChoice, Variable,
-    Wait,
+    HostChoice, ImageChoice, Mirror, MountRequest, Network, RuntimeChoice, Settings,
+    ToolchainChoice, Variable, Wait,
 };
 
 #[derive(Default, Deserialize)]
@@ -24,6 +24,8 @@ pub struct File {
     allow_display: Option<bool>,
     share: Option<Parsed<Share>>,
     wait: Option<Parsed<Wait>>,
+    host: Option<Parsed<HostChoice>>,
+    sync: Option<bool>,
     runtime: Option<Parsed<RuntimeChoice>>,
     image: Option<Parsed<ImageChoice>>,
     build: Option<Parsed<PathBuf>>,
@@ -72,6 +74,8 @@ impl File {
                 gpus: section.gpus.map(|it| it.0),
                 most_per_user: section.max_gpus_per_user,
             }),
+            host: self.host.map(|it| it.0),
+            sync: self.sync,
             runtime: self.runtime.map(|it| it.0),
             toolchain: self.toolchain.map(|it| it.0),
             mirror: self.mirror.map(|it| it.0),

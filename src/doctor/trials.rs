@@ -1,30 +1,31 @@
 //! Opens real boxes: one on each runtime, and one that stops in a kernel.
 
-use std::ffi::OsString;
 use std::path::Path;
 use std::thread;
 
 use super::{Report, Status, kernel};
 use crate::error::{Error, Result};
-use crate::session;
-use crate::settings::RuntimeChoice;
+use crate::gpu::Share;
+use crate::host::{self, gpu::Uuid};
+use crate::session::Errand;
+use crate::settings::{RuntimeChoice, Settings};
 
 const RUNTIMES: [RuntimeChoice; 3] =
     [RuntimeChoice::Bwrap, RuntimeChoice::Docker, RuntimeChoice::Podman];
 
 impl Report {
-    /// `options` are those of the box that is to stop in a kernel, if there is a GPU for it.
-    pub fn trials(&mut self, debugger: Option<&Path>, options: Option<&Vec<OsString>>) {
+    /// The kernel is tried on `gpu`, if there is one.
+    pub fn trials(&mut self, debugger: Option<&Path>, gpu: Option<&Uuid>, settings: &Settings) {
         let skipped = || Error::new("not tried, because of what failed above");
         let Some(debugger) = debugger else {
             self.add("runtimes", Status::Skipped, skipped());
             return self.add("kernel", Status::Skipped, skipped());
         };
-        let options = options.filter(|_| self.is_sound());
+        let gpu = gpu.filter(|_| self.is_sound());
         thread::scope(|scope| {
             let boxes =
                 RUNTIMES.map(|runtime| (runtime, scope.spawn(move || open(runtime, debugger))));
-            let stop = options.map(|options| stop_in_kernel(options));
+            let stop = gpu.map(|gpu| stop_in_kernel(gpu, debugger, settings));
             for (runtime, outcome) in boxes {
                 outcome.join().into_iter().for_each(|it| self.prefer(runtime.to_string(), it));
             }
@@ -37,10 +38,9 @@ impl Report {
 }
 
 fn open(runtime: RuntimeChoice, debugger: &Path) -> Result<String> {
-    let mut command = session::errand()?;
-    command.args(["run", "--quiet", "--no-gpu", "--image=none", "--runtime", &runtime.to_string()]);
-    command.arg("--toolchain").arg(debugger).args(["/bin/sh", "-c", ":"]);
-    match session::outcome_of(command) {
+    let mut errand = Errand::new("run", runtime, Some(debugger))?;
+    errand.0.args(["--quiet", "--no-gpu", "--image=none", "/bin/sh", "-c", ":"]);
+    match errand.outcome() {
         Ok(_) => Ok("it opens a box".into()),
         Err(error) => {
             let cause =
@@ -50,15 +50,16 @@ fn open(runtime: RuntimeChoice, debugger: &Path) -> Result<String> {
     }
 }
 
-fn stop_in_kernel(options: &[OsString]) -> Result<String> {
-    let mut command = session::errand()?;
-    command.args(["debug", "--batch", "--gdb-arg=-nx", "--gdb-arg=--readnever"]);
+fn stop_in_kernel(gpu: &Uuid, debugger: &Path, settings: &Settings) -> Result<String> {
+    let mut errand = Errand::new("debug", settings.runtime.unwrap_or_default(), Some(debugger))?;
+    let command = &mut errand.0;
+    command.args(["--image=none", "--wait=0", "--gpu", &gpu.0]);
+    command.args((settings.allow_display == Some(true)).then_some("--allow-display"));
+    command.args((settings.share == Some(Share::Any)).then_some("--share"));
+    command.args(["--batch", "--gdb-arg=-nx", "--gdb-arg=--readnever"]);
     command.args(["--ex", "set cuda break_on_launch application", "--ex", "run"]);
-    // On to its end, so that the driver does not have to clear up after a killed kernel.
-    command.args(["--ex", "continue"]).args(options).arg("--image=none");
-    let cudabox = command.get_program().to_owned();
-    command.arg(cudabox).arg("box-kernel");
-    let said = session::outcome_of(command)?;
+    command.arg(host::own_program()?).arg("box-kernel");
+    let said = errand.outcome()?;
     if said.contains("Switching focus to CUDA kernel") && said.contains(kernel::NAME) {
         return Ok("cuda-gdb stopped in a real kernel, inside a box".into());
     }

@@ -3,6 +3,7 @@
 pub mod devices;
 pub mod display;
 pub mod driver;
+pub mod dump;
 pub mod gpu;
 pub mod imports;
 pub mod kernels;

@@ -54,6 +54,10 @@ pub fn writable(directory: &Path) -> io::Result<Storage> {
     })
 }
 
+pub fn free_bytes(directory: &Path) -> u64 {
+    statvfs(nearest_existing(directory)).map_or(0, |it| it.f_bavail.saturating_mul(it.f_frsize))
+}
+
 /// The directories that could hold the user's sessions, best first.
 pub fn scratch_roots() -> Vec<PathBuf> {
     let under = |shared| Some(PathBuf::from(format!("{shared}/cudabox-{}", user::uid())));

@@ -5,18 +5,21 @@ use std::path::{Path, PathBuf};
 use super::gpu::Gpu;
 use super::mounts::Mount;
 use super::storage::{self, ScratchRoot};
-use super::tmp::{self, Survey, TMP};
+use super::tmp::{self, Survey};
 use super::{devices, display};
 use crate::error::Result;
 use crate::settings::{RuntimeChoice, Settings};
 
 /// What to find out. Its paths are absolute.
 pub struct Inquiry<'a> {
-    pub cwd: &'a Path,
     pub settings: &'a Settings,
     pub gpus: Vec<&'a Gpu>,
     /// Present for a box on an image.
     pub project: Option<&'a Path>,
+    /// Whether the box is to see all that the user has in `/tmp`.
+    pub all_of_own_tmp: bool,
+    /// Where a dump would go, if not to the box's `/tmp`.
+    pub dump_file: Option<PathBuf>,
     /// Paths on the command line, which may be inputs or outputs.
     pub named: Vec<PathBuf>,
     /// Other paths that the command needs, if they exist.
@@ -29,6 +32,7 @@ pub struct Inquiry<'a> {
 pub struct Surroundings {
     pub cudabox: PathBuf,
     pub scratch: ScratchRoot,
+    pub room_for_dump: u64,
     pub devices: Vec<PathBuf>,
     /// WSL2, where GPUs cannot be hidden.
     pub wsl: bool,
@@ -58,12 +62,14 @@ impl Surroundings {
         let mounts = mounts.collect::<Result<Vec<_>>>()?;
         let mut needed = inquiry.needed.clone();
         needed.extend(mounts.iter().map(|mount| mount.target.clone()));
-        if inquiry.cwd == Path::new(TMP) {
+        if inquiry.all_of_own_tmp {
             needed.extend(tmp::own_entries());
         }
+        let scratch = storage::scratch_root()?;
         Ok(Self {
+            room_for_dump: storage::free_bytes(inquiry.dump_file.as_ref().unwrap_or(&scratch.path)),
             cudabox: super::own_program()?,
-            scratch: storage::scratch_root()?,
+            scratch,
             devices: nodes,
             wsl: devices::is_wsl(),
             mounts,

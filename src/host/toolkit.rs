@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use sha2::{Digest, Sha256};
+use tempfile::TempDir;
 
 use super::gpu::Release;
 use super::user;
@@ -59,11 +60,8 @@ impl Tool {
             return Ok(Self { path, release });
         }
         let failure = format!("{} does not run", path.display());
-        let mut command = Command::new(&path);
-        command.arg("--version");
-        // Even for this, cuda-gdb needs a `cuda-dbg` that no other user has made first.
-        let private = tempfile::tempdir();
-        command.envs(private.iter().map(|directory| ("TMPDIR", directory.path())));
+        let (mut command, _tmpdir) = unboxed(&path);
+        command.arg("--version").env(ASKING, "1");
         let answer = super::ask(command).context(&failure)?;
         let answer = String::from_utf8_lossy(&answer);
         let release = release_in(&answer).ok_or_else(|| {
@@ -80,6 +78,17 @@ impl Tool {
             let _ = fs::write(memo, self.release.to_string());
         }
     }
+}
+
+/// Set while a cuda-gdb is asked its release. The shim then declines, and so is passed over,
+/// whatever chain of links and scripts has led to it.
+pub const ASKING: &str = "CUDABOX_ASKING";
+
+/// Even to print its version, cuda-gdb needs a `cuda-dbg` that no other user has made first.
+pub fn unboxed(tool: &Path) -> (Command, Option<TempDir>) {
+    let (mut command, private) = (Command::new(tool), tempfile::tempdir().ok());
+    command.envs(private.iter().map(|directory| ("TMPDIR", directory.path())));
+    (command, private)
 }
 
 pub const MEMOS: &str = "releases";

@@ -43,7 +43,7 @@ pub fn resolve(job: &Job, program: usize) -> Result<Vec<OsString>> {
     if program > 0 {
         probe(&words[0], "a pinned toolchain needs only glibc 2.28: --toolchain 12 or 13")?;
         words.splice(program..=program, found.words);
-        if !Path::new(SHELL).exists() {
+        if words.starts_with(&job.debugger) && !Path::new(SHELL).exists() {
             words.splice(1..1, ["-iex", "set startup-with-shell off"].map(Into::into));
         }
     }

@@ -35,10 +35,10 @@ const STOP: Signal = Signal::POWER;
 /// How long `stop` gives the command to end by itself.
 const GRACE: Duration = Duration::from_secs(3);
 
-pub fn main(socket: &Path) -> Result<u8> {
+pub fn main(socket: &Path) -> Result<()> {
     let channel = Channel(UnixStream::connect(socket).context(LIFELINE)?);
     Init::new(channel, process::getpid())?.attend();
-    Ok(0)
+    Ok(())
 }
 
 struct Init {
@@ -140,17 +140,20 @@ impl Init {
             if left.is_some_and(|left| left.is_zero()) {
                 return Ok(status_after(Signal::KILL.as_raw()));
             }
-            if message
-                && let (ToInit::Signal(number), _) = self.channel.receive().context(LIFELINE)?
-            {
-                Signal::from_named_raw(number).map(forward);
+            let mut signals = self.signals.take();
+            match message.then(|| self.channel.receive()).transpose().context(LIFELINE)? {
+                Some((ToInit::Signal(number), _)) => {
+                    Signal::from_named_raw(number).into_iter().for_each(forward)
+                }
+                Some((ToInit::Stop, _)) => signals.push(STOP),
+                _ => {}
             }
             // An onlooker has learnt all there is to learn by connecting.
             front.filter(|_| onlooker).map(|front| front.badge.accept());
             if let Some(Ok((stream, _))) = front.filter(|_| visitor).map(|it| it.door.accept()) {
                 self.admit(Channel(stream), job);
             }
-            for mut signal in self.signals.take() {
+            for mut signal in signals {
                 if signal == STOP {
                     deadline.get_or_insert(Instant::now() + GRACE);
                     signal = Signal::TERM;

@@ -1,6 +1,8 @@
 //! Other tools that open a box: devcontainers, editors and SSH.
 
 pub mod devcontainer;
+pub mod shim;
+pub mod ssh;
 pub mod vscode;
 
 use std::fs;

@@ -1,13 +1,11 @@
 //! A plan in words: all of it for `--dry-run`, and one line for a launch.
 
-use std::ffi::OsString;
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use super::Plan;
 use crate::host::tmp::{Entry, TMP};
 use crate::settings::RuntimeChoice;
-use crate::ui::{listed, table};
+use crate::ui::{as_typed, listed, table};
 
 impl Plan {
     /// Such as `GPU 1 (RTX A6000, device 0 inside), cuda-gdb 13.2, session bitreverse-3f2a`.
@@ -45,6 +43,10 @@ impl Plan {
                 self.image.as_ref().map_or("the host's".into(), |it| format!("the image {it}"));
             row("files", format!("{files}, with a fresh /dev and /proc"));
             row("network", self.layout.network.to_string());
+            row(
+                "processes",
+                if self.layout.shares_process_ids { "the host's" } else { "its own" }.into(),
+            );
         }
         self.layout.devices.iter().for_each(|node| row("device", node.display().to_string()));
         for mount in &self.layout.mounts {
@@ -65,9 +67,4 @@ impl Plan {
         self.notes.iter().for_each(|note| row("note", note.clone()));
         table(&rows)
     }
-}
-
-fn as_typed(words: &[OsString]) -> String {
-    let line = shlex::bytes::try_join(words.iter().map(|word| word.as_bytes()));
-    String::from_utf8_lossy(&line.unwrap_or_default()).into_owned()
 }

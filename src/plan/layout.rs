@@ -29,6 +29,7 @@ pub struct Layout {
     pub mounts: Vec<Mount>,
     pub devices: Vec<PathBuf>,
     pub network: Network,
+    pub shares_process_ids: bool,
     /// What stands under the mounts, if not the host's files.
     pub image: Option<String>,
     /// The words that come before init's own path.
@@ -73,6 +74,7 @@ impl Layout {
             mounts,
             devices: found.devices.clone(),
             network: wish.settings.network.unwrap_or_default(),
+            shares_process_ids: wish.task.editor().is_some_and(|editor| editor.is_outside_a_box),
             image: image.map(|wish| wish.image.id.clone()),
             loader: furnishings.loader.clone(),
         })

@@ -1,8 +1,11 @@
 //! Decide: everything about a box, as data. `--dry-run` prints what a real run executes.
 
 mod describe;
+mod dump;
+pub mod editor;
 mod environment;
 mod image;
+mod instrument;
 mod layout;
 mod notes;
 mod preflight;
@@ -14,14 +17,18 @@ mod wish;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
+pub use self::dump::{DUMP_FILE, Dump, OWN_DUMP_NAME};
+use self::editor::Editor;
 use self::environment::Variables;
 pub use self::environment::users_environment;
 use self::image::Furnishings;
 pub use self::image::{HOME, Image, ImageWish};
+pub use self::instrument::{Check, GdbOptions, Instrument};
 pub use self::layout::{Layout, inside};
 pub use self::preflight::Preflight;
 pub use self::site::Site;
-pub use self::task::{Debugging, GdbOptions, Subject, Task};
+use self::task::Workshop;
+pub use self::task::{Subject, Task};
 pub use self::tmp::TmpPlan;
 pub use self::wish::{Tools, Wish};
 use crate::error::{Error, Result};
@@ -48,12 +55,22 @@ pub struct Plan {
     /// Each file to write in the session's directory, and its text.
     pub files: Vec<(&'static str, String)>,
     pub job: Job,
-    /// Whether the command is there to be typed at, even when its output goes down a pipe.
-    pub interactive: bool,
+    pub manner: Manner,
     /// How the environment differs from the user's, with none of their values.
     pub environment_changes: Vec<String>,
     /// Whatever about this box the user might not expect.
     pub notes: Vec<String>,
+}
+
+/// How cudabox attends to the command's streams.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Manner {
+    /// The command is there to be typed at, even when its output goes down a pipe.
+    pub interactive: bool,
+    /// An editor may type a `new-ui` command that names a pty of the host.
+    pub moves_typed_ptys: bool,
+    /// Closing its input ends the session, even while the command is not reading.
+    pub ends_with_input: bool,
 }
 
 impl Plan {
@@ -72,6 +89,9 @@ impl Plan {
         };
         let tools = place(&wish.tools.debugger)?;
         let compiler = wish.tools.compiler.as_ref().map(place).transpose()?;
+
+        let editor = wish.task.editor();
+        editor.inspect(|editor| editor.furnish(&mut furnishings, &site));
 
         let (mut tmp, mut layout) = (TmpPlan::default(), Layout::default());
         let (own, tmpdir) = if boxed {
@@ -95,7 +115,17 @@ impl Plan {
             debugger.extend(["-eiex", "set python ignore-environment on"].map(Into::into));
         }
         let nvcc = compiler.as_ref().map(|programs| &*programs[0].1);
-        let steps = wish.task.steps(&debugger, nvcc, &wish.gpus.capabilities(), &build)?;
+        let workshop = Workshop {
+            debugger: &debugger,
+            release: wish.tools.debugger.release(),
+            nvcc,
+            build: &build,
+        };
+        let steps = wish.task.steps(&workshop, &wish.gpus.capabilities())?;
+        if let Task::Run { dump: Some(dump), .. } = wish.task {
+            let tmp = if boxed { TMP.into() } else { site.tmp() };
+            dump.arrange(&wish, &mut variables, &tmp, found.room_for_dump)?;
+        }
 
         let mut directories = vec![bin.clone(), build, tmpdir];
         directories.extend(image.iter().flat_map(|_| [HOME, inside::DRIVER]).map(Into::into));
@@ -105,7 +135,7 @@ impl Plan {
             environment: variables.environment,
             directories: directories.into_iter().map(Into::into).collect(),
             launchers: tools.into_iter().map(|(name, tool)| pair((bin.join(name), tool))).collect(),
-            links: furnishings.links.into_iter().map(pair).collect(),
+            links: furnishings.links.into_iter().chain(steps.link).map(pair).collect(),
             compile: steps.compile,
             command: steps.command,
             unprobed: image.map(|_| steps.program),
@@ -124,7 +154,12 @@ impl Plan {
             tmp,
             files: furnishings.files,
             job,
-            interactive: wish.task.is_interactive(),
+            manner: Manner {
+                interactive: wish.task.is_interactive(),
+                moves_typed_ptys: editor.is_some_and(|editor| editor.is_outside_a_box),
+                ends_with_input: editor
+                    .is_some_and(|editor| Editor::asks_for_mi(&editor.arguments)),
+            },
             environment_changes: variables.changes,
             notes,
         })

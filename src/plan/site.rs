@@ -14,6 +14,7 @@ pub struct Site {
 
 impl Site {
     pub const SESSIONS: &str = "sessions";
+    pub const KEPT: &str = "kept";
     pub const TMP: &str = "tmp";
     pub const SOCKET: &str = "control";
 
@@ -26,6 +27,11 @@ impl Site {
 
     pub fn directory(&self) -> PathBuf {
         self.root.join(Self::SESSIONS).join(&self.id)
+    }
+
+    /// Where what is left in its `/tmp` goes afterwards.
+    pub fn kept(&self) -> PathBuf {
+        self.root.join(Self::KEPT).join(&self.id)
     }
 
     pub fn tmp(&self) -> PathBuf {

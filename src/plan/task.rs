@@ -4,52 +4,34 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use super::dump::Dump;
+use super::editor::Editor;
+use super::instrument::{GdbOptions, Instrument};
 use crate::error::{Error, Result};
-use crate::host::gpu::Capability;
+use crate::host::gpu::{Capability, Release};
 use crate::host::program::Program;
+
+type Words = Vec<OsString>;
 
 #[derive(Clone)]
 pub enum Task {
     Run {
-        words: Vec<OsString>,
+        words: Words,
         /// Absent for the toolchain's own programs, which only the box has on `PATH`.
         program: Option<Program>,
         is_shell: bool,
+        dump: Option<Dump>,
     },
-    Debug(Debugging),
-}
-
-#[derive(Clone)]
-pub struct Debugging {
-    pub subject: Subject,
-    pub arguments: Vec<OsString>,
-    pub options: GdbOptions,
-}
-
-/// What the user asks of cuda-gdb itself.
-#[derive(Clone, Default)]
-pub struct GdbOptions {
-    pub commands: Vec<OsString>,
-    pub arguments: Vec<OsString>,
-    pub batch: bool,
-    pub tui: bool,
-}
-
-impl GdbOptions {
-    pub fn words(&self) -> Words {
-        let flags = [("--quiet", true), ("--batch", self.batch), ("--tui", self.tui)];
-        let flags = flags.into_iter().filter(|&(_, is_on)| is_on).map(|(flag, _)| flag.into());
-        let commands = self.commands.iter().flat_map(|it| ["--ex".into(), it.clone()]);
-        flags.chain(self.arguments.iter().cloned()).chain(commands).collect()
-    }
-
-    /// The words in them that may name files.
-    fn paths(&self) -> impl Iterator<Item = &OsStr> {
-        let in_commands = self.commands.iter().flat_map(|command| {
-            command.as_bytes().split(|byte| b" <>".contains(byte)).map(OsStr::from_bytes)
-        });
-        self.arguments.iter().map(AsRef::as_ref).chain(in_commands)
-    }
+    Examine {
+        instrument: Instrument,
+        subject: Subject,
+        arguments: Words,
+    },
+    Edit(Editor),
+    OpenDump {
+        file: PathBuf,
+        options: GdbOptions,
+    },
 }
 
 #[derive(Clone)]
@@ -58,98 +40,134 @@ pub enum Subject {
     Source(PathBuf),
 }
 
-type Words = Vec<OsString>;
+/// Where the tools are in the box.
+pub(super) struct Workshop<'a> {
+    /// The words that start cuda-gdb.
+    pub debugger: &'a [OsString],
+    pub release: Release,
+    pub nvcc: Option<&'a Path>,
+    /// A directory of the box's own, for what the task makes.
+    pub build: &'a Path,
+}
+
+#[derive(Default)]
+pub(super) struct Steps {
+    /// A link to make first, and its target.
+    pub link: Option<(PathBuf, PathBuf)>,
+    pub compile: Option<Words>,
+    pub command: Words,
+    /// Which word of the command is the user's program, or else 0.
+    pub program: usize,
+}
 
 impl Task {
     /// The file that the user named.
     pub fn program(&self) -> &Path {
         match self {
             Self::Run { words, .. } => words[0].as_ref(),
-            Self::Debug(debugging) => match &debugging.subject {
-                Subject::Program(program) => program.words[program.words.len() - 1].as_ref(),
-                Subject::Source(source) => source,
-            },
+            Self::Examine { subject: Subject::Program(program), .. } => {
+                program.words[program.words.len() - 1].as_ref()
+            }
+            Self::Examine { subject: Subject::Source(file), .. } | Self::OpenDump { file, .. } => {
+                file
+            }
+            Self::Edit(_) => "editor".as_ref(),
         }
     }
 
     pub fn source(&self) -> Option<&Path> {
         match self {
-            Self::Debug(Debugging { subject: Subject::Source(source), .. }) => Some(source),
+            Self::Examine { subject: Subject::Source(source), .. } => Some(source),
             _ => None,
         }
     }
 
-    /// The executable that the debugger will load, if it exists already.
-    pub fn debuggee(&self) -> Option<&Path> {
+    /// Whether cuda-gdb is to debug a live program.
+    pub fn debugs(&self) -> bool {
+        matches!(self, Self::Edit(_) | Self::Examine { instrument: Instrument::Debugger(_), .. })
+    }
+
+    /// The executable that is to be examined, if the host has it.
+    pub fn executable(&self) -> Option<&Path> {
         match self {
-            Self::Debug(Debugging { subject: Subject::Program(program), .. }) => {
+            Self::Examine { subject: Subject::Program(program), .. } => {
                 program.files.first().map(|_| program.words[0].as_ref())
             }
             _ => None,
         }
     }
 
-    pub(super) fn is_interactive(&self) -> bool {
+    pub(super) fn editor(&self) -> Option<&Editor> {
         match self {
-            Self::Run { is_shell, .. } => *is_shell,
-            Self::Debug(debugging) => !debugging.options.batch,
+            Self::Edit(editor) => Some(editor),
+            _ => None,
         }
+    }
+
+    fn gdb_options(&self) -> Option<&GdbOptions> {
+        match self {
+            Self::Examine { instrument: Instrument::Debugger(options), .. }
+            | Self::OpenDump { options, .. } => Some(options),
+            _ => None,
+        }
+    }
+
+    pub(super) fn is_interactive(&self) -> bool {
+        matches!(self, Self::Run { is_shell: true, .. } | Self::Edit(_))
+            || self.gdb_options().is_some_and(|options| !options.batch)
     }
 
     /// The files without which it cannot start.
     pub(super) fn files(&self) -> Vec<PathBuf> {
         match self {
             Self::Run { program: Some(program), .. }
-            | Self::Debug(Debugging { subject: Subject::Program(program), .. }) => {
-                program.files.clone()
-            }
-            _ => Vec::from_iter(self.source().map(Path::to_owned)),
+            | Self::Examine { subject: Subject::Program(program), .. } => program.files.clone(),
+            Self::Examine { .. } | Self::OpenDump { .. } => vec![self.program().to_owned()],
+            Self::Run { .. } | Self::Edit(_) => Vec::new(),
         }
     }
 
     /// The user's words that may name files.
     pub(super) fn words(&self) -> Vec<&OsStr> {
+        let arguments = match self {
+            Self::Run { words, .. } => &words[1..],
+            Self::Examine { arguments, .. } | Self::Edit(Editor { arguments, .. }) => arguments,
+            Self::OpenDump { .. } => &[],
+        };
+        let in_options = self.gdb_options().into_iter().flat_map(GdbOptions::paths);
+        arguments.iter().map(AsRef::as_ref).chain(in_options).collect()
+    }
+
+    pub(super) fn steps(&self, workshop: &Workshop, cards: &[Capability]) -> Result<Steps> {
+        let Workshop { debugger, release, nvcc, build } = *workshop;
+        let mut steps = Steps::default();
         match self {
-            Self::Run { words, .. } => words[1..].iter().map(AsRef::as_ref).collect(),
-            Self::Debug(Debugging { arguments, options, .. }) => {
-                arguments.iter().map(AsRef::as_ref).chain(options.paths()).collect()
+            Self::Run { words, .. } => steps.command = words.clone(),
+            Self::Edit(editor) => steps.command = [debugger, &editor.words(release)].concat(),
+            Self::OpenDump { file, options } => {
+                // cuda-gdb's releases disagree on how a path is quoted, so it gets a plain one.
+                let link = build.join("dump");
+                let open = ["--ex".into(), format!("target cudacore {}", link.display()).into()];
+                steps.command = [debugger, &open, &options.words()].concat();
+                steps.link = Some((link, file.clone()));
+            }
+            Self::Examine { instrument, subject, arguments } => {
+                steps.command = instrument.words(debugger);
+                steps.program = steps.command.len();
+                match subject {
+                    Subject::Program(program) => steps.command.extend(program.words.clone()),
+                    Subject::Source(source) => {
+                        let output = build.join(source.file_stem().unwrap_or_default());
+                        let compile = nvcc.map(|nvcc| compilation(nvcc, source, &output, cards));
+                        steps.compile = compile.transpose()?;
+                        steps.command.push(output.into());
+                    }
+                }
+                steps.command.extend(arguments.clone());
             }
         }
+        Ok(steps)
     }
-
-    /// `debugger` is the words that start cuda-gdb, and `build` where a source is compiled to.
-    pub(super) fn steps(
-        &self,
-        debugger: &[OsString],
-        nvcc: Option<&Path>,
-        cards: &[Capability],
-        build: &Path,
-    ) -> Result<Steps> {
-        let debugging = match self {
-            Self::Run { words, .. } => {
-                return Ok(Steps { compile: None, command: words.clone(), program: 0 });
-            }
-            Self::Debug(debugging) => debugging,
-        };
-        let (compile, program) = match &debugging.subject {
-            Subject::Program(program) => (None, program.words.clone()),
-            Subject::Source(source) => {
-                let output = build.join(source.file_stem().unwrap_or_default());
-                let compile = nvcc.map(|nvcc| compilation(nvcc, source, &output, cards));
-                (compile.transpose()?, vec![output.into()])
-            }
-        };
-        let start = [debugger, &debugging.options.words(), &["--args".into()]].concat();
-        let command = [&start[..], &program, &debugging.arguments].concat();
-        Ok(Steps { compile, command, program: start.len() })
-    }
-}
-
-pub(super) struct Steps {
-    pub compile: Option<Words>,
-    pub command: Words,
-    /// Which word of the command is the user's program.
-    pub program: usize,
 }
 
 fn compilation(nvcc: &Path, source: &Path, output: &Path, cards: &[Capability]) -> Result<Words> {

@@ -1,13 +1,16 @@
 //! What a plan is made from.
 
 use std::ffi::{OsStr, OsString};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use super::dump::DUMP_FILE;
 use super::image::ImageWish;
 use super::{Task, tmp};
 use crate::gpu::Chosen;
+use crate::host::driver::Driver;
 use crate::host::libraries::Environment;
 use crate::host::surroundings::Inquiry;
+use crate::host::tmp::TMP;
 use crate::lease::SessionId;
 use crate::settings::{SessionName, Settings};
 use crate::toolchain::Toolchain;
@@ -23,6 +26,8 @@ pub struct Wish {
     pub image: Option<ImageWish>,
     pub task: Task,
     pub gpus: Chosen,
+    /// Absent for a box with no GPU.
+    pub driver: Option<Driver>,
     pub tools: Tools,
     /// From the preflight.
     pub warnings: Vec<String>,
@@ -69,7 +74,13 @@ impl Wish {
             needed.extend(tmp::customary_paths(&self.environment));
         }
         Inquiry {
-            cwd: &self.cwd,
+            // An editor names the program only once the box is open.
+            all_of_own_tmp: self.cwd == Path::new(TMP) || self.task.editor().is_some(),
+            dump_file: self
+                .environment
+                .get(OsStr::new(DUMP_FILE))
+                .filter(|_| self.sets(DUMP_FILE))
+                .map(|it| self.cwd.join(it)),
             settings: &self.settings,
             gpus: self.gpus.gpus(),
             project,

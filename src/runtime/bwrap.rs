@@ -4,7 +4,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::error::{Error, Result};
+use crate::host::mounts::Mount;
 use crate::host::read_line;
+use crate::plan::editor::HOST_PTYS;
 use crate::plan::{Layout, inside};
 use crate::settings::{Mirror, Network};
 use crate::toolchain::{InUse, Pinned};
@@ -27,16 +29,23 @@ pub fn find(mirror: Option<&Mirror>, ui: Ui) -> Result<(PathBuf, Option<InUse>)>
 /// Not `--die-with-parent`: that misses an early death, and would kill init before it has reaped.
 pub fn command(program: &Path, layout: &Layout) -> Command {
     let mut command = Command::new(program);
-    command.args(["--unshare-user-try", "--unshare-pid", "--unshare-ipc", "--as-pid-1"]);
+    command.args(["--unshare-user-try", "--unshare-ipc", "--cap-drop", "ALL", "--bind", "/", "/"]);
+    if !layout.shares_process_ids {
+        command.args(["--unshare-pid", "--as-pid-1", "--proc", "/proc"]);
+    }
     command.args((layout.network == Network::None).then_some("--unshare-net"));
-    command.args(["--cap-drop", "ALL", "--bind", "/", "/", "--proc", "/proc", "--dev", "/dev"]);
+    command.args(["--dev", "/dev"]);
     command.args(["--tmpfs", "/dev/shm", "--mqueue", "/dev/mqueue", "--tmpfs", inside::OWN]);
     for node in &layout.devices {
         command.arg("--dev-bind").args([node, node]);
     }
     for mount in &layout.mounts {
-        // An entry of the host's /tmp may be gone by now.
-        command.arg(if mount.read_only { "--ro-bind" } else { "--bind-try" });
+        command.arg(match mount {
+            Mount { read_only: true, .. } => "--ro-bind",
+            Mount { source, .. } if source == Path::new(HOST_PTYS) => "--dev-bind",
+            // An entry of the host's /tmp may be gone by now.
+            _ => "--bind-try",
+        });
         command.args([&mount.source, &mount.target]);
     }
     command.args(["--chdir", "/", inside::INIT]);

@@ -6,20 +6,22 @@ use nix::sys::signal::{self, SaFlags, SigAction, SigHandler, SigSet};
 use rustix::process::Signal;
 
 use super::Inherited;
+use super::input::Input;
 use super::terminal::{self, Relay};
 use crate::error::Result;
 use crate::events::{Signals, readable, wait};
+use crate::plan::Manner;
 use crate::wire::{Channel, FromInit, Job, ToInit};
 
 /// Has init run a job, and returns when all that it started is dead. Fails if init vanishes.
 pub fn job(
     channel: &Channel,
     job: &Job,
-    interactive: bool,
+    manner: Manner,
     inherited: &Inherited,
     signals: &mut Signals,
 ) -> io::Result<Result<u8>> {
-    let on_terminal = terminal::streams_to_relay(interactive);
+    let on_terminal = terminal::streams_to_relay(manner.interactive);
     let mut relay = Relay::default();
     if !on_terminal.is_empty() {
         channel.send(&ToInit::OpenTerminal, terminal::as_model().as_slice())?;
@@ -28,6 +30,8 @@ pub fn job(
             (_, mut master) => relay = Relay::new(master.pop(), &on_terminal)?,
         }
     }
+    relay.typing = manner.moves_typed_ptys.then(Default::default);
+    let mut input = Input::watched_if(manner.ends_with_input && !relay.is_open());
     let (inheritance, descriptors) = inherited.bequeath(&on_terminal);
     channel.send(&ToInit::Start(job.clone().into(), inheritance.into()), &descriptors)?;
 
@@ -36,8 +40,13 @@ pub fn job(
     let mut asked_to_stop = false;
     loop {
         let [keys, output, room] = relay.interests();
-        let interests = [readable(channel), readable(signals), keys, output, room];
-        let [message, _, keys, output, _] = wait(interests, relay.timeout())?;
+        let interests =
+            [readable(channel), readable(signals), keys, output, room, input.interest()];
+        let [message, _, keys, output, _, closed] =
+            wait(interests, relay.timeout().or(input.timeout()))?;
+        if input.is_abandoned(closed) {
+            let _ = channel.send(&ToInit::Stop, &[]);
+        }
         relay.pump(keys, output);
         for signal in signals.take() {
             match signal {

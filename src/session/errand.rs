@@ -1,22 +1,31 @@
 //! A box that cudabox opens for a purpose of its own, through a second cudabox.
 
+use std::path::Path;
 use std::process::Command;
 
 use crate::error::{Context, Result};
+use crate::settings::RuntimeChoice;
 use crate::{host, ui};
 
-/// This very program, to be given a verb.
-pub fn errand() -> Result<Command> {
-    let mut command = Command::new(host::own_program()?);
-    command.arg("--json-errors");
-    Ok(command)
-}
+pub struct Errand(pub Command);
 
-/// What the errand's command printed, or why there was no box.
-pub fn outcome_of(errand: Command) -> Result<String> {
-    let said = host::ask(errand)
-        .context("the box did not finish")
-        .map_err(|error| error.hint("docs/troubleshooting.md lists the causes of a hang"))?;
-    let said = String::from_utf8_lossy(&said);
-    ui::error_in(&said).map_or(Ok(said.into_owned()), Err)
+impl Errand {
+    /// This very program with a verb that opens a box, on this machine and with this cuda-gdb.
+    pub fn new(verb: &str, runtime: RuntimeChoice, debugger: Option<&Path>) -> Result<Self> {
+        let mut command = Command::new(host::own_program()?);
+        command.args(["--json-errors", verb, "--host=none", &format!("--runtime={runtime}")]);
+        if let Some(debugger) = debugger {
+            command.arg("--toolchain").arg(debugger).env_remove("PYTHONHOME");
+        }
+        Ok(Self(command))
+    }
+
+    /// What the box's command printed, or why there was no box.
+    pub fn outcome(self) -> Result<String> {
+        let said = host::ask(self.0)
+            .context("the box did not finish")
+            .map_err(|error| error.hint("docs/troubleshooting.md lists the causes of a hang"))?;
+        let said = String::from_utf8_lossy(&said);
+        ui::error_in(&said).map_or(Ok(said.into_owned()), Err)
+    }
 }

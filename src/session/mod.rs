@@ -3,6 +3,7 @@
 mod attend;
 mod errand;
 mod inherited;
+mod input;
 mod leftovers;
 mod start;
 mod store;
@@ -13,7 +14,7 @@ use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixListener;
 
-pub use self::errand::{errand, outcome_of};
+pub use self::errand::Errand;
 pub use self::inherited::Inherited;
 pub use self::store::{Store, lay_out};
 pub use self::visit::{Visit, find_own};
@@ -52,7 +53,7 @@ pub fn run(plan: &Plan, standing: Standing, inherited: &Inherited, ui: Ui) -> Re
             announce(plan, &running, ui);
             let channel = &running.channel;
             let status = hand_over(channel, door, standing).and_then(|()| {
-                attend::job(channel, &plan.job, plan.interactive, inherited, &mut signals)
+                attend::job(channel, &plan.job, plan.manner, inherited, &mut signals)
             });
             running.finish(&mut signals, ui);
             status.unwrap_or_else(|_| {

@@ -18,8 +18,6 @@ use crate::lease::Badge;
 use crate::plan::{Plan, Site, TmpPlan};
 use crate::ui::Ui;
 
-const KEPT: &str = "kept";
-
 #[derive(Clone)]
 pub struct Store(PathBuf);
 
@@ -54,7 +52,11 @@ impl Store {
     }
 
     pub fn kept(&self) -> impl Iterator<Item = Files> {
-        entries(self.0.join(KEPT)).into_iter().map(Files::measure)
+        self.kept_directories().into_iter().map(Files::measure)
+    }
+
+    pub fn kept_directories(&self) -> Vec<PathBuf> {
+        entries(self.0.join(Site::KEPT))
     }
 
     pub(super) fn begin(&self, plan: &Plan) -> Result<Scratch> {
@@ -95,8 +97,9 @@ impl Store {
         if !leftovers::prune(&tmp) {
             return true;
         }
-        let place = self.0.join(KEPT).join(directory.file_name().unwrap_or_default());
-        let moved = fs::create_dir_all(self.0.join(KEPT)).and_then(|()| fs::rename(&tmp, &place));
+        let place = self.0.join(Site::KEPT).join(directory.file_name().unwrap_or_default());
+        let moved =
+            fs::create_dir_all(self.0.join(Site::KEPT)).and_then(|()| fs::rename(&tmp, &place));
         let files = Files::measure(if moved.is_ok() { place } else { tmp });
         ui.notice(format!("kept from the /tmp{whose}: {files}"));
         moved.is_ok()

@@ -13,6 +13,7 @@ use rustix::termios::{
 };
 
 use crate::events::{Interest, wait};
+use crate::plan::editor::Typing;
 
 /// A shell gives no sign when it brings a running job to the foreground.
 const FOREGROUND_CHECK: Duration = Duration::from_millis(100);
@@ -53,11 +54,19 @@ pub struct Relay {
     saved: Option<Termios>,
     /// Keys that the pty has had no room for yet.
     backlog: Vec<u8>,
+    pub typing: Option<Typing>,
 }
 
 impl Default for Relay {
     fn default() -> Self {
-        Self { master: None, screen: stdin(), shares_screen: false, saved: None, backlog: vec![] }
+        Self {
+            master: None,
+            screen: stdin(),
+            shares_screen: false,
+            saved: None,
+            backlog: vec![],
+            typing: None,
+        }
     }
 }
 
@@ -107,7 +116,10 @@ impl Relay {
             let mut chunk = [0; 4096];
             match read(stdin(), &mut chunk) {
                 Ok(0) | Err(Errno::IO) => self.hang_up(),
-                Ok(count) => self.backlog.extend(&chunk[..count]),
+                Ok(count) => match &mut self.typing {
+                    Some(typing) => typing.pass(&chunk[..count], &mut self.backlog),
+                    None => self.backlog.extend(&chunk[..count]),
+                },
                 Err(_) => {}
             }
         }

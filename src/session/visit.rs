@@ -8,6 +8,7 @@ use super::{Inherited, Store, attend};
 use crate::error::{Context, Error, Result};
 use crate::host::user;
 use crate::lease::{self, Session};
+use crate::plan::Manner;
 use crate::ui::listed;
 use crate::wire::{Channel, FromInit, ToInit, Welcome};
 
@@ -84,7 +85,8 @@ impl Visit {
         job.command = command;
         job.environment.extend(env::var_os("TERM").map(|term| (OsStr::new("TERM").into(), term)));
         let mut signals = inherited.catch_signals().context("cannot catch signals")?;
-        let status = attend::job(&self.channel, &job, interactive, inherited, &mut signals);
+        let manner = Manner { interactive, ..Manner::default() };
+        let status = attend::job(&self.channel, &job, manner, inherited, &mut signals);
         status.unwrap_or_else(|_| {
             Err(Error::new("the session has ended, and this command with it")
                 .hint("a session lasts only as long as its own command"))

@@ -18,6 +18,8 @@ pub struct Settings {
     pub wait: Option<Wait>,
     /// Only the system's file has one.
     pub policy: Option<Policy>,
+    pub host: Option<HostChoice>,
+    pub sync: Option<bool>,
     pub runtime: Option<RuntimeChoice>,
     pub image: Option<ImageChoice>,
     /// The directory of the project's file, if there is one.
@@ -39,6 +41,8 @@ impl Settings {
             share: later.share.or(self.share),
             wait: later.wait.or(self.wait),
             policy: self.policy.or(later.policy),
+            host: later.host.or(self.host),
+            sync: later.sync.or(self.sync),
             runtime: later.runtime.or(self.runtime),
             image: later.image.or(self.image),
             project: later.project.or(self.project),

@@ -57,6 +57,33 @@ macro_rules! spelled_as_flags {
 }
 spelled_as_flags!(RuntimeChoice, Network);
 
+/// Which machine does the work.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum HostChoice {
+    Here,
+    /// What the user would give to `ssh`. It cannot be taken for an option.
+    Ssh(String),
+}
+
+impl FromStr for HostChoice {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || "._-@:/[]%+".contains(c);
+        match text {
+            "none" => Ok(Self::Here),
+            _ if text.is_empty()
+                || text.starts_with('-')
+                || text.contains("@-")
+                || !text.chars().all(is_plain) =>
+            {
+                Err("expected a host's name, USER@HOST or ssh://USER@HOST:PORT, with no - in front")
+            }
+            _ => Ok(Self::Ssh(text.to_owned())),
+        }
+    }
+}
+
 /// How long to queue for a GPU that is held.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Wait {

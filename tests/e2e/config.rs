@@ -116,6 +116,8 @@ fn a_projects_file_cannot_overreach(user: User) {
     for setting in [
         "runtime: none",
         "share: own",
+        "build: vendored/bin/env",
+        "host: server",
         "mirror: /srv",
         "toolchain: ./cuda",
         "devices: /dev/camera",
@@ -134,7 +136,8 @@ fn a_projects_file_cannot_overreach(user: User) {
         // The line that the refusal offers is one that the user's own file accepts.
         let line = refusal.stderr.split('`').nth(1).unwrap();
         user.file(".config/cudabox/config.yaml", line);
-        plan(&user, "").succeeds();
+        user.cudabox("run --dry-run --host none --image none true").succeeds();
+        user.configure("");
     }
 }
 

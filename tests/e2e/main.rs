@@ -1,10 +1,12 @@
 //! End-to-end tests of the built binary. Only the GPUs are simulated: see `lab`.
 
 mod bad_input;
+mod clusters;
 mod config;
 mod contention;
 mod devcontainers;
 mod diagnosis;
+mod editors;
 mod flake;
 mod gpus;
 mod images;
@@ -13,6 +15,7 @@ mod lab;
 mod leases;
 mod lifetime;
 mod machines;
+mod remote;
 mod runtimes;
 mod streams;
 #[path = "../support/mod.rs"]
@@ -106,7 +109,10 @@ fn main() -> ExitCode {
         images::TESTS,
         devcontainers::TESTS,
         bad_input::TESTS,
+        clusters::TESTS,
         config::TESTS,
+        editors::TESTS,
+        remote::TESTS,
         diagnosis::TESTS,
         gpus::TESTS,
         inside::TESTS,

@@ -20,7 +20,7 @@ tests! {
 }
 
 /// A `PATH` whose bubblewrap fails as it does where namespaces are forbidden.
-fn forbid_namespaces(user: &User) -> String {
+pub fn forbid_namespaces(user: &User) -> String {
     let denial = "bwrap: Creating new namespace failed: Operation not permitted";
     user.executable("bin/bwrap", format!("#!/bin/sh\necho '{denial}' >&2; exit 1"));
     format!("{}/bin", user.home.display())

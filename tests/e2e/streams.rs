@@ -95,10 +95,10 @@ fn other_open_files_are_passed_on(user: User) {
     assert_eq!(std::fs::read_to_string(user.home.join("log")).unwrap(), "five\n");
 }
 
-const ODD_WORDS: [&[u8]; 9] =
+pub const ODD_WORDS: [&[u8]; 9] =
     [b"--", b"--help", b"--gpu", b"", b"a  b", b"'\"$(x)`y`*", b"a\nb", b"\xff\xfe", b">c"];
 
-fn odd_words_in_brackets() -> Vec<u8> {
+pub fn odd_words_in_brackets() -> Vec<u8> {
     ODD_WORDS.map(|word| [b"[", word, b"]"].concat()).concat()
 }
 

@@ -2,8 +2,10 @@
 //!
 //! It runs as whoever starts it, with their configuration, on each runtime that works for them.
 
+mod crashes;
 mod debugging;
 mod diagnosis;
+mod elsewhere;
 mod hostile_tmp;
 mod sharing;
 #[allow(dead_code, reason = "the end-to-end suite uses the rest")]
@@ -110,7 +112,14 @@ fn main() -> ExitCode {
     let mut arguments = Arguments::from_args();
     // There may be only one GPU.
     arguments.test_threads = Some(1);
-    let modules = [debugging::TESTS, diagnosis::TESTS, hostile_tmp::TESTS, sharing::TESTS];
+    let modules = [
+        debugging::TESTS,
+        diagnosis::TESTS,
+        hostile_tmp::TESTS,
+        sharing::TESTS,
+        crashes::TESTS,
+        elsewhere::TESTS,
+    ];
     let mut trials = Vec::new();
     for runtime in ["bwrap", "docker", "podman"] {
         for (name, test) in modules.into_iter().flatten() {

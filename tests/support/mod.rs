@@ -1,7 +1,9 @@
 //! What both suites use: running commands, driving a terminal, and skipping by name.
 
+pub mod mi;
 pub mod namespace;
 pub mod run;
+pub mod sshd;
 pub mod terminal;
 
 use std::time::{Duration, Instant};
@@ -9,7 +11,7 @@ use std::time::{Duration, Instant};
 use libtest_mimic::{Completion, Trial};
 
 /// Only a hang takes this long. No test asserts a speed.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+pub const PATIENCE: Duration = Duration::from_secs(30);
 
 /// `Err` says what this machine lacks for a test.
 pub type Ready = Result<(), String>;

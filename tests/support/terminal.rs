@@ -24,14 +24,20 @@ pub struct Terminal {
     unread: String,
 }
 
+/// A pty's master and slave.
+pub fn open() -> (File, File) {
+    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+    let master = File::from(openpt(flags).unwrap());
+    unlockpt(&master).unwrap();
+    let slave = File::from(ioctl_tiocgptpeer(&master, flags).unwrap());
+    resize(&master, 80, 24);
+    (master, slave)
+}
+
 impl Terminal {
     /// Starts a command as the leader of a new 80 by 24 terminal.
     pub fn start(command: &mut Command) -> Self {
-        let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
-        let master = File::from(openpt(flags).unwrap());
-        unlockpt(&master).unwrap();
-        let slave = File::from(ioctl_tiocgptpeer(&master, flags).unwrap());
-        resize(&master, 80, 24);
+        let (master, slave) = open();
         let modes_before = modes(&slave);
         let stream = || slave.try_clone().unwrap();
         command.stdin(stream()).stdout(stream()).stderr(stream()).env("TERM", "xterm");

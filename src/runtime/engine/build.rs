@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{Read, Seek};
 
 use bollard::query_parameters::{
-    BuildImageOptions, InspectImageOptions, RemoveImageOptions, TagImageOptions,
+    BuildImageOptions, ListImagesOptions, RemoveImageOptions, TagImageOptions,
 };
 use futures_util::{TryStreamExt, stream};
 
@@ -79,11 +79,14 @@ impl Connection {
     /// The engine keeps any that a container or another image needs.
     fn remove_unnamed(&self, layers: &[String]) {
         self.wait(async {
-            for id in layers.iter().rev() {
-                let found = self.api().inspect_image(id, None::<InspectImageOptions>).await;
-                if found.is_ok_and(|image| image.repo_tags.is_none_or(|tags| tags.is_empty())) {
+            let options = ListImagesOptions { all: true, ..Default::default() };
+            let mut unnamed = self.api().list_images(Some(options)).await.unwrap_or_default();
+            unnamed.retain(|image| image.repo_tags.iter().all(|tag| tag == "<none>:<none>"));
+            for start in layers.iter().rev().map(|id| format!("sha256:{id}")) {
+                // Podman logs fewer digits than it accepts.
+                if let Some(image) = unnamed.iter().find(|image| image.id.starts_with(&start)) {
                     let options = RemoveImageOptions { noprune: true, ..Default::default() };
-                    let _ = self.api().remove_image(id, Some(options), None).await;
+                    let _ = self.api().remove_image(&image.id, Some(options), None).await;
                 }
             }
         });
@@ -111,7 +114,7 @@ impl Log {
     fn add(&mut self, line: &str) {
         let result = line.strip_prefix("---> ").or(line.strip_prefix("--> "));
         match result {
-            Some(id) if id.chars().all(|c| c.is_ascii_hexdigit()) => {
+            Some(id) if id.len() > 8 && id.chars().all(|c| c.is_ascii_hexdigit()) => {
                 self.layers.extend((!self.step_made_nothing).then(|| id.to_owned()));
             }
             Some(remark) => self.step_made_nothing |= remark.starts_with("Using cache"),

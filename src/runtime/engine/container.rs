@@ -39,6 +39,7 @@ pub fn describe(
         log_config: Some(HostConfigLogConfig { typ: Some("none".into()), config: None }),
         network_mode: Some(layout.network.to_string()),
         ipc_mode: Some("private".into()),
+        pid_mode: layout.shares_process_ids.then(|| "host".into()),
         uts_mode: Some("host".into()),
         userns_mode: Some(if rootless { "keep-id" } else { "host" }.into()),
         group_add: (!rootless).then(|| groups.collect()),

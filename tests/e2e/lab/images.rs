@@ -1,7 +1,7 @@
 //! A real base image, and a real registry that wants a password.
 
 use std::fs;
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::process::{Command, Stdio};
 use std::sync::OnceLock;
 
@@ -9,6 +9,7 @@ use super::CACHE;
 use super::engines::{Runtime, installed};
 use super::user::{PATH, User};
 use crate::support::run::{Ended, Run};
+use crate::support::sshd::free_port;
 use crate::support::{Ready, eventually};
 
 pub const PASSWORD: &str = "hush-password";
@@ -18,11 +19,6 @@ pub const BASE: &str = "team/base:1";
 pub fn ready() -> Ready {
     Runtime::Docker.ready()?;
     installed(&["mmdebstrap", "docker-registry", "htpasswd"])
-}
-
-/// A loopback port that was free a moment ago.
-pub fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }
 
 /// The address of the registry, which has [`BASE`].

@@ -7,6 +7,7 @@
 pub mod engines;
 pub mod images;
 pub mod machine;
+pub mod slurm;
 pub mod user;
 
 use std::fs::{self, File};

@@ -1,0 +1,12 @@
+//! `cudabox check`: compute-sanitizer on a program, in a box.
+
+use super::launch::Launch;
+use crate::cli;
+use crate::error::Result;
+use crate::plan::Instrument;
+
+pub fn main(arguments: &cli::Check) -> Result<u8> {
+    let launch = Launch::begin(&arguments.options)?;
+    let task = launch.examination(Instrument::Sanitizer(arguments.tool), &arguments.command)?;
+    launch.finish(task)
+}

@@ -1,0 +1,35 @@
+//! `cudabox core`: a GPU core dump in cuda-gdb, with no GPU and no lease.
+
+use std::path::PathBuf;
+
+use super::launch::Launch;
+use crate::cli::{self, BoxOptions};
+use crate::error::{Error, Result};
+use crate::fault::Fault;
+use crate::host::dump;
+use crate::plan::Task;
+use crate::session::Store;
+use crate::toolchain::Target;
+use crate::ui;
+
+pub fn main(arguments: &cli::Core) -> Result<u8> {
+    let options = BoxOptions::for_reading(arguments.tools.clone());
+    let launch = Launch::begin(&options)?;
+    let file = launch.cwd().join(arguments.file.clone().map_or_else(latest, Ok)?);
+    dump::check(&file)?;
+    if !arguments.json {
+        return launch.finish(Task::OpenDump { file, options: arguments.debugger.options() });
+    }
+    let (debugger, _in_use) = launch.debugger(&Target::default())?;
+    let fault =
+        Fault::read(&file, launch.settings.runtime.unwrap_or_default(), Some(&debugger.tool.path))?;
+    ui::report_json(&fault).map(|()| 0)
+}
+
+fn latest() -> Result<PathBuf> {
+    let mut dumps = dump::find(Store::existing().flat_map(|store| store.kept_directories()));
+    dumps.pop().map(|(_, file)| file).ok_or_else(|| {
+        Error::new("no dump has been saved on this machine")
+            .hint("name a file, or make one with `cudabox run --dump COMMAND`")
+    })
+}

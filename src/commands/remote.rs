@@ -1,0 +1,147 @@
+//! `--host`: sends a verb to another machine, and carries it out there.
+
+use std::env;
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use clap::Parser;
+
+use crate::cli::{Cli, Verb};
+use crate::config;
+use crate::error::{Context, Error, Kind, Result};
+use crate::host::program::Program;
+use crate::host::{imports, user};
+use crate::integrations::ssh::{self, Copy, Login, Request, Streams};
+use crate::plan::editor::{self, Editor};
+use crate::settings::{HostChoice, Settings};
+use crate::ui::Ui;
+
+/// `None` if the verb is to be carried out on this machine.
+pub fn send(verb: &Verb) -> Result<Option<u8>> {
+    let Some(place) = verb.place().filter(|place| place.host != Some(HostChoice::Here)) else {
+        return Ok(None);
+    };
+    let (options, command) = verb.launch().unzip();
+    let flags = options
+        .map(|it| it.settings())
+        .unwrap_or(Settings { host: place.host.clone(), ..Settings::default() });
+    // If the files cannot be read, the verb says so itself, or does not need them.
+    let read = user::working_directory().and_then(|cwd| Ok((config::load(&cwd, Ui::Silent)?, cwd)));
+    let (settings, cwd) = match read {
+        Err(_) if place.host.is_none() => return Ok(None),
+        read => read?,
+    };
+    let asks_for_sync = flags.sync.is_some();
+    let settings = settings.then(flags);
+    let Some(HostChoice::Ssh(target)) = &settings.host else {
+        let error = Error::new("--sync has no machine to copy to").hint("add --host NAME");
+        return if asks_for_sync { Err(error) } else { Ok(None) };
+    };
+
+    let streams = streams(verb)?;
+    let forwarded = settings.env.iter().filter(|variable| variable.value.is_none());
+    let variables =
+        forwarded.filter_map(|it| Some((it.name.clone(), env::var_os(&it.name)?))).collect();
+    let words = env::args_os().collect();
+    let mut request = Request { words, directory: cwd.clone().into(), is_copy: false, variables };
+    let login = Login::to(target)?;
+    if let (Some(options), Some(command), Some(true), true) =
+        (options, command, settings.sync, needs_directory(verb))
+    {
+        let project = imports::project_directory(settings.project.as_deref(), &cwd);
+        let needed =
+            command.first().map(|name| needed_files(name, &cwd, &project)).unwrap_or_default();
+        let copy = login.sync(&project, &cwd, &needed, options.ui())?;
+        move_into(&mut request, &copy, verb, needed.first().map(|it| (&**it, command.len())));
+    }
+    login.run(request, streams).map(Some)
+}
+
+fn needs_directory(verb: &Verb) -> bool {
+    matches!(verb, Verb::Debug(_) | Verb::Run(_) | Verb::Check(_))
+}
+
+fn streams(verb: &Verb) -> Result<Streams> {
+    let Verb::Shim(shim) = verb else {
+        return Ok(Streams::Usual);
+    };
+    let names_a_pty = |word: &OsString| editor::with_ptys_moved(word.as_bytes()) != word.as_bytes();
+    if Editor::own_arguments(&shim.arguments).iter().any(names_a_pty) {
+        return Err(Error::new(
+            "this editor gives cuda-gdb a terminal, which another machine cannot open",
+        )
+        .hint(
+            "run the editor on that machine, or put `host: none` in the project's cudabox.yaml",
+        ));
+    }
+    Ok(if Editor::asks_for_mi(&shim.arguments) { Streams::Mi } else { Streams::Usual })
+}
+
+/// The program, if it is the user's own, and then the project's files that it needs to start.
+fn needed_files(name: &OsString, cwd: &Path, project: &Path) -> Vec<PathBuf> {
+    let path = cwd.join(name);
+    let real = path.parent().and_then(|it| it.canonicalize().ok()).zip(path.file_name());
+    let Some(path) = real.map(|(directory, name)| directory.join(name)).filter(|it| it.is_file())
+    else {
+        return Vec::new();
+    };
+    let is_path = name.as_bytes().contains(&b'/') || path.extension().is_some_and(|it| it == "cu");
+    if !is_path
+        || (!path.starts_with(project) && ["/usr", "/bin"].iter().any(|it| path.starts_with(it)))
+    {
+        return Vec::new();
+    }
+    let program = Program::probe(path.as_os_str(), cwd, &env::vars_os().collect());
+    let others = program.map(|it| it.files).unwrap_or_default().into_iter().skip(1);
+    let others =
+        others.filter_map(|it| Some(it.parent()?.canonicalize().ok()?.join(it.file_name()?)));
+    [path].into_iter().chain(others.filter(|it| it.starts_with(project))).collect()
+}
+
+/// `program` is the near file, and how many words from the end its name stands.
+fn move_into(request: &mut Request, copy: &Copy, verb: &Verb, program: Option<(&Path, usize)>) {
+    (request.directory, request.is_copy) = (copy.of(request.directory.as_ref()).into(), true);
+    if let Some((file, from_the_end)) = program {
+        let at = request.words.len() - from_the_end;
+        request.words[at] = copy.of(file).into();
+    }
+    if let (Verb::Debug(_), Some(at)) =
+        (verb, request.words.iter().position(|word| word == "debug"))
+    {
+        let quoted = |path: &Path| {
+            format!("\"{}\"", path.display().to_string().replace('\\', "\\\\").replace('"', "\\\""))
+        };
+        let rule =
+            format!("--gdb-arg=set substitute-path {} {}", quoted(&copy.near), quoted(&copy.far));
+        request.words.splice(at + 1..at + 1, ["--gdb-arg=-iex".into(), rule.into()]);
+    }
+}
+
+/// On the far machine.
+pub fn arrive(token: &str) -> Result<u8> {
+    let (request, arrival) = ssh::arrive(token)?;
+    let mut verb = Cli::try_parse_from(&request.words)
+        .context("the cudabox on this machine does not know that command")
+        .map_err(|error| error.hint("install the same release on both machines"))?
+        .verb;
+    const SYNC: &str = "the machines do not share it: add --sync to work in a copy of the project";
+    let directory = Path::new(&request.directory);
+    let entered = env::set_current_dir(directory)
+        .context(format!("cannot enter {} on the far machine", directory.display()));
+    if needs_directory(&verb) {
+        entered.map_err(|error| error.hint(SYNC))?;
+    }
+    if let Verb::Shim(shim) = &mut verb {
+        shim.is_far = true;
+    }
+    for (name, value) in &request.variables {
+        // SAFETY: no other thread has been started yet.
+        unsafe { env::set_var(name, value) };
+    }
+    arrival.watch();
+    super::here(verb).map_err(|error| {
+        let may_be_unshared = error.kind == Kind::NotFound && !request.is_copy;
+        error.hints(may_be_unshared.then(|| format!("if {SYNC}")))
+    })
+}

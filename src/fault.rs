@@ -1,0 +1,96 @@
+//! Where a kernel faulted, as cuda-gdb reads it from a core dump.
+
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+
+use crate::error::{Error, Result};
+use crate::host::dump;
+use crate::session::Errand;
+use crate::settings::RuntimeChoice;
+
+#[derive(Debug, PartialEq, Eq, Serialize)]
+pub struct Fault {
+    dump: String,
+    exception: Option<String>,
+    kernel: Option<String>,
+    /// Unknown, like the line, unless the kernel was built with `-G` or `-lineinfo`.
+    file: Option<PathBuf>,
+    line: Option<u32>,
+    block: [u32; 3],
+    thread: [u32; 3],
+}
+
+impl Fault {
+    pub fn read(file: &Path, runtime: RuntimeChoice, debugger: Option<&Path>) -> Result<Self> {
+        dump::check(file)?;
+        let mut errand = Errand::new("core", runtime, debugger)?;
+        errand.0.args([
+            "--batch",
+            "--gdb-arg=-nx",
+            "--gdb-arg=-iex",
+            "--gdb-arg=set filename-display absolute",
+        ]);
+        // A warp runs on a little past its fault, so the frame's own line may be a later one.
+        errand.0.args(["--ex", "info line *$errorpc", "--ex", "backtrace", "--"]).arg(file);
+        let said = errand.outcome()?;
+        Self::parse(file, &said).ok_or_else(|| {
+            Error::new(format!("cuda-gdb finds no kernel in {}", file.display()))
+                .causes(
+                    said.lines()
+                        .filter(|line| !line.starts_with("cudabox:"))
+                        .take(4)
+                        .map(Into::into),
+                )
+                .hint("a dump needs a cuda-gdb as new as the driver that wrote it: see --toolchain")
+        })
+    }
+
+    pub(crate) fn parse(dump: &Path, said: &str) -> Option<Self> {
+        let after = |start: &str| said.lines().find_map(|line| Some(line.split_once(start)?.1));
+        let focus = after("focus set to CUDA kernel")?;
+        let triple = |name: &str| {
+            let (numbers, _) = focus.split_once(&format!("{name} ("))?.1.split_once(')')?;
+            let numbers: Option<Vec<u32>> = numbers.split(',').map(|it| it.parse().ok()).collect();
+            numbers?.try_into().ok()
+        };
+        let mut frames = said.lines().filter(|line| line.starts_with('#'));
+        let exact = said.lines().find_map(|line| {
+            let (number, rest) = line.strip_prefix("Line ")?.split_once(" of \"")?;
+            Some((rest.rsplit_once("\" ")?.0, number))
+        });
+        let place =
+            exact.or_else(|| frames.clone().next()?.rsplit_once(" at ")?.1.rsplit_once(':'));
+        let kernel = frames.find_map(|frame| {
+            let name = frame.split_once("<<<")?.0.split_once(' ')?.1.trim_start();
+            Some(
+                name.strip_prefix("0x")
+                    .and_then(|it| it.split_once(" in "))
+                    .map_or(name, |it| it.1),
+            )
+        });
+        Some(Self {
+            dump: dump.display().to_string(),
+            exception: after("CUDA Exception: ").map(|name| name.trim().into()),
+            kernel: kernel.map(Into::into),
+            file: place.map(|(file, _)| file.into()),
+            line: place.and_then(|(_, line)| line.parse().ok()),
+            block: triple("block")?,
+            thread: triple("thread")?,
+        })
+    }
+
+    pub fn lines(&self) -> [String; 2] {
+        let exception = self.exception.as_deref().unwrap_or("a fault");
+        let kernel = self.kernel.as_deref().unwrap_or("with no name");
+        let place = match (&self.file, self.line) {
+            (Some(file), Some(line)) => format!("{}:{line}", file.display()),
+            _ => "an unknown line (build with -lineinfo or -G)".into(),
+        };
+        let triple = |[x, y, z]: [u32; 3]| format!("({x},{y},{z})");
+        [
+            format!("{exception} in kernel {kernel}"),
+            format!("at {place}, block {}, thread {}", triple(self.block), triple(self.thread)),
+        ]
+    }
+}

@@ -1,0 +1,61 @@
+//! GPU core dumps on disk.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use object::elf::{EM_CUDA, ET_CORE, FileHeader64};
+use object::read::elf::{FileHeader, SectionHeader};
+use object::{LittleEndian, ReadCache, ReadRef};
+
+use super::entries;
+use crate::error::{Context, Error, Result};
+
+pub const EXTENSION: &str = "nvcudmp";
+
+/// cuda-gdb would crash on some of what this refuses, and misreport the rest.
+pub fn check(path: &Path) -> Result<()> {
+    let failure = format!("cannot open {}", path.display());
+    let refusal = |why: &str, hint: &str| Err(Error::new(&failure).cause(why).hint(hint));
+    const MAKE_ONE: &str = "`cudabox run --dump COMMAND` makes one when a kernel faults";
+    if !path.metadata().context(&failure).map_err(|it| it.hint(MAKE_ONE))?.is_file() {
+        return refusal("it is not a regular file", "name the dump itself");
+    }
+    let file = ReadCache::new(
+        File::open(path).context(&failure).map_err(|it| it.hint("ask its owner for a copy"))?,
+    );
+    let header = FileHeader64::<LittleEndian>::parse(&file)
+        .ok()
+        .filter(|it| it.e_type(LittleEndian) == ET_CORE);
+    let Some(header) = header else {
+        return refusal("it is not a GPU core dump", MAKE_ONE);
+    };
+    if header.e_machine(LittleEndian) != EM_CUDA {
+        return refusal(
+            "it is the core dump of a process, not of a GPU",
+            "open it with `gdb PROGRAM FILE`",
+        );
+    }
+    let is_whole = header.section_headers(LittleEndian, &file).is_ok_and(|sections| {
+        let mut ranges = sections.iter().filter_map(|section| section.file_range(LittleEndian));
+        !sections.is_empty()
+            && ranges.all(|(start, size)| Ok(start.saturating_add(size)) <= (&file).len())
+    });
+    match is_whole {
+        true => Ok(()),
+        false => refusal(
+            "it is truncated",
+            "the disk may have filled, or a copy broken off: make it again",
+        ),
+    }
+}
+
+/// The dumps in these directories, with when each was written, oldest first.
+pub fn find(directories: impl IntoIterator<Item = PathBuf>) -> Vec<(SystemTime, PathBuf)> {
+    let files = directories.into_iter().flat_map(entries);
+    let dumps = files.filter(|file| file.extension().is_some_and(|it| it == EXTENSION));
+    let mut dumps: Vec<_> =
+        dumps.filter_map(|it| Some((it.metadata().ok()?.modified().ok()?, it))).collect();
+    dumps.sort();
+    dumps
+}

@@ -1,0 +1,106 @@
+//! Boxes under real Slurm, and real MPI ranks in one box.
+
+use rustix::process::Signal;
+
+use crate::editors::PROGRAM;
+use crate::gpus::{picked, plan, states};
+use crate::lab::engines::installed;
+use crate::lab::slurm;
+use crate::lab::user::User;
+use crate::streams::Held;
+use crate::support::run::Run;
+use crate::support::terminal::{CTRL_C, PROMPT, Terminal};
+use crate::support::{Ready, eventually};
+use crate::tests;
+
+tests! {
+    ONCE: [
+        each_job_gets_its_own_gpus_and_no_others,
+        a_job_is_kept_to_its_gpus_where_slurm_hides_the_rest,
+        ranks_share_one_box,
+    ],
+    DOCKER: [a_job_never_falls_back_to_an_engine],
+}
+
+/// One test, since the cluster has only four GPUs.
+fn each_job_gets_its_own_gpus_and_no_others(user: User) -> Ready {
+    slurm::ready()?;
+    user.sits_at("four-free");
+    let srun = |options: &str, words: &str| user.shell(&format!("exec srun {options} {words}"));
+    let hold = |gpus: u32| {
+        let script = "printf +; echo /dev/nvidia[0-9]; read line";
+        Held::of(&mut srun(
+            &format!("--unbuffered --gres=gpu:{gpus}"),
+            &format!("cudabox run sh -c '{script}'"),
+        ))
+    };
+    let jobs = [1, 1, 2].map(hold);
+    assert_eq!(states(&user), ["leased"; 4]);
+    let nodes = jobs.map(|job| job.release().stdout);
+    assert_eq!(nodes, ["/dev/nvidia0\n", "/dev/nvidia1\n", "/dev/nvidia2 /dev/nvidia3\n"]);
+
+    // Slurm's variable is only a courtesy, which the job can drop.
+    let outside = "env -u CUDA_VISIBLE_DEVICES cudabox run --gpu 3 true";
+    srun("--gres=gpu:1", outside).run().exits(125).says("outside Slurm job");
+    srun("", "cudabox run true").run().exits(125).says("srun --gres=gpu:1");
+    srun("--ntasks=2", "cudabox run --no-gpu true").succeeds().says("this is one of 2 ranks");
+
+    user.compile("app", PROGRAM, &[]);
+    let mut terminal = Terminal::start(&mut srun("--pty --gres=gpu:1", "cudabox debug ./app"));
+    terminal
+        .shows(PROMPT)
+        .enter("run")
+        .shows("spinning\r")
+        .press(CTRL_C)
+        .shows("SIGINT")
+        .shows(PROMPT);
+    terminal.press(CTRL_C).shows("Quit").shows(PROMPT).enter("print 6 * 7").shows("= 42");
+    terminal.enter("continue").shows("Continuing");
+    user.shell("scancel --me").succeeds();
+    eventually("srun ends", || terminal.child.try_wait().unwrap().is_some());
+    user.has_no_process_left();
+    assert_eq!(states(&user), ["free"; 4]);
+    Ok(())
+}
+
+/// Simulated: the driver shows only the job's cards, and numbers them from zero.
+fn a_job_is_kept_to_its_gpus_where_slurm_hides_the_rest(user: User) {
+    user.sits_at("all-busy");
+    let job = [("SLURM_JOB_ID", "7"), ("SLURM_STEP_GPUS", "5,6"), ("CUDA_VISIBLE_DEVICES", "0,1")];
+    assert_eq!(picked(&plan(&user, "").envs(job).succeeds()), "0,1");
+}
+
+fn a_job_never_falls_back_to_an_engine(user: User) {
+    let mut command = user.cudabox("run --no-gpu /bin/true");
+    command.env("PATH", crate::runtimes::forbid_namespaces(&user));
+    command.succeeds().says("on docker");
+    command.env("SLURM_JOB_ID", "7").run().exits(125).says("--runtime none").never_shows("docker:");
+}
+
+/// Declares what it needs of Open MPI, whose headers are in another package.
+const RANK: &str = r#"#include <sys/prctl.h>
+    #include <unistd.h>
+    extern char ompi_mpi_comm_world;
+    int MPI_Init(void *, void *), MPI_Comm_rank(void *, int *), MPI_Barrier(void *), rank;
+    int main(void) {
+        prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
+        MPI_Init(0, 0);
+        MPI_Comm_rank(&ompi_mpi_comm_world, &rank);
+        MPI_Barrier(&ompi_mpi_comm_world);
+        if (rank == 0) write(1, "+\n", 2);
+        for (;;) usleep(1000);
+    }"#;
+
+fn ranks_share_one_box(user: User) -> Ready {
+    installed(&["mpirun"])?;
+    user.compile("rank", RANK, &["-l:libmpi.so.40"]);
+    let mpirun =
+        "mpirun -n 2 --oversubscribe --mca btl self,vader --mca oob_tcp_if_include lo ./rank";
+    let held =
+        Held::of(&mut user.boxed(&format!("run --name mpi --gpu-count 2 --toolchain 12 {mpirun}")));
+    user.cudabox("attach mpi --rank 1 --batch --ex 'print rank'").succeeds().prints("$1 = 1");
+    held.signal(Signal::TERM);
+    held.ends();
+    user.has_no_process_left();
+    Ok(())
+}

@@ -1,0 +1,257 @@
+//! The shim, driven by real clients, and the files that `init` writes for editors.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Read, Write};
+use std::os::fd::AsRawFd;
+use std::path::PathBuf;
+use std::process::{Child, ChildStdout};
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::{Value, json};
+
+use crate::gpus::states;
+use crate::lab::engines::installed;
+use crate::lab::user::{PATH, User};
+use crate::support::mi::Mi;
+use crate::support::run::{Ended, Run};
+use crate::support::terminal::{self, Terminal};
+use crate::support::{Ready, eventually};
+use crate::tests;
+
+tests! {
+    EVERYWHERE: [
+        a_debug_adapter_launches_pauses_and_exits,
+        new_ui_and_tty_work_on_the_hosts_ptys,
+        a_reported_pid_is_the_programs_own,
+    ],
+    ONCE: [
+        vims_termdebug_stops_at_a_breakpoint,
+        the_version_takes_no_gpu_and_the_shim_never_calls_itself,
+        a_refusal_is_text_on_standard_error,
+        another_file_is_not_replaced_by_the_shim,
+        a_launch_file_is_kept_whole,
+    ],
+}
+
+pub const PROGRAM: &str = "#include <stdio.h>\n#include <unistd.h>\nint main(void) {\n\
+                           int answer = 42;\nputs(\"spinning\"); fflush(stdout);\nfor (;;) usleep(1000);\n}";
+
+/// Also has the user's configuration choose this test's runtime.
+pub fn shim(user: &User, settings: &str) -> PathBuf {
+    user.configure(&format!("runtime: {}\n{settings}", user.runtime.name()));
+    user.cudabox("init shim --dir bin").succeeds();
+    user.home.join("bin/cuda-gdb")
+}
+
+/// A client of the Debug Adapter Protocol.
+struct Adapter(Child, BufReader<ChildStdout>, Vec<Value>);
+
+impl Adapter {
+    fn ask(&mut self, command: &str, arguments: Value) -> &mut Self {
+        let body = json!({"seq": 1, "type": "request", "command": command, "arguments": arguments})
+            .to_string();
+        write!(self.0.stdin.as_mut().unwrap(), "Content-Length: {}\r\n\r\n{body}", body.len())
+            .unwrap();
+        self
+    }
+
+    /// The body of the next response or event of this name.
+    fn hear(&mut self, name: &str) -> Value {
+        loop {
+            if let Some(at) =
+                self.2.iter().position(|it| it["command"] == name || it["event"] == name)
+            {
+                return self.2.remove(at)["body"].take();
+            }
+            let mut header = String::new();
+            (0..2).for_each(|_| drop(self.1.read_line(&mut header)));
+            let length = header
+                .trim()
+                .strip_prefix("Content-Length: ")
+                .unwrap_or_else(|| panic!("{:?}", self.2));
+            let mut body = vec![0; length.parse().unwrap()];
+            self.1.read_exact(&mut body).unwrap();
+            let message: Value = serde_json::from_slice(&body).unwrap();
+            assert_ne!(message["success"], false, "{message} after {:?}", self.2);
+            self.2.push(message);
+        }
+    }
+}
+
+fn a_debug_adapter_launches_pauses_and_exits(user: User) -> Ready {
+    installed(&["cdtDebugAdapter"])?;
+    // An editor names its program only later, and may have built it under /tmp.
+    let (shim, program) = (shim(&user, ""), user.compile(user.in_tmp("build/app"), PROGRAM, &[]));
+    let mut child =
+        user.command("timeout").args(["100", "cdtDebugAdapter"]).current_dir("/").start();
+    let output = BufReader::new(child.stdout.take().unwrap());
+    let mut adapter = Adapter(child, output, Vec::new());
+    adapter.ask("initialize", json!({"adapterID": "gdb", "pathFormat": "path"})).hear("initialize");
+    adapter.ask("launch", json!({"gdb": shim, "program": program})).hear("initialized");
+    let source = json!({"path": user.home.join("program.c")});
+    adapter
+        .ask("setBreakpoints", json!({"source": source, "breakpoints": [{"line": 5}]}))
+        .hear("setBreakpoints");
+    let stop = adapter.ask("configurationDone", json!({})).hear("stopped");
+    assert_eq!((&stop["reason"], &*states(&user)[1]), (&json!("breakpoint"), "leased"));
+
+    let thread = json!({"threadId": stop["threadId"]});
+    let frame =
+        adapter.ask("stackTrace", thread.clone()).hear("stackTrace")["stackFrames"][0]["id"].take();
+    let scope = adapter.ask("scopes", json!({"frameId": frame})).hear("scopes")["scopes"][0].take();
+    let variables = adapter.ask("variables", scope).hear("variables");
+    assert_eq!(variables["variables"][0]["value"], "42", "{variables}");
+
+    adapter.ask("continue", thread.clone()).hear("continue");
+    adapter.ask("pause", thread).hear("stopped");
+    adapter.ask("disconnect", json!({})).hear("disconnect");
+    adapter.0.stdin.take();
+    eventually("the GPU is free", || states(&user)[1] == "free");
+    let _ = kill_process(Pid::from_child(&adapter.0), Signal::TERM);
+    user.is_left_with_nothing_running();
+    Ok(())
+}
+
+/// A pty of the editor's own, and its path.
+fn pty(user: &User) -> (BufReader<File>, File, String) {
+    let (master, slave) = terminal::open();
+    let path = fs::read_link(format!("/proc/self/fd/{}", slave.as_raw_fd())).unwrap();
+    user.owns(&path);
+    (BufReader::new(master), slave, path.display().to_string())
+}
+
+fn until(pty: &mut BufReader<File>, text: &str) {
+    assert!(pty.lines().any(|line| line.unwrap().contains(text)));
+}
+
+/// As Eclipse does: a console on one pty, MI on a second, and the program on a third.
+fn new_ui_and_tty_work_on_the_hosts_ptys(user: User) {
+    let [
+        (mut mi, _mi, mi_path),
+        (mut first, _first, first_path),
+        (mut second, _second, second_path),
+    ] = [(); 3].map(|()| pty(&user));
+    let mut command = user.command(shim(&user, ""));
+    command.args(["-q", "-ex", &format!("new-ui mi {mi_path}"), &format!("--tty={first_path}")]);
+    let mut console = Terminal::start(command.arg(user.compile("app", PROGRAM, &[])));
+    console.shows("New UI allocated");
+    let mut ask = |command: &str, answer: &str| {
+        writeln!(mi.get_mut(), "{command}").unwrap();
+        until(&mut mi, answer);
+    };
+    ask("-gdb-set mi-async on", "^done");
+    ask("-break-insert program.c:5", "^done");
+    ask("-exec-run", "breakpoint-hit");
+    ask("-data-evaluate-expression answer", "value=\"42\"");
+    ask("-exec-continue", "^running");
+    until(&mut first, "spinning");
+    ask("-exec-interrupt", "*stopped");
+
+    ask("-break-delete", "^done");
+    ask(&format!("-inferior-tty-set {second_path}"), "^done");
+    ask("-exec-run", "^running");
+    until(&mut second, "spinning");
+    ask("-gdb-exit", "^exit");
+    console.ends_with(Some(0));
+    user.is_left_with_nothing_running();
+}
+
+/// As cppdbg does, which pauses by signalling that PID on the host.
+fn a_reported_pid_is_the_programs_own(user: User) {
+    let program = user.compile("app", PROGRAM, &[]);
+    let mut mi = Mi::start(&mut user.command(shim(&user, "")));
+    let pid = mi.runs_to(&program, "main");
+    assert_eq!(user.pids_named("app"), [Pid::from_raw(pid).unwrap()]);
+    assert!(
+        mi.seen[0].starts_with("=thread-group-added") && !mi.seen.concat().contains("cudabox:")
+    );
+
+    mi.send("-exec-continue").shows("spinning");
+    kill_process(Pid::from_raw(pid).unwrap(), Signal::INT).unwrap();
+    mi.shows("SIGINT").send("-exec-continue").shows("^running").shows("(gdb)");
+    // Others signal the debugger that they started.
+    kill_process(Pid::from_child(&mi.child), Signal::INT).unwrap();
+    mi.shows("*stopped").send("-exec-continue").shows("^running");
+
+    // The debugger is not reading now, and would never see its pipe close.
+    Ended::of(mi.child);
+    user.is_left_with_nothing_running();
+}
+
+fn vims_termdebug_stops_at_a_breakpoint(user: User) -> Ready {
+    installed(&["vim"])?;
+    user.compile("app", PROGRAM, &[]);
+    let settings =
+        format!("let g:termdebugger = '{}'\npackadd termdebug\n", shim(&user, "").display());
+    user.file(".vimrc", settings);
+    let mut vim = Terminal::start(user.command("vim").args(["program.c", "-c", "Termdebug ./app"]));
+    vim.shows("allocated").enter("break program.c:5").shows("line 5").enter("run").shows("main");
+    vim.enter("print answer * 1001").shows("42042");
+    vim.enter("kill").shows("(y or n)").enter("y").shows("killed").enter("quit");
+    eventually("the GPU is free", || states(&user)[1] == "free");
+    vim.child.kill().unwrap();
+    vim.child.wait().unwrap();
+    Ok(())
+}
+
+fn the_version_takes_no_gpu_and_the_shim_never_calls_itself(user: User) {
+    shim(&user, "");
+    user.file(".config/cudabox/config.yaml", "");
+    user.executable("wrapper/cuda-gdb", "#!/bin/sh\nexec ~/bin/cuda-gdb \"$@\"");
+    let path = format!("{0}/wrapper:{0}/bin:{PATH}", user.home.display());
+    user.shell("cuda-gdb --batch -ex 'print 6 * 7'").env("PATH", &path).succeeds().prints("42");
+    user.script("", "~/bin/cuda-gdb --batch -ex 'print 6 * 7'").succeeds().prints("42");
+
+    user.nvml_answers("driver.init=hang");
+    let ended = user.shell("cuda-gdb --version").env("PATH", path).succeeds();
+    assert!(ended.stdout.contains("GNU gdb") && ended.stderr.is_empty(), "{ended:?}");
+}
+
+fn a_refusal_is_text_on_standard_error(user: User) {
+    user.sits_at("one-card-desktop");
+    let refusal = user.command(shim(&user, "")).arg("--interpreter=mi2").run().exits(125);
+    assert_eq!(
+        refusal
+            .says("error: no GPU is free of a display")
+            .says("allow_display: true")
+            .never_shows("\x1b")
+            .stdout,
+        ""
+    );
+    let allowed = user
+        .command(shim(&user, "allow_display: true"))
+        .arg("--interpreter=mi2")
+        .feed(b"-gdb-exit\n".into());
+    allowed.exits(0).prints("^exit");
+}
+
+fn another_file_is_not_replaced_by_the_shim(user: User) {
+    let real = user.file("bin/cuda-gdb", "the real one");
+    user.cudabox("init shim --dir bin").run().exits(125).says("is not cudabox's shim");
+    assert_eq!(fs::read_to_string(real).unwrap(), "the real one");
+}
+
+fn a_launch_file_is_kept_whole(user: User) {
+    let add = |old: &str| {
+        let path = user.file(".vscode/launch.json", old);
+        let ended = user.cudabox("init vscode").run();
+        (ended, fs::read_to_string(path).unwrap())
+    };
+    let theirs = "\u{feff}{\r\n  // mine, with a ] in it\r\n  \"configurations\": [\r\n    {\"name\": \"Python\"}, /* last */\r\n  ],\r\n}\r\n";
+    for old in [theirs, "", "{}", "// nothing yet\n"] {
+        let (ended, new) = add(old);
+        ended.exits(0);
+        assert!(
+            new.contains("\"debuggerPath\": \"${userHome}/.local/share/cudabox/bin/cuda-gdb\""),
+            "{new}"
+        );
+        let mut rest = new.chars();
+        assert!(old.chars().all(|kept| rest.any(|it| it == kept)), "{new}");
+        assert_eq!(new.contains('\r'), old.contains('\r'));
+        assert_eq!(add(&new).1, new);
+    }
+    user.command(user.home.join(".local/share/cudabox/bin/cuda-gdb")).arg("--version").succeeds();
+    let (refusal, same) = add("{\n\"configurations\": [}");
+    refusal.exits(125).says("line 2");
+    assert_eq!(same, "{\n\"configurations\": [}");
+}
