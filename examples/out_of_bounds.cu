@@ -1,28 +1,29 @@
-// Clears the first column of a matrix, one row for each thread, and dies of an illegal address.
+// Moves each number one place to the left, one for each thread, and dies of an illegal address.
 //
 //   cudabox debug examples/out_of_bounds.cu
-//   (cuda-gdb) run                   stops in clear_column with a CUDA exception
-//   (cuda-gdb) print row             the row of a thread that went astray
-//   (cuda-gdb) print stride          1048576, yet a row holds only 1024 floats
+//   (cuda-gdb) run                   stops in shift_left with a CUDA exception
+//   (cuda-gdb) cuda thread 0
+//   (cuda-gdb) print to              4294967295
 //
-// The bug: the kernel needs the length of a row, and is given the size of the whole matrix.
+// `cudabox check examples/out_of_bounds.cu` names the same line, and the thread.
+//
+// The bug: the first number has no place to its left, and an unsigned 0 - 1 is far to the right.
 
 #include <cstdio>
 
-constexpr size_t ROWS = 256;
-constexpr size_t COLUMNS = 1024;
+constexpr unsigned COUNT = 32;
 
-__global__ void clear_column(float *matrix, size_t stride) {
-    size_t row = threadIdx.x;
-    matrix[row * stride] = 0.0f;
+__global__ void shift_left(float *shifted) {
+    unsigned from = threadIdx.x;
+    unsigned to = from - 1;
+    shifted[to] = from;
 }
 
 int main() {
-    float *matrix;
-    size_t size = ROWS * COLUMNS * sizeof(float);
-    cudaError_t error = cudaMalloc(&matrix, size);
+    float *shifted;
+    cudaError_t error = cudaMalloc(&shifted, COUNT * sizeof(float));
     if (error == cudaSuccess) {
-        clear_column<<<1, ROWS>>>(matrix, size);
+        shift_left<<<1, COUNT>>>(shifted);
         cudaDeviceSynchronize();
         error = cudaGetLastError();
     }
@@ -30,5 +31,5 @@ int main() {
         std::fprintf(stderr, "CUDA: %s\n", cudaGetErrorString(error));
         return 2;
     }
-    std::puts("cleared");
+    std::puts("shifted");
 }

@@ -56,7 +56,12 @@ fn stop_in_kernel(gpu: &Uuid, debugger: &Path, settings: &Settings) -> Result<St
     command.args(["--image=none", "--wait=0", "--gpu", &gpu.0]);
     command.args((settings.allow_display == Some(true)).then_some("--allow-display"));
     command.args((settings.share == Some(Share::Any)).then_some("--share"));
-    command.args(["--batch", "--gdb-arg=-nx", "--gdb-arg=--readnever"]);
+    command.args([
+        "--batch",
+        "--gdb-arg=-nx",
+        "--gdb-arg=-iex",
+        "--gdb-arg=set auto-load python-scripts off",
+    ]);
     command.args(["--ex", "set cuda break_on_launch application", "--ex", "run"]);
     command.arg(host::own_program()?).arg("box-kernel");
     let said = errand.outcome()?;
@@ -65,6 +70,6 @@ fn stop_in_kernel(gpu: &Uuid, debugger: &Path, settings: &Settings) -> Result<St
     }
     let is_news = |line: &&str| !line.is_empty() && !line.starts_with(['[', ' ']);
     Err(Error::new("cuda-gdb did not stop in the kernel")
-        .causes(said.lines().filter(is_news).map(Into::into))
+        .causes(said.lines().filter(is_news).take(8).map(Into::into))
         .hint("docs/troubleshooting.md explains each of cuda-gdb's messages"))
 }

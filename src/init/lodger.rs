@@ -70,6 +70,7 @@ pub fn lodge() -> Result<()> {
     }
     let (worn, _in_use) = (badge.wear()?, InUse::of(&lodging.toolchain));
     super::furnish::furnish(&lodging.job)?;
+    let _range = super::stagger::stagger();
 
     while signals.take().iter().all(|&signal| signal == Signal::CHILD) {
         while let Ok(Some(_)) = rustix::process::wait(WaitOptions::NOHANG) {}

@@ -13,6 +13,7 @@ mod job;
 mod lodger;
 mod pty;
 mod reap;
+mod stagger;
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -37,6 +38,7 @@ const GRACE: Duration = Duration::from_secs(3);
 
 pub fn main(socket: &Path) -> Result<()> {
     let channel = Channel(UnixStream::connect(socket).context(LIFELINE)?);
+    let _range = stagger::stagger();
     Init::new(channel, process::getpid())?.attend();
     Ok(())
 }
@@ -157,6 +159,10 @@ impl Init {
                 if signal == STOP {
                     deadline.get_or_insert(Instant::now() + GRACE);
                     signal = Signal::TERM;
+                }
+                // With its terminal gone, nobody is left to end a command that hangs.
+                if signal == Signal::HUP {
+                    deadline.get_or_insert(Instant::now() + GRACE * 3);
                 }
                 // The terminal has hung up, or an engine is stopping the container.
                 if signal == Signal::HUP || signal == Signal::TERM {

@@ -20,6 +20,7 @@ tests! {
         has_no_gpu_when_asked,
         has_no_display,
         has_its_own_processes_and_shared_memory,
+        has_process_ids_that_no_other_box_has,
         is_the_user_with_no_privileges,
         reads_a_file_that_only_a_group_may,
         keeps_the_users_python_and_adds_five_tools,
@@ -80,6 +81,13 @@ fn has_its_own_processes_and_shared_memory(user: User) {
     // Engines give only 64 MB unless told otherwise.
     let script = "ls /dev/shm; head -c 70000000 /dev/zero >/dev/shm/batch && cat /proc/1/comm";
     assert_eq!(user.script("", script).succeeds().stdout, "init\n");
+}
+
+/// The driver names its sockets after the PIDs of cuda-gdb and of the program.
+fn has_process_ids_that_no_other_box_has(user: User) {
+    let boxes = [(); 2].map(|()| Held::start(&user, "", "echo $$"));
+    let [first, second] = boxes.map(|held| held.release().stdout.trim().parse::<u32>().unwrap());
+    assert!(first.abs_diff(second) > 400, "{first} and {second}");
 }
 
 fn is_the_user_with_no_privileges(user: User) {

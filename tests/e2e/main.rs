@@ -4,6 +4,7 @@ mod bad_input;
 mod clusters;
 mod config;
 mod contention;
+mod crashes;
 mod devcontainers;
 mod diagnosis;
 mod editors;
@@ -18,6 +19,7 @@ mod machines;
 mod remote;
 mod runtimes;
 mod streams;
+mod stress;
 #[path = "../support/mod.rs"]
 mod support;
 mod terminal;
@@ -32,7 +34,7 @@ use libtest_mimic::Arguments;
 use self::lab::engines::Runtime;
 use self::lab::user::User;
 use self::support::run::Ended;
-use self::support::{Ready, is_root, trial};
+use self::support::{Ready, is_root, needs_root, trial};
 
 struct Test {
     path: &'static str,
@@ -75,10 +77,6 @@ impl Outcome for Ready {
     }
 }
 
-fn needs_root(purpose: &str) -> Ready {
-    is_root().then_some(()).ok_or_else(|| format!("needs root, {purpose}"))
-}
-
 /// Compares a status and both streams with the snapshot of that name, less what varies.
 fn snapshot(name: &str, user: &User, ended: &Ended) {
     let status = ended.status.unwrap();
@@ -91,6 +89,7 @@ fn snapshot(name: &str, user: &User, ended: &Ended) {
         (r"\.[0-9a-f]{8}\b", ".SALT"),
         (r"-[0-9a-f]{12}/", "-HASH/"),
         (r"since \d+ s", "since N s"),
+        (r"\(pid \d{1,5}\)", "(pid N)"),
     ];
     insta::with_settings!({filters => filters, prepend_module_to_snapshot => false, omit_expression => true}, {
         insta::assert_snapshot!(name, text);
@@ -106,11 +105,13 @@ fn main() -> ExitCode {
     let modules = [
         // The longest first.
         contention::TESTS,
+        stress::TESTS,
         images::TESTS,
         devcontainers::TESTS,
         bad_input::TESTS,
         clusters::TESTS,
         config::TESTS,
+        crashes::TESTS,
         editors::TESTS,
         remote::TESTS,
         diagnosis::TESTS,

@@ -218,10 +218,10 @@ fn a_machine_without_cudabox_gets_the_command_that_installs_it(user: User) -> Re
     user.shell(refusal.stderr.lines().last().unwrap()).succeeds();
     user.cudabox("gpus --host server").succeeds().prints("RTX A6000");
 
-    user.cudabox("gpus --host nobody@server")
+    user.cudabox("gpus --host absent@server")
         .run()
         .exits(125)
-        .says("cannot log in to nobody@server");
+        .says("cannot log in to absent@server");
     Ok(())
 }
 

@@ -12,7 +12,7 @@ pub const TESTS: &[Test] = &[
 ];
 
 fn bad_write() -> String {
-    let line = EXAMPLES[2].1.lines().position(|line| line.contains("matrix[row * stride]"));
+    let line = EXAMPLES[2].1.lines().position(|line| line.contains("shifted[to]"));
     format!("out_of_bounds.cu:{}", line.unwrap() + 1)
 }
 
@@ -20,7 +20,7 @@ fn check_finds_the_bad_write(bench: &Bench) -> Ready {
     let ended = bench.boxed("check out_of_bounds.cu").run();
     assert_ne!(ended.prints("Invalid __global__ write").prints(&bad_write()).status, Some(0));
 
-    let mended = EXAMPLES[2].1.replace("(matrix, size)", "(matrix, COLUMNS)");
+    let mended = EXAMPLES[2].1.replace("shifted[to]", "if (from > 0) shifted[to]");
     std::fs::write(bench.directory.path().join("mended.cu"), mended).unwrap();
     bench.boxed("check mended.cu").succeeds().prints("0 errors");
     Ok(())
@@ -30,11 +30,11 @@ fn a_dump_names_the_bad_write(bench: &Bench) -> Ready {
     bench.build("out_of_bounds")?;
     let ended = bench.boxed("run --dump ./out_of_bounds").run();
     let ended =
-        ended.says("in kernel clear_column").says(&bad_write()).says("open it with: cudabox core");
+        ended.says("in kernel shift_left").says(&bad_write()).says("open it with: cudabox core");
     assert_ne!(ended.status, Some(0));
 
     let fault: Value = serde_json::from_str(&bench.boxed("core --json").succeeds().stdout).unwrap();
-    bench.boxed("core --batch --ex 'print stride'").succeeds().prints("$1 = 1048576");
+    bench.boxed("core --batch --ex 'print to'").succeeds().prints("$1 = 4294967295");
     let dump = std::path::Path::new(fault["dump"].as_str().unwrap());
     assert!(dump.metadata().unwrap().len() < 10 << 20);
     std::fs::remove_dir_all(dump.parent().unwrap()).unwrap();

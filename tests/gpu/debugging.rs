@@ -25,9 +25,8 @@ fn breaks_in_a_kernel_and_prints_a_local(bench: &Bench) -> Ready {
 }
 
 fn stops_at_an_out_of_bounds_write(bench: &Bench) -> Ready {
-    let ended =
-        bench.boxed("debug --batch --ex run --ex 'print stride' out_of_bounds.cu").succeeds();
-    ended.prints("CUDA Exception").prints("clear_column").prints("$1 = 1048576");
+    let ended = bench.boxed("debug --batch --ex run --ex 'print to' out_of_bounds.cu").succeeds();
+    ended.prints("CUDA Exception").prints("shift_left").prints("$1 = 4294967295");
     Ok(())
 }
 

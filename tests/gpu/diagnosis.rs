@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::support::namespace::{Change, arrange};
 use crate::support::run::Run;
-use crate::support::{Ready, is_root};
+use crate::support::{Ready, needs_root};
 use crate::{Bench, Test};
 
 pub const TESTS: &[Test] = &[
@@ -20,7 +20,7 @@ fn doctor_stops_in_a_kernel(bench: &Bench) -> Ready {
 }
 
 fn doctor_names_a_hidden_back_end(bench: &Bench) -> Ready {
-    is_root().then_some(()).ok_or("needs root, to hide a file")?;
+    needs_root("to hide a file")?;
     // Hides each copy that the loader finds, until there is none.
     let mut changes = Vec::new();
     for _ in 0..5 {

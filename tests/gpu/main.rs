@@ -22,7 +22,7 @@ use tempfile::TempDir;
 
 use self::support::namespace::Identity;
 use self::support::run::Run;
-use self::support::{Ready, is_root, trial};
+use self::support::{Ready, needs_root, trial};
 
 type Test = (&'static str, fn(&Bench) -> Ready);
 
@@ -89,7 +89,7 @@ impl Bench {
     }
 
     fn stranger(&self, number: u32) -> Result<Stranger, String> {
-        is_root().then_some(()).ok_or("needs root, to be other users")?;
+        needs_root("to be other users")?;
         (self.runtime != "podman").then_some(()).ok_or("its users have no subordinate IDs")?;
         let (uid, home) = (61_990 + number, self.directory.path().join(format!("home{number}")));
         fs::create_dir(&home).unwrap();

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use libtest_mimic::{Completion, Trial};
 
 /// Only a hang takes this long. No test asserts a speed.
-pub const PATIENCE: Duration = Duration::from_secs(30);
+pub const PATIENCE: Duration = Duration::from_secs(120);
 
 /// `Err` says what this machine lacks for a test.
 pub type Ready = Result<(), String>;
@@ -27,6 +27,10 @@ pub fn trial(name: String, test: impl FnOnce() -> Ready + Send + 'static) -> Tri
 
 pub fn is_root() -> bool {
     rustix::process::geteuid().is_root()
+}
+
+pub fn needs_root(purpose: &str) -> Ready {
+    is_root().then_some(()).ok_or_else(|| format!("needs root, {purpose}"))
 }
 
 #[track_caller]

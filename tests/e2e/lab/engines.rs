@@ -1,8 +1,7 @@
 //! The real runtimes that the suite runs on.
 
 use std::fs::File;
-use std::os::unix::net::UnixStream;
-use std::process::Command;
+use std::process::{Child, Command, Stdio};
 use std::sync::OnceLock;
 
 use crate::support::{Ready, eventually, is_root};
@@ -40,8 +39,9 @@ impl Runtime {
         }
         installed(programs)?;
         if self == Self::Docker {
-            static DAEMON: OnceLock<()> = OnceLock::new();
-            DAEMON.get_or_init(start_docker);
+            // It ends with the lab.
+            static DAEMON: OnceLock<(Child, String)> = OnceLock::new();
+            DAEMON.get_or_init(|| start_docker("docker"));
         }
         Ok(())
     }
@@ -52,28 +52,23 @@ pub fn installed(programs: &[&str]) -> Ready {
     missing.map_or(Ok(()), |program| Err(format!("{program} is not installed")))
 }
 
-/// On the usual socket, which is private to the lab.
-#[expect(clippy::zombie_processes, reason = "the daemon ends with the lab")]
-fn start_docker() {
-    std::fs::write("/srv/lab/daemon.json", "{}").unwrap();
-    let log = File::create("/srv/lab/dockerd.log").unwrap();
-    Command::new("dockerd")
-        .args(["--config-file=/srv/lab/daemon.json", "--data-root=/srv/lab/docker"])
+/// Returns the daemon and its address. The one named `docker` has the usual socket.
+pub fn start_docker(name: &str) -> (Child, String) {
+    let (files, socket) = (format!("/srv/lab/{name}"), format!("unix:///run/{name}.sock"));
+    std::fs::write(format!("{files}.json"), "{}").unwrap();
+    let log = File::create(format!("{files}.log")).unwrap();
+    let daemon = Command::new("dockerd")
+        .args([format!("--config-file={files}.json"), format!("--data-root={files}")])
+        .args([format!("--exec-root=/run/{name}"), format!("--pidfile=/run/{name}.pid")])
         .args(["--storage-driver=vfs", "--iptables=false", "--ip-forward=false", "--bridge=none"])
-        .arg(format!("--group={DOCKER_GROUP}"))
+        .args([format!("--group={DOCKER_GROUP}"), format!("--host={socket}")])
+        .stdin(Stdio::null())
         .stdout(log.try_clone().unwrap())
         .stderr(log)
         .spawn()
         .unwrap();
-    eventually("Docker answers", || {
-        UnixStream::connect("/run/docker.sock").is_ok()
-            && Command::new("docker")
-                .arg("version")
-                .env_clear()
-                .env("PATH", super::user::PATH)
-                .output()
-                .unwrap()
-                .status
-                .success()
-    });
+    let mut ask = Command::new("docker");
+    ask.args(["--host", &socket, "version"]).env_clear().env("PATH", super::user::PATH);
+    eventually("Docker answers", || ask.output().unwrap().status.success());
+    (daemon, socket)
 }

@@ -10,7 +10,7 @@ use crate::support::sshd::free_port;
 use crate::support::{Ready, eventually};
 
 pub fn ready() -> Ready {
-    crate::needs_root("to run Slurm")?;
+    crate::support::needs_root("to run Slurm")?;
     installed(&["munged", "slurmctld", "slurmd", "srun"])?;
     static STARTED: OnceLock<()> = OnceLock::new();
     STARTED.get_or_init(start);

@@ -1,0 +1,154 @@
+//! What a box costs, measured as an ordinary user at the simulated machine.
+
+use std::fs;
+use std::io::Read;
+use std::process::{Child, Command};
+use std::time::Duration;
+
+use rustix::process::Pid;
+
+use crate::lab::CACHE;
+use crate::lab::engines::{Runtime, installed};
+use crate::lab::machine::{Gpu, Machine};
+use crate::lab::user::User;
+use crate::support::Ready;
+use crate::support::run::{Ended, Run};
+use crate::table::{amount, ratio, timed};
+
+type Measure = fn(&User) -> Ready;
+
+pub const MEASURES: [(&str, Measure); 8] = [
+    ("against bubblewrap", against_bubblewrap),
+    ("against Apptainer", against_apptainer),
+    ("against Docker", |user| against_engine(user, Runtime::Docker)),
+    ("against Podman", |user| against_engine(user, Runtime::Podman)),
+    ("throughput", throughput),
+    ("at rest", at_rest),
+    ("first launch", first_launch),
+    ("at scale", at_scale),
+];
+
+fn words(user: &User, line: &str) -> Command {
+    let words = shlex::split(line).unwrap();
+    let mut command = user.command(&words[0]);
+    command.args(&words[1..]);
+    command
+}
+
+/// The peers' image holds only `true`, so that its size costs them nothing.
+fn tiny_root(user: &User) {
+    let copy =
+        "mkdir -p root/tmp && cp --parents /bin/true $(ldd /bin/true | grep -o '/[^ ]*') root";
+    user.shell(copy).succeeds();
+}
+
+fn against_bubblewrap(user: &User) -> Ready {
+    installed(&["bwrap"])?;
+    let bare = "bwrap --unshare-user-try --unshare-pid --unshare-ipc --bind / / --proc /proc --dev /dev --tmpfs /tmp true";
+    let [own, peer] = timed(201, [user.boxed("run true"), words(user, bare)]);
+    ratio("`run true` on bubblewrap, against bare bubblewrap", own, peer, 2.5);
+    Ok(())
+}
+
+fn against_apptainer(user: &User) -> Ready {
+    installed(&["apptainer"])?;
+    tiny_root(user);
+    // Its own launcher needs a shell in the image.
+    user.shell("cp --parents /bin/sh root && mkdir -p root/proc root/dev root/sys root/etc")
+        .succeeds();
+    let [own, peer] =
+        timed(31, [user.boxed("run true"), words(user, "apptainer --silent exec root /bin/true")]);
+    ratio("the same, against `apptainer exec`", own, peer, 0.25);
+    Ok(())
+}
+
+fn against_engine(user: &User, runtime: Runtime) -> Ready {
+    runtime.ready()?;
+    tiny_root(user);
+    let engine = runtime.name();
+    user.shell(&format!("tar -C root -c . | {engine} import - localhost/tiny")).succeeds();
+    let peer = words(user, &format!("{engine} run --rm --network host localhost/tiny /bin/true"));
+    let on_engine = user.cudabox(&format!("run --runtime {engine} true"));
+    let [on_bwrap, own, peer] = timed(31, [user.boxed("run true"), on_engine, peer]);
+    if runtime == Runtime::Docker {
+        ratio("the same, against `docker run --rm`", on_bwrap, peer, 0.15);
+    }
+    ratio(&format!("`run true` on {engine}, against `{engine} run --rm`"), own, peer, 1.15);
+    Ok(())
+}
+
+fn throughput(user: &User) -> Ready {
+    let pipeline =
+        |launch: &str| user.shell(&format!("{launch} head -c 1G /dev/zero | cat >/dev/null"));
+    let [own, bare] = timed(21, [pipeline("cudabox run"), pipeline("")]);
+    ratio("1 GiB through stdout, against no box", own, bare, 1.05);
+    Ok(())
+}
+
+fn hold(user: &User, script: &str) -> Child {
+    let mut child = user.script("", &format!("{script}; read line; :")).start();
+    child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    child
+}
+
+/// The sum of a numeric field over the status of each process.
+fn total(processes: &[Pid], field: &str) -> f64 {
+    let value = |pid| {
+        let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+        let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
+        line.split_whitespace().next().unwrap().parse::<f64>().unwrap()
+    };
+    processes.iter().map(value).sum()
+}
+
+fn at_rest(user: &User) -> Ready {
+    let mut session = hold(user, "head -c 1G /dev/zero; printf +");
+    std::io::copy(&mut session.stdout.as_mut().unwrap().take(1 << 30), &mut std::io::sink())
+        .unwrap();
+    let own = [user.pids_named("cudabox"), user.pids_named("init")].concat();
+    assert_eq!(own.len(), 2);
+    amount(
+        "peak memory of cudabox and init, after 1 GiB of output",
+        total(&own, "VmHWM:") / 1024.0,
+        "MiB",
+        15.0,
+    );
+    let before = total(&own, "voluntary_ctxt_switches:");
+    std::thread::sleep(Duration::from_secs(5));
+    amount(
+        "their wake-ups in 5 idle seconds",
+        total(&own, "voluntary_ctxt_switches:") - before,
+        "times",
+        0.0,
+    );
+    Ended::of(session).exits(0);
+    Ok(())
+}
+
+fn first_launch(user: &User) -> Ready {
+    user.configure(&format!("mirror: {CACHE}/cudabox/packages"));
+    // With that PATH it fetches bubblewrap too.
+    user.cudabox("run /bin/true")
+        .env_remove("XDG_CACHE_HOME")
+        .env("PATH", crate::lab::BIN)
+        .succeeds();
+    let sizes = user.shell("find .cache/cudabox/packages -type f -printf '%s\n'").succeeds().stdout;
+    let bytes: f64 = sizes.lines().map(|size| size.parse::<f64>().unwrap()).sum();
+    amount("fetched by a first launch, bubblewrap included", bytes / 1e6, "MB", 80.0);
+    Ok(())
+}
+
+fn at_scale(user: &User) -> Ready {
+    let [few, many] = [8, 80].map(|count| {
+        let machine = Machine { driver: None, pick: None, gpus: vec![Gpu::default(); count] };
+        user.file("nvml", machine.answers(user.number));
+        (0..count).for_each(|index| user.nvml_answers(&format!("{index}.minor=0")));
+        let sessions: Vec<_> = (0..count).map(|_| hold(user, "printf +")).collect();
+        let times = timed(51, [user.cudabox("gpus"), user.cudabox("ps")]);
+        sessions.into_iter().for_each(|session| drop(Ended::of(session).exits(0)));
+        times
+    });
+    ratio("`gpus` with 80 GPUs and 80 sessions, against 8 and 8", many[0], few[0], 10.0);
+    ratio("`ps`, the same", many[1], few[1], 10.0);
+    Ok(())
+}

@@ -1,0 +1,41 @@
+//! cudabox beside its peers, as ratios of medians from one run.
+//!
+//! `cargo bench` measures what this machine allows, and names what it cannot. `cargo bench -- gpu`
+//! and `cargo bench -- lab` run one half: the real GPU's, or the simulated machine's.
+
+mod gpu;
+#[allow(dead_code, reason = "the end-to-end suite uses the rest")]
+#[path = "../../tests/e2e/lab/mod.rs"]
+mod lab;
+mod launches;
+#[allow(dead_code, reason = "the end-to-end suite uses the rest")]
+#[path = "../../tests/support/mod.rs"]
+mod support;
+mod table;
+
+use self::lab::engines::Runtime;
+use self::lab::user::User;
+use self::support::Ready;
+
+fn main() {
+    let named: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let is_wanted = |half: &str| named.is_empty() || named.iter().any(|name| name == half);
+    table::heading();
+    if is_wanted("gpu") {
+        table::or_skipped("the real GPU", gpu::measure());
+    }
+    if is_wanted("lab") {
+        table::or_skipped("the simulated machine", in_the_lab());
+    }
+}
+
+fn in_the_lab() -> Ready {
+    lab::enter()?;
+    lab::stock();
+    for (name, measure) in launches::MEASURES {
+        let user = User::new(Runtime::Bwrap);
+        user.sits_at("four-free");
+        table::or_skipped(name, measure(&user));
+    }
+    Ok(())
+}

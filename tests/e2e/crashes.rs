@@ -1,0 +1,118 @@
+//! `check`, `run --dump` and `core`. The dump was recorded from an example on a real GPU.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::gpus::states;
+use crate::lab::SAMPLES;
+use crate::lab::user::User;
+use crate::support::namespace::Change;
+use crate::support::run::Run;
+use crate::support::terminal::{PROMPT, Terminal};
+use crate::{snapshot, tests};
+
+tests! {
+    EVERYWHERE: [a_fault_is_saved_summed_up_and_reopened],
+    ONCE: [
+        a_dump_opens_with_no_driver,
+        a_truncated_or_foreign_file_is_refused,
+        a_failure_without_a_dump_is_said_to_be_one,
+        a_full_dump_needs_room,
+        check_runs_the_sanitizer_and_fails_with_it,
+    ],
+}
+
+fn recorded() -> Vec<u8> {
+    fs::read(format!("{SAMPLES}/out_of_bounds.nvcudmp")).unwrap()
+}
+
+fn bad_line() -> usize {
+    let source = fs::read_to_string(format!("{SAMPLES}/out_of_bounds.cu")).unwrap();
+    source.lines().position(|line| line.contains("shifted[to] =")).unwrap() + 1
+}
+
+/// The script stands in for the driver, which writes where that variable says.
+fn a_fault_is_saved_summed_up_and_reopened(user: User) {
+    user.boxed("core").run().exits(125).says("no dump has been saved");
+    user.file("recorded", recorded());
+    let script = "test $CUDA_ENABLE_COREDUMP_ON_EXCEPTION = 1 && cp recorded $CUDA_COREDUMP_FILE; kill -ABRT $$";
+    let ended = user
+        .script("--dump", script)
+        .run()
+        .exits(134)
+        .says("Warp Illegal Address in kernel shift_left");
+    let ended =
+        ended.says(&format!("out_of_bounds.cu:{}, block (0,0,0), thread (0,0,0)", bad_line()));
+    let command = ended.stderr.split_once("open it with: ").unwrap().1.trim();
+    user.shell(&format!("{command} --batch --ex 'print to'")).succeeds().prints("$1 = 4294967295");
+
+    let mut terminal = Terminal::start(&mut user.boxed("core"));
+    terminal.shows("shift_left").shows(PROMPT);
+    assert_eq!(states(&user)[1], "free");
+    terminal.enter("quit").ends_with(Some(0));
+}
+
+fn a_dump_opens_with_no_driver(user: User) {
+    let dump = user.file(user.in_tmp("it's a \"dump\"\n"), recorded());
+    let ended = user.cudabox("core --json").arg(&dump).env_remove("LD_LIBRARY_PATH").succeeds();
+    let expected = json!({
+        "dump": dump,
+        "exception": "Warp Illegal Address",
+        "kernel": "shift_left",
+        "file": "/src/examples/out_of_bounds.cu",
+        "line": bad_line(),
+        "block": [0, 0, 0],
+        "thread": [0, 0, 0],
+    });
+    assert_eq!(serde_json::from_str::<Value>(&ended.stdout).unwrap(), expected);
+}
+
+fn a_truncated_or_foreign_file_is_refused(user: User) {
+    let whole = recorded();
+    let mut of_a_process = whole.clone();
+    of_a_process[18] = 62;
+    for (content, why) in [
+        (&whole[..whole.len() / 2], "it is truncated"),
+        (&whole[..whole.len() - 1], "it is truncated"),
+        (&of_a_process, "not of a GPU"),
+        (&fs::read("/bin/true").unwrap(), "not a GPU core dump"),
+        (b"", "not a GPU core dump"),
+    ] {
+        user.file("dump", content);
+        user.cudabox("core dump").run().exits(125).says(why);
+    }
+    user.cudabox("core missing").run().exits(125).says("No such file");
+    user.cudabox("core .").run().exits(125).says("not a regular file");
+}
+
+fn a_failure_without_a_dump_is_said_to_be_one(user: User) {
+    user.boxed("run --dump false").run().exits(1).says("left no GPU dump").says("cudabox debug");
+    user.boxed("run --dump true").succeeds().never_shows("dump");
+}
+
+fn a_full_dump_needs_room(mut user: User) {
+    user.changes.push(Change::Empty("/var/tmp".into(), 1 << 20));
+    snapshot("no_room_for_dump", &user, &user.boxed("run --dump=full true").run());
+
+    user.nvml_answers("1.memory=2000 2000");
+    user.file("recorded", recorded());
+    let script = "test -z $CUDA_COREDUMP_GENERATION_FLAGS && cp recorded $CUDA_COREDUMP_FILE";
+    let ended = user.script("--dump=full --env CUDA_COREDUMP_FILE=big.nvcudmp", script).succeeds();
+    ended.says("in kernel shift_left").says("big.nvcudmp");
+}
+
+/// With no GPU it can only find that the program made no CUDA call, and fail.
+fn check_runs_the_sanitizer_and_fails_with_it(user: User) {
+    user.compile("app", "int main(void) {}", &[]);
+    let ended = user.boxed("check ./app").run().prints("COMPUTE-SANITIZER");
+    assert_ne!(ended.status, Some(0));
+    let plan = user.boxed("check --dry-run --tool RaceCheck ./app --tool x").succeeds();
+    plan.prints("compute-sanitizer --tool racecheck --error-exitcode 1 ").prints("/app --tool x");
+
+    let toolkit = crate::toolchain::fake_toolkit(&user, "cuda", "13.0");
+    user.boxed(&format!("check --toolchain {toolkit} ./app"))
+        .run()
+        .exits(125)
+        .says("no compute-sanitizer");
+}
