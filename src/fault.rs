@@ -46,7 +46,7 @@ impl Fault {
         })
     }
 
-    pub(crate) fn parse(dump: &Path, said: &str) -> Option<Self> {
+    fn parse(dump: &Path, said: &str) -> Option<Self> {
         let after = |start: &str| said.lines().find_map(|line| Some(line.split_once(start)?.1));
         let focus = after("focus set to CUDA kernel")?;
         let triple = |name: &str| {
@@ -92,5 +92,28 @@ impl Fault {
             format!("{exception} in kernel {kernel}"),
             format!("at {place}, block {}, thread {}", triple(self.block), triple(self.thread)),
         ]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn survives_mutations() {
+        let said = "[Current focus set to CUDA kernel 0, grid 1, block (0,1,0), thread (5,0,0), device 0]\n\
+                    CUDA Exception: Warp Illegal Address\n#0  put<float> (at=0x1) at /a b/c.h:3\n\
+                    #1  0x00007f in fill<float, 2><<<(1,2,1),(32,1,1)>>> (to=0x1) at /a b/k.cu:20\n";
+        let lines = Fault::parse("d".as_ref(), said).unwrap().lines();
+        assert_eq!(
+            lines,
+            [
+                "Warp Illegal Address in kernel fill<float, 2>",
+                "at /a b/c.h:3, block (0,1,0), thread (5,0,0)"
+            ]
+        );
+        crate::fuzz::text(&[said], |said| {
+            assert!(Fault::parse("d".as_ref(), said).is_none() || said.contains("focus"))
+        });
     }
 }

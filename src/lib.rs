@@ -27,6 +27,8 @@ mod doctor;
 mod error;
 mod events;
 mod fault;
+#[cfg(test)]
+mod fuzz;
 mod gpu;
 mod host;
 mod images;
@@ -34,6 +36,8 @@ mod init;
 mod integrations;
 mod lease;
 mod plan;
+#[cfg(test)]
+mod reference;
 mod runtime;
 mod session;
 mod settings;
@@ -43,11 +47,9 @@ mod wire;
 
 use std::process::ExitCode;
 
-use clap::Parser;
-
 /// Runs the command line.
 pub fn main() -> ExitCode {
-    let cli = cli::Cli::parse();
+    let cli = cli::Cli::read();
     let show = if cli.json_errors { ui::error_as_json } else { ui::error };
     let status = commands::dispatch(cli.verb).unwrap_or_else(|error| {
         show(&error);

@@ -106,3 +106,15 @@ impl Verb {
         }
     }
 }
+
+impl Cli {
+    /// Every box starts with `box-init`, which is spared the building of the whole parser.
+    pub fn read() -> Self {
+        match &Vec::from_iter(std::env::args_os().skip(1).take(3))[..] {
+            [verb, socket] if verb == "box-init" => {
+                Self { verb: Verb::BoxInit { socket: socket.into() }, json_errors: false }
+            }
+            _ => Self::parse(),
+        }
+    }
+}

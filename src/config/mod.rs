@@ -68,3 +68,17 @@ fn is_present(path: &Path, ui: Ui) -> bool {
     }
     present
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn survives_mutations() {
+        let sample =
+            b"gpu: [0, GPU-ab]\nwait: &a 10m\nenv: {A: *a, B: }\nmounts:\n  - a:/b:ro\nimage: a\n";
+        crate::fuzz::file(&[sample], |path| {
+            assert!(read(path, Ui::Silent).err().is_none_or(|error| !error.hints.is_empty()));
+        });
+    }
+}

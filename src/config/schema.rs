@@ -18,23 +18,41 @@ use crate::settings::{
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "lines of the form `key: value`")]
 pub struct File {
+    /// A GPU, or a list of them: an index, a UUID or the start of one, or a PCI address.
     gpu: Option<OneOrMore<GpuId>>,
+    /// A number of GPUs, or `all`.
     gpu_count: Option<Parsed<Count>>,
+    /// `true` for a box with no GPU. Set only one of these three keys.
     no_gpu: Option<bool>,
+    /// `true` allows a GPU that drives a display.
     allow_display: Option<bool>,
+    /// Whose held GPUs a box may join: `none`, `own` or `any`.
     share: Option<Parsed<Share>>,
+    /// How long to queue for a GPU: a duration such as `10m`, `forever` or `false`.
     wait: Option<Parsed<Wait>>,
+    /// A target for `ssh`, or `none`.
     host: Option<Parsed<HostChoice>>,
+    /// `true` copies the project to `host`, and works in that copy.
     sync: Option<bool>,
+    /// `auto`, `bwrap`, `docker`, `podman` or `none`.
     runtime: Option<Parsed<RuntimeChoice>>,
+    /// An image to use in place of the host's files, or `none`.
     image: Option<Parsed<ImageChoice>>,
+    /// A Dockerfile to build that image from. Set only one of these two keys.
     build: Option<Parsed<PathBuf>>,
+    /// `auto`, `host`, `12`, `13` or a toolkit's path.
     toolchain: Option<Parsed<ToolchainChoice>>,
+    /// The URL or the folder of a copy of the conda-forge channel.
     mirror: Option<Parsed<Mirror>>,
+    /// `host` or `none`.
     network: Option<Parsed<Network>>,
+    /// A list of `SRC[:DST][:ro]`.
     mounts: Option<OneOrMore<MountRequest>>,
+    /// A list of device nodes, other than GPUs and displays.
     devices: Option<OneOrMore<PathBuf>>,
+    /// Indented `NAME: value` lines. A name with no value forwards your own.
     env: Option<Variables>,
+    /// Only in the system's file: `gpus`, a list, and `max_gpus_per_user`, a number.
     policy: Option<PolicySection>,
 }
 

@@ -101,3 +101,17 @@ impl Visible {
         ["", "-1", "NoDevFiles"].contains(&self.text.trim())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn survives_mutations() {
+        crate::fuzz::text(&["1", "0:2", "GPU-3f2a-01", "00000000:4B:00.0"], |text| {
+            if let Ok(id) = text.parse::<GpuId>() {
+                assert_eq!(id.to_string().parse(), Ok(id));
+            }
+        });
+    }
+}

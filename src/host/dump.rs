@@ -59,3 +59,16 @@ pub fn find(directories: impl IntoIterator<Item = PathBuf>) -> Vec<(SystemTime, 
     dumps.sort();
     dumps
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn survives_mutations() {
+        let dump = include_bytes!("../../tests/fixtures/out_of_bounds.nvcudmp");
+        crate::fuzz::file(&[&dump[..256]], |path| {
+            assert!(check(path).err().is_none_or(|it| !it.hints.is_empty()))
+        });
+    }
+}

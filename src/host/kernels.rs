@@ -128,4 +128,33 @@ mod tests {
             assert_eq!(answer, runs, "{code:?} on {card:?}");
         }
     }
+
+    #[test]
+    fn survives_mutations() {
+        // One fat binary, with 8 bytes of machine code for 8.6 that was built with -G.
+        let mut sample = [0; 88];
+        for (at, bytes) in [
+            (0, &b"\x50\xed\x55\xba\x01\0\x10\0\x48"[..]),
+            (16, b"\x02\0\x01\x01\x40\0\0\0\x08"),
+            (44, b"\x56"),
+            (56, b"\x13"),
+        ] {
+            sample[at..at + bytes.len()].copy_from_slice(bytes);
+        }
+        let code = Code {
+            target: Capability(8, 6),
+            form: Form::Machine,
+            reach: Reach::Usual,
+            debuggable: true,
+        };
+        assert_eq!(entries(&sample[..]), Some(vec![(code, 80, 8)]));
+        crate::fuzz::bytes(&[&sample, &sample.repeat(2)], |section| {
+            assert!(
+                entries(section)
+                    .iter()
+                    .flatten()
+                    .all(|(_, at, size)| at + size <= section.len() as u64)
+            );
+        });
+    }
 }

@@ -145,3 +145,16 @@ fn trace(loader: &Path, program: &Path, environment: &Environment) -> Result<Vec
     Err(Error::new(format!("it needs {}, which the loader cannot find", missing.join(", ")))
         .hint("add the library's directory to LD_LIBRARY_PATH, or install it"))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn survives_mutations() {
+        let program = std::fs::read("/bin/sh").unwrap();
+        crate::fuzz::file(&[&program[..1024]], |path| {
+            assert!(!is_elf(path) || std::fs::read(path).unwrap().starts_with(b"\x7fELF"));
+        });
+    }
+}

@@ -168,3 +168,19 @@ fn interpreter(
     let argument = (!argument.is_empty()).then(|| OsStr::from_bytes(argument).to_owned());
     Ok((path, Vec::from_iter(argument)))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn survives_mutations() {
+        let environment = Environment::from([("PATH".into(), "/bin".into())]);
+        crate::fuzz::bytes(&[b"/usr/bin/env sh\n", b" /bin/sh -e \n"], |line| {
+            assert!(
+                interpreter(line, "/".as_ref(), &environment)
+                    .map_or(true, |(path, _)| path.is_file())
+            );
+        });
+    }
+}

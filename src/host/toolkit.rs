@@ -126,4 +126,11 @@ mod tests {
             assert_eq!(release_in(answer), release, "{answer}");
         }
     }
+
+    #[test]
+    fn survives_mutations() {
+        crate::fuzz::text(&["NVIDIA (R) cuda-gdb 13.0\n", "CUDA Toolkit 12.2 release"], |answer| {
+            assert!(release_in(answer).is_none() || answer.contains('.'));
+        });
+    }
 }

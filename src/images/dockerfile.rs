@@ -53,4 +53,14 @@ mod tests {
         assert_eq!(crate::ui::listed(bases), "base:1, tools");
         assert_eq!(sources, ["one", "two/*.txt", "a b", "."]);
     }
+
+    #[test]
+    fn survives_mutations() {
+        crate::fuzz::text(
+            &["FROM a AS b\nCOPY --from=b a \\\n b\nADD [\"a\", \"b\"]\nCOPY $A b c"],
+            |text| {
+                assert!(inputs(text).sources.iter().all(|source| !source.contains('$')));
+            },
+        );
+    }
 }

@@ -44,7 +44,7 @@ pub fn add_configuration(project: &Path, shim: &Path) -> Result<Option<PathBuf>>
 }
 
 /// Comments, order and line endings stay as they are.
-pub(crate) fn with_configuration(old: &str, debugger: &str) -> Result<Option<String>, String> {
+fn with_configuration(old: &str, debugger: &str) -> Result<Option<String>, String> {
     let text = old.trim_start_matches('\u{feff}');
     let root =
         CstRootNode::parse(text, &ParseOptions::default()).map_err(|error| error.to_string())?;
@@ -64,4 +64,21 @@ pub(crate) fn with_configuration(old: &str, debugger: &str) -> Result<Option<Str
         configuration(debugger).map(|(key, value)| (key.into(), value.into())).into(),
     ));
     Ok(Some(format!("{}{root}", &old[..old.len() - text.len()])))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn survives_mutations() {
+        crate::fuzz::text(
+            &["{\n  // why\n  \"configurations\": [{\"name\": \"a\"}, /* b */],\n}"],
+            |old| {
+                if let Ok(Some(new)) = with_configuration(old, "/shim") {
+                    assert_eq!(with_configuration(&new, "/shim"), Ok(None));
+                }
+            },
+        );
+    }
 }

@@ -141,4 +141,15 @@ mod tests {
         assert!(badge.program.starts_with("??2J?"));
         assert_eq!(Badge::read(&badge.spelled()), Some(badge));
     }
+
+    #[test]
+    fn survives_mutations() {
+        crate::fuzz::text(&["cudabox/1/6b2df39b/1798714415/r/app-536c/app"], |text| {
+            if let Some(badge) = Badge::read(text) {
+                let shown =
+                    format!("{}{}{}", badge.name, badge.program, crate::ui::brief(badge.age()));
+                assert!(shown.len() < 100 && !shown.contains(char::is_control));
+            }
+        });
+    }
 }

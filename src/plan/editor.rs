@@ -128,4 +128,18 @@ mod tests {
             assert!(!Editor::asks_for_mi(&words(line)), "{line}");
         }
     }
+
+    #[test]
+    fn survives_mutations() {
+        crate::fuzz::bytes(&[b"server new-ui mi /dev/pts/12\r"], |text| {
+            let mut typed = Vec::new();
+            Typing::default().pass(text, &mut typed);
+            for moved in [typed, with_ptys_moved(text)] {
+                assert_eq!(
+                    String::from_utf8_lossy(&moved).replace("cudabox/", ""),
+                    String::from_utf8_lossy(text)
+                );
+            }
+        });
+    }
 }

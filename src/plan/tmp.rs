@@ -132,4 +132,11 @@ mod tests {
             assert_eq!(paths, Vec::from_iter(expected.iter().map(PathBuf::from)), "{word}");
         }
     }
+
+    #[test]
+    fn survives_mutations() {
+        crate::fuzz::bytes(&[b"--in=/tmp/a,/tmp/b", b"-o/tmp/a", b"@/a"], |word| {
+            assert!(paths_in_word(word).iter().all(|path| !path.is_empty()));
+        });
+    }
 }

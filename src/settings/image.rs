@@ -90,4 +90,12 @@ mod tests {
             assert!(text.parse::<Reference>().is_err(), "{text}");
         }
     }
+
+    #[test]
+    fn survives_mutations() {
+        crate::fuzz::text(&["r.example:5000/a/b:v2@sha256:ab"], |text| {
+            let is_inert = |it: Reference| !it.to_string().contains(['"', '$', ' ', '\n', '?']);
+            assert!(text.parse().map_or(true, is_inert));
+        });
+    }
 }

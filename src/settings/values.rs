@@ -296,4 +296,26 @@ mod tests {
             assert_eq!(Ok(SessionName::after(program.as_ref(), 0x3f2a)), name.parse());
         }
     }
+
+    #[test]
+    fn survives_mutations() {
+        let samples = [
+            "1h 30m",
+            "a:/b:ro",
+            "https://me:x@a.example/b",
+            "file:///a",
+            "me@server",
+            "K=V",
+            "name-1",
+        ];
+        crate::fuzz::text(&samples, |text| {
+            let _ = (text.parse::<Wait>(), text.parse::<Mirror>(), text.parse::<ToolchainChoice>());
+            assert!(text.parse::<MountRequest>().is_err() || !text.is_empty());
+            assert!(text.parse::<HostChoice>().is_err() || !text.starts_with('-'));
+            assert!(!Variable::parse(text.as_ref()).name.as_bytes().contains(&b'='));
+            assert!(
+                SessionName::after(text.as_ref(), 1).to_string().parse::<SessionName>().is_ok()
+            );
+        });
+    }
 }

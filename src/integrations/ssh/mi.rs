@@ -46,4 +46,11 @@ mod tests {
             assert_eq!(with_impossible_ids(line.as_bytes()), expected.as_bytes());
         }
     }
+
+    #[test]
+    fn survives_mutations() {
+        crate::fuzz::bytes(&[br#"=thread-group-started,id="i1",pid="42""#], |line| {
+            assert!(with_impossible_ids(line).len() >= line.len());
+        });
+    }
 }

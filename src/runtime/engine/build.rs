@@ -129,3 +129,23 @@ impl Log {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_new_layers_are_remembered_through_mutations() {
+        let output = "Step 1/3 : FROM a\n---> 111111111111\nStep 2/3 : RUN b\n---> Using cache\n\
+                      ---> 222222222222\nSTEP 3/3: RUN c\n--> 33333333333";
+        let read = |output: &str| {
+            let mut log = Log::default();
+            output.lines().for_each(|line| log.add(line));
+            log
+        };
+        assert_eq!(read(output).layers, ["33333333333"]);
+        crate::fuzz::text(&[output], |output| {
+            assert!(read(output).layers.iter().all(|id| id.len() > 8))
+        });
+    }
+}

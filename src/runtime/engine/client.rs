@@ -6,7 +6,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use bollard::errors::Error as ApiError;
-use bollard::{API_DEFAULT_VERSION, Docker};
+use bollard::{API_DEFAULT_VERSION, ClientVersion, Docker};
 use tempfile::TempDir;
 
 use super::Engine;
@@ -15,6 +15,9 @@ use crate::error::{Context, Error, Result};
 use crate::settings::RuntimeChoice;
 
 const DOCKER_SOCKET: &str = "unix:///var/run/docker.sock";
+/// Every Podman serves this one. To say its version it searches the package database, which takes
+/// longer than a whole launch.
+const PODMAN_API: ClientVersion = ClientVersion { major_version: 1, minor_version: 40 };
 const FIRST_ANSWER: Duration = Duration::from_secs(10);
 const LATER_ANSWERS: Duration = Duration::from_secs(50);
 
@@ -27,33 +30,37 @@ pub struct Client {
 impl Client {
     /// Podman's service keeps its socket in `directory`.
     pub async fn connect(engine: Engine, directory: &Path) -> Result<Self> {
-        let (socket, service) = match engine {
-            Engine::Docker => (docker_socket()?, None),
+        let (api, service) = match engine {
+            Engine::Docker => (greet_docker().await?, None),
             Engine::Podman => {
                 let service = Service::start(directory)?;
-                (service.socket(), Some(service))
+                let api = Docker::connect_with_unix(&service.socket(), 0, &PODMAN_API);
+                (api.map_err(|error| silent(engine, &error))?, Some(service))
             }
         };
-        let greet = async {
-            let api =
-                Docker::connect_with_unix(&socket, FIRST_ANSWER.as_secs(), API_DEFAULT_VERSION)?;
-            let api = api.negotiate_version().await?;
-            let version = api.version().await?;
-            Ok((api.with_timeout(LATER_ANSWERS), version))
-        };
-        let (api, version) = greet.await.map_err(|error| {
-            failure("it does not answer", &error).hint(format!("see whether `{engine} info` works"))
-        })?;
-        let platform = version.platform.map(|platform| platform.name).unwrap_or_default();
-        if platform.contains("Docker Desktop") {
-            return Err(elsewhere("Docker Desktop, a virtual machine"));
-        }
-        let is_podman = version.components.iter().flatten().any(|it| it.name.contains("Podman"));
-        if is_podman && engine == Engine::Docker {
-            return Err(Error::new("its socket is really Podman's").hint("use --runtime podman"));
-        }
-        Ok(Self { engine, api, _service: service })
+        Ok(Self { engine, api: api.with_timeout(LATER_ANSWERS), _service: service })
     }
+}
+
+async fn greet_docker() -> Result<Docker> {
+    let socket = docker_socket()?;
+    let greet = async {
+        let api = Docker::connect_with_unix(&socket, FIRST_ANSWER.as_secs(), API_DEFAULT_VERSION)?;
+        let api = api.negotiate_version().await?;
+        api.version().await.map(|version| (api, version))
+    };
+    let (api, version) = greet.await.map_err(|error| silent(Engine::Docker, &error))?;
+    if version.platform.is_some_and(|platform| platform.name.contains("Docker Desktop")) {
+        return Err(elsewhere("Docker Desktop, a virtual machine"));
+    }
+    if version.components.iter().flatten().any(|it| it.name.contains("Podman")) {
+        return Err(Error::new("its socket is really Podman's").hint("use --runtime podman"));
+    }
+    Ok(api)
+}
+
+fn silent(engine: Engine, error: &ApiError) -> Error {
+    failure("it does not answer", error).hint(format!("see whether `{engine} info` works"))
 }
 
 /// A client for work that comes before a box, such as pulling its image.

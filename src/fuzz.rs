@@ -1,0 +1,57 @@
+//! Feeds a parser seeded mutations of valid input. `FUZZ_ROUNDS=1000000 cargo test --lib mutations`
+//! runs for longer.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+const TOKENS: [&[u8]; 12] = [
+    b"\0",
+    b"\n",
+    b"\r\n",
+    b" ",
+    b"\"",
+    b"\\",
+    b"/",
+    b":",
+    b"\xff\xff\xff\xff\xff\xff\xff\x7f",
+    "é".as_bytes(),
+    "\u{feff}".as_bytes(),
+    b"99999999999999999999",
+];
+
+/// Fails, with the input, if the parser panics.
+pub fn bytes(samples: &[&[u8]], parse: impl Fn(&[u8])) {
+    let rounds = std::env::var("FUZZ_ROUNDS").map_or(2000, |it| it.parse().unwrap());
+    let mut random = fastrand::Rng::with_seed(8);
+    for _ in 0..rounds {
+        let mut input = random.choice(samples).unwrap().to_vec();
+        for _ in 0..random.usize(..5) {
+            let start = random.usize(..=input.len());
+            let end = (start + random.usize(..9)).min(input.len());
+            let token = random.choice(TOKENS).unwrap();
+            match random.u8(..6) {
+                0 => input.truncate(start),
+                1 => drop(input.drain(start..end)),
+                2 => drop(input.splice(start..start, input[start..end].to_vec())),
+                3 => drop(input.splice(start..start, token.to_vec())),
+                4 => input[start..].iter_mut().zip(token).for_each(|(byte, new)| *byte = *new),
+                _ => input[start..end].fill_with(|| random.u8(..)),
+            }
+        }
+        let outcome = catch_unwind(AssertUnwindSafe(|| parse(&input)));
+        assert!(outcome.is_ok(), "on b\"{}\"", input.escape_ascii());
+    }
+}
+
+pub fn text(samples: &[&str], parse: impl Fn(&str)) {
+    let samples: Vec<_> = samples.iter().map(|sample| sample.as_bytes()).collect();
+    bytes(&samples, |input| parse(&String::from_utf8_lossy(input)));
+}
+
+/// For a parser that reads a file.
+pub fn file(samples: &[&[u8]], parse: impl Fn(&std::path::Path)) {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    bytes(samples, |input| {
+        std::fs::write(&file, input).unwrap();
+        parse(file.path());
+    });
+}
