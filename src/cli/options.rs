@@ -7,10 +7,11 @@ use clap::Args;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 
 use crate::gpu::{Count, GpuId, Request, Share};
+use crate::host::mounts::MountRequest;
+use crate::lease::SessionName;
 use crate::plan::GdbOptions;
 use crate::settings::{
-    HostChoice, ImageChoice, MountRequest, Network, RuntimeChoice, SessionName, Settings,
-    ToolchainChoice, Variable, Wait,
+    HostChoice, ImageChoice, Network, RuntimeChoice, Settings, ToolchainChoice, Variable, Wait,
 };
 use crate::ui::Ui;
 

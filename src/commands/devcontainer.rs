@@ -18,10 +18,10 @@ use crate::host::surroundings::Surroundings;
 use crate::host::{devices, entries, storage, user};
 use crate::init::Lodging;
 use crate::integrations::devcontainer;
-use crate::lease::{Badge, Key, SessionId};
+use crate::lease::{Badge, Key, SessionId, SessionName};
 use crate::plan::{Image, Plan, Site, Task};
 use crate::runtime::{Connection, Engine, Service};
-use crate::settings::{RuntimeChoice, SessionName};
+use crate::settings::RuntimeChoice;
 use crate::ui::Ui;
 
 /// What was decided for the container's latest start, in its directory.

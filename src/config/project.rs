@@ -5,10 +5,9 @@ use std::path::Path;
 use super::yaml;
 use crate::error::{Error, Result};
 use crate::gpu::Share;
+use crate::host::mounts::MountRequest;
 use crate::host::user;
-use crate::settings::{
-    HostChoice, ImageChoice, MountRequest, RuntimeChoice, Settings, ToolchainChoice,
-};
+use crate::settings::{HostChoice, ImageChoice, RuntimeChoice, Settings, ToolchainChoice};
 
 pub fn check(path: &Path, text: &str, layer: &Settings) -> Result<()> {
     let Some((key, attempt, line)) = overreach(layer, path.parent().unwrap_or(path)) else {

@@ -10,9 +10,10 @@ use serde::Deserialize;
 use serde::de::{self, Deserializer, SeqAccess, Visitor};
 
 use crate::gpu::{Count, GpuId, Policy, Request, Share};
+use crate::host::mounts::MountRequest;
 use crate::settings::{
-    HostChoice, ImageChoice, Mirror, MountRequest, Network, RuntimeChoice, Settings,
-    ToolchainChoice, Variable, Wait,
+    HostChoice, ImageChoice, Mirror, Network, RuntimeChoice, Settings, ToolchainChoice, Variable,
+    Wait,
 };
 
 #[derive(Default, Deserialize)]

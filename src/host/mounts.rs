@@ -1,15 +1,51 @@
 //! The two ends of a `--mount`, and the top of the host's own file tree.
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::fs;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
+use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
 use super::tmp::TMP;
 use super::{devices, entries};
 use crate::error::{Context, Error, Result};
-use crate::settings::MountRequest;
+
+/// `SRC[:DST][:ro]`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct MountRequest {
+    pub source: PathBuf,
+    pub target: Option<PathBuf>,
+    pub read_only: bool,
+}
+
+impl MountRequest {
+    /// DST is absolute, so only a colon before a slash divides: other colons are part of a name.
+    pub fn parse(text: &OsStr) -> Result<Self, &'static str> {
+        let text = text.as_bytes();
+        let read_only = text.ends_with(b":ro");
+        let paths = (text.strip_suffix(b":ro").or(text.strip_suffix(b":rw"))).unwrap_or(text);
+        let (source, target) = match paths.windows(2).rposition(|pair| pair == b":/") {
+            Some(colon) => (&paths[..colon], Some(&paths[colon + 1..])),
+            None => (paths, None),
+        };
+        if source.is_empty() {
+            return Err("expected SRC[:DST][:ro]");
+        }
+        let path = |bytes| PathBuf::from(OsStr::from_bytes(bytes));
+        Ok(Self { source: path(source), target: target.map(path), read_only })
+    }
+}
+
+impl FromStr for MountRequest {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        Self::parse(text.as_ref())
+    }
+}
 
 /// A host path shown in a box.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -91,4 +127,30 @@ pub fn propagating() -> BTreeMap<PathBuf, bool> {
         Some((point, fields.any(|it| it.starts_with("shared:") || it.starts_with("master:"))))
     };
     String::from_utf8_lossy(&table).lines().filter_map(entry).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_colon_before_a_slash_divides_a_mount() {
+        for (text, source, target, read_only) in [
+            ("data", "data", None, false),
+            ("/data:ro", "/data", None, true),
+            ("/a:/b:ro", "/a", Some("/b"), true),
+            ("/runs/12:30,x:/mnt/a:b", "/runs/12:30,x", Some("/mnt/a:b"), false),
+        ] {
+            let (source, target) = (source.into(), target.map(PathBuf::from));
+            assert_eq!(text.parse(), Ok(MountRequest { source, target, read_only }));
+        }
+    }
+
+    #[test]
+    fn survives_mutations() {
+        crate::fuzz::bytes(&[b"a:b:/c:ro"], |text| {
+            let target = MountRequest::parse(OsStr::from_bytes(text)).ok().and_then(|it| it.target);
+            assert!(target.is_none_or(|target| target.is_absolute()));
+        });
+    }
 }

@@ -3,16 +3,17 @@
 use std::path::{Path, PathBuf};
 
 use super::gpu::Gpu;
-use super::mounts::Mount;
+use super::mounts::{Mount, MountRequest};
 use super::storage::{self, ScratchRoot};
 use super::tmp::{self, Survey};
 use super::{devices, display};
 use crate::error::Result;
-use crate::settings::{RuntimeChoice, Settings};
 
 /// What to find out. Its paths are absolute.
 pub struct Inquiry<'a> {
-    pub settings: &'a Settings,
+    pub is_boxed: bool,
+    pub devices: &'a [PathBuf],
+    pub mounts: &'a [MountRequest],
     pub gpus: Vec<&'a Gpu>,
     /// Present for a box on an image.
     pub project: Option<&'a Path>,
@@ -46,19 +47,18 @@ pub struct Surroundings {
 
 impl Surroundings {
     pub fn probe(inquiry: &Inquiry) -> Result<Self> {
-        let settings = inquiry.settings;
         let mut nodes = Vec::new();
-        if settings.runtime != Some(RuntimeChoice::None) {
+        if inquiry.is_boxed {
             nodes.extend(devices::for_gpus(&inquiry.gpus)?);
             nodes.extend(devices::for_networking());
         }
-        for path in &settings.devices {
+        for path in inquiry.devices {
             nodes.extend(devices::requested(path)?);
         }
         nodes.sort();
         nodes.dedup();
 
-        let mounts = settings.mounts.iter().map(|mount| Mount::resolve(mount, inquiry.project));
+        let mounts = inquiry.mounts.iter().map(|mount| Mount::resolve(mount, inquiry.project));
         let mounts = mounts.collect::<Result<Vec<_>>>()?;
         let mut needed = inquiry.needed.clone();
         needed.extend(mounts.iter().map(|mount| mount.target.clone()));

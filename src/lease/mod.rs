@@ -2,6 +2,7 @@
 
 mod ledger;
 mod marks;
+mod name;
 mod queue;
 mod roster;
 
@@ -16,6 +17,7 @@ use sha2::{Digest, Sha256};
 
 pub use self::ledger::{Ledger, Ticket};
 use self::marks::{Mark, Marks, Page, ROWS};
+pub use self::name::SessionName;
 pub use self::queue::Place;
 pub use self::roster::{Badge, Session, sessions};
 use crate::error::{Context, Result};

@@ -14,10 +14,9 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use rustix::process::Pid;
 
-use super::SessionId;
+use super::{SessionId, SessionName};
 use crate::error::{Context, Result};
 use crate::host::{file_name, user};
-use crate::settings::SessionName;
 
 const PREFIX: &str = "cudabox/1/";
 

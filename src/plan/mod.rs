@@ -35,7 +35,8 @@ use crate::error::{Error, Result};
 use crate::gpu::Chosen;
 use crate::host::surroundings::Surroundings;
 use crate::host::tmp::TMP;
-use crate::settings::{Mirror, Network, RuntimeChoice, SessionName, Settings};
+use crate::lease::SessionName;
+use crate::settings::{Mirror, Network, RuntimeChoice, Settings};
 use crate::toolchain::Toolchain;
 use crate::wire::Job;
 

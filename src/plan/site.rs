@@ -2,8 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::lease::SessionId;
-use crate::settings::SessionName;
+use crate::lease::{SessionId, SessionName};
 
 /// A session's own directory on the host.
 #[derive(Clone, Debug)]

@@ -11,8 +11,8 @@ use crate::host::driver::Driver;
 use crate::host::libraries::Environment;
 use crate::host::surroundings::Inquiry;
 use crate::host::tmp::TMP;
-use crate::lease::SessionId;
-use crate::settings::{SessionName, Settings};
+use crate::lease::{SessionId, SessionName};
+use crate::settings::{RuntimeChoice, Settings};
 use crate::toolchain::Toolchain;
 
 /// What the user asked for, with the GPUs and tools that were chosen for it.
@@ -81,7 +81,9 @@ impl Wish {
                 .get(OsStr::new(DUMP_FILE))
                 .filter(|_| self.sets(DUMP_FILE))
                 .map(|it| self.cwd.join(it)),
-            settings: &self.settings,
+            is_boxed: self.settings.runtime != Some(RuntimeChoice::None),
+            devices: &self.settings.devices,
+            mounts: &self.settings.mounts,
             gpus: self.gpus.gpus(),
             project,
             named: tmp::paths_in_words(self.task.words(), &self.cwd),

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 pub use self::image::{ImageChoice, Reference};
 pub use self::values::*;
 use crate::gpu::{Policy, Request, Share};
+use crate::host::mounts::MountRequest;
 
 /// One layer of settings, or several merged. `None` leaves a choice to an earlier layer.
 #[derive(Clone, Debug, Default)]

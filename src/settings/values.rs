@@ -3,7 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -171,40 +171,6 @@ impl FromStr for Mirror {
     }
 }
 
-/// `SRC[:DST][:ro]`.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct MountRequest {
-    pub source: PathBuf,
-    pub target: Option<PathBuf>,
-    pub read_only: bool,
-}
-
-impl MountRequest {
-    /// DST is absolute, so only a colon before a slash divides: other colons are part of a name.
-    pub fn parse(text: &OsStr) -> Result<Self, &'static str> {
-        let text = text.as_bytes();
-        let read_only = text.ends_with(b":ro");
-        let paths = (text.strip_suffix(b":ro").or(text.strip_suffix(b":rw"))).unwrap_or(text);
-        let (source, target) = match paths.windows(2).rposition(|pair| pair == b":/") {
-            Some(colon) => (&paths[..colon], Some(&paths[colon + 1..])),
-            None => (paths, None),
-        };
-        if source.is_empty() {
-            return Err("expected SRC[:DST][:ro]");
-        }
-        let path = |bytes| PathBuf::from(OsStr::from_bytes(bytes));
-        Ok(Self { source: path(source), target: target.map(path), read_only })
-    }
-}
-
-impl FromStr for MountRequest {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        Self::parse(text.as_ref())
-    }
-}
-
 /// `NAME=VALUE`, or a bare `NAME` that forwards the user's own value.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Variable {
@@ -227,95 +193,17 @@ impl fmt::Debug for Variable {
     }
 }
 
-/// A session's name: safe in a path, in a container's name and on a terminal.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct SessionName(String);
-
-impl SessionName {
-    const LONGEST: usize = 40;
-
-    fn allows(character: char) -> bool {
-        character.is_ascii_alphanumeric() || "_-.".contains(character)
-    }
-
-    /// Such as `bitreverse-3f2a`.
-    pub fn after(program: &Path, salt: u16) -> Self {
-        let stem = program.file_stem().unwrap_or_default().to_string_lossy();
-        let stem = stem.chars().filter(|&c| Self::allows(c));
-        let stem: String = stem.skip_while(|c| !c.is_ascii_alphanumeric()).take(24).collect();
-        Self(format!("{}-{salt:04x}", if stem.is_empty() { "box" } else { &stem }))
-    }
-}
-
-impl FromStr for SessionName {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let valid = text.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && text.len() <= Self::LONGEST
-            && text.chars().all(Self::allows);
-        valid.then(|| Self(text.to_owned())).ok_or_else(|| {
-            format!(
-                "expected up to {} letters, digits, '_', '-' or '.', the first a letter or digit",
-                Self::LONGEST
-            )
-        })
-    }
-}
-
-impl fmt::Display for SessionName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
-    fn only_a_colon_before_a_slash_divides_a_mount() {
-        for (text, source, target, read_only) in [
-            ("data", "data", None, false),
-            ("/data:ro", "/data", None, true),
-            ("/a:/b:ro", "/a", Some("/b"), true),
-            ("/runs/12:30,x:/mnt/a:b", "/runs/12:30,x", Some("/mnt/a:b"), false),
-        ] {
-            let (source, target) = (source.into(), target.map(PathBuf::from));
-            assert_eq!(text.parse(), Ok(MountRequest { source, target, read_only }));
-        }
-    }
-
-    #[test]
-    fn any_program_yields_a_valid_session_name() {
-        for (program, name) in [
-            ("./bitreverse.cu", "bitreverse-3f2a"),
-            ("/x/-a b\n'c", "abc-3f2a"),
-            ("/x/日本", "box-3f2a"),
-        ] {
-            assert_eq!(Ok(SessionName::after(program.as_ref(), 0x3f2a)), name.parse());
-        }
-    }
-
-    #[test]
     fn survives_mutations() {
-        let samples = [
-            "1h 30m",
-            "a:/b:ro",
-            "https://me:x@a.example/b",
-            "file:///a",
-            "me@server",
-            "K=V",
-            "name-1",
-        ];
+        let samples = ["1h 30m", "https://me:x@a.example/b", "file:///a", "me@server", "K=V"];
         crate::fuzz::text(&samples, |text| {
             let _ = (text.parse::<Wait>(), text.parse::<Mirror>(), text.parse::<ToolchainChoice>());
-            assert!(text.parse::<MountRequest>().is_err() || !text.is_empty());
             assert!(text.parse::<HostChoice>().is_err() || !text.starts_with('-'));
             assert!(!Variable::parse(text.as_ref()).name.as_bytes().contains(&b'='));
-            assert!(
-                SessionName::after(text.as_ref(), 1).to_string().parse::<SessionName>().is_ok()
-            );
         });
     }
 }

@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 
 use super::Login;
 use crate::error::{Context, Error, Result};
-use crate::settings::SessionName;
+use crate::lease::SessionName;
 use crate::ui::{self, Ui};
 
 /// A project and its copy.
