@@ -5,6 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
+use nix::libc;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::process::Signal;
@@ -22,6 +23,33 @@ pub const FORWARDED: [Signal; 8] = [
     Signal::ALARM,
     Signal::TSTP,
 ];
+
+/// Those of [`FORWARDED`] that cudabox was started ignoring, as under `nohup`.
+pub fn ignored() -> Vec<Signal> {
+    let is_ignored = |signal: &Signal| {
+        // SAFETY: all zeroes is a valid action, and with no new one the call only fills it in.
+        unsafe {
+            let mut action: libc::sigaction = std::mem::zeroed();
+            libc::sigaction(signal.as_raw(), std::ptr::null(), &mut action);
+            action.sa_sigaction == libc::SIG_IGN
+        }
+    };
+    FORWARDED.into_iter().filter(is_ignored).collect()
+}
+
+/// The rest of them.
+pub fn heeded() -> impl Iterator<Item = Signal> {
+    let ignored = ignored();
+    FORWARDED.into_iter().filter(move |signal| !ignored.contains(signal))
+}
+
+/// Lets those signals end cudabox again, which dropping [`Signals`] does not.
+pub fn stop_catching() {
+    for signal in heeded() {
+        // SAFETY: the default action runs no code of ours.
+        unsafe { libc::signal(signal.as_raw(), libc::SIG_DFL) };
+    }
+}
 
 /// Caught signals, as a descriptor that is readable while any are pending.
 pub struct Signals(SignalDelivery<UnixStream, SignalOnly>);

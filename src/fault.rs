@@ -1,6 +1,7 @@
 //! Where a kernel faulted, as cuda-gdb reads it from a core dump.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use serde::Serialize;
 
@@ -33,7 +34,8 @@ impl Fault {
         ]);
         // A warp runs on a little past its fault, so the frame's own line may be a later one.
         errand.0.args(["--ex", "info line *$errorpc", "--ex", "backtrace", "--"]).arg(file);
-        let said = errand.outcome()?;
+        // A full dump can run to many gigabytes.
+        let said = errand.outcome(Duration::from_secs(600))?;
         Self::parse(file, &said).ok_or_else(|| {
             Error::new(format!("cuda-gdb finds no kernel in {}", file.display()))
                 .causes(

@@ -6,6 +6,7 @@
 //! | --- | --- | --- |
 //! | input | `cli`, `config`, `settings` | what the user asked for |
 //! | | `commands` | one thin file for each verb |
+//! | | `launch` | the steps that the verbs share, from survey to session |
 //! | probe | `host` | NVML, sysfs, `/proc`, `/tmp`, the user, the program |
 //! | decide | `gpu` | each GPU's state, and the choice |
 //! | | `lease` | who holds which GPU, and who waits |
@@ -34,6 +35,7 @@ mod host;
 mod images;
 mod init;
 mod integrations;
+mod launch;
 mod lease;
 mod plan;
 #[cfg(test)]

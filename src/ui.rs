@@ -115,12 +115,17 @@ pub fn report_json(value: &impl serde::Serialize) -> Result<()> {
 /// Lines with their columns aligned.
 pub fn table<const N: usize>(rows: &[[String; N]]) -> Vec<String> {
     let widths: [usize; N] = std::array::from_fn(|column| {
-        let cells = rows.iter().map(|row| row[column].chars().count());
+        // The last is not padded, and may be very long.
+        let cells = rows.iter().filter(|_| column + 1 < N).map(|row| row[column].chars().count());
         cells.max().unwrap_or(0)
     });
     let line = |row: &[String; N]| {
         let cells = row.iter().zip(widths);
-        let line: String = cells.map(|(cell, width)| format!("{cell:width$}  ")).collect();
+        let line: String = cells
+            .map(|(cell, width)| {
+                cell.clone() + &" ".repeat((width + 2).saturating_sub(cell.chars().count()))
+            })
+            .collect();
         line.trim_end().to_owned()
     };
     rows.iter().map(line).collect()

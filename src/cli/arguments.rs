@@ -123,7 +123,7 @@ pub struct Attach {
 
 #[derive(Debug, Args)]
 pub struct Stop {
-    /// The session's name, or the start of it
+    /// The session's name
     pub session: String,
     #[command(flatten)]
     pub place: Place,

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod options;
+pub mod slips;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -114,7 +115,7 @@ impl Cli {
             [verb, socket] if verb == "box-init" => {
                 Self { verb: Verb::BoxInit { socket: socket.into() }, json_errors: false }
             }
-            _ => Self::parse(),
+            _ => Self::try_parse().unwrap_or_else(|error| slips::explain_usage(error).exit()),
         }
     }
 }

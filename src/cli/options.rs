@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use clap::Args;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 
-use crate::gpu::{Count, GpuId, Request, Share};
+use crate::gpu::{Count, GpuId, Request};
 use crate::host::mounts::MountRequest;
-use crate::lease::SessionName;
+use crate::lease::{SessionName, Share};
 use crate::plan::GdbOptions;
 use crate::settings::{
     HostChoice, ImageChoice, Network, RuntimeChoice, Settings, ToolchainChoice, Variable, Wait,

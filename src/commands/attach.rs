@@ -2,6 +2,7 @@
 
 use crate::cli;
 use crate::error::{Error, Result};
+use crate::host::gpu::Release;
 use crate::host::process;
 use crate::session::{Inherited, Visit, find_own};
 use crate::ui::{Ui, table};
@@ -20,6 +21,13 @@ pub fn main(arguments: &cli::Attach) -> Result<u8> {
         let why = process::yama().explain();
         let way = "start the program under `cudabox debug` instead";
         return Err(refusal.cause(why.message).hint(way).hints(why.hints));
+    }
+    if !target.uses_gpu && visit.welcome.job.release == Some(Release(13, 2)) {
+        return Err(refusal
+            .cause(
+                "it has not started CUDA, and cuda-gdb 13.2 hangs on attaching to such a process",
+            )
+            .hint("try again once it has, or start the session with --toolchain 12"));
     }
     Ui::Normal.note(format!("attaching to {name} (pid {pid} inside)"));
     let options = arguments.debugger.options();

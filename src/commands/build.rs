@@ -1,9 +1,9 @@
 //! `cudabox build`: an image that holds the pinned toolchain.
 
-use super::survey::Survey;
 use crate::error::Result;
 use crate::host::machine::Machine;
 use crate::host::user;
+use crate::launch::Survey;
 use crate::settings::{Settings, ToolchainChoice};
 use crate::toolchain::{self, Target};
 use crate::ui::{self, Ui};

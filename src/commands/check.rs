@@ -1,8 +1,8 @@
 //! `cudabox check`: compute-sanitizer on a program, in a box.
 
-use super::launch::Launch;
 use crate::cli;
 use crate::error::Result;
+use crate::launch::Launch;
 use crate::plan::Instrument;
 
 pub fn main(arguments: &cli::Check) -> Result<u8> {

@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
-use super::launch::Launch;
 use crate::cli::{self, BoxOptions};
 use crate::error::{Error, Result};
 use crate::fault::Fault;
 use crate::host::dump;
+use crate::launch::Launch;
 use crate::plan::Task;
 use crate::session::Store;
 use crate::toolchain::Target;
@@ -27,8 +27,8 @@ pub fn main(arguments: &cli::Core) -> Result<u8> {
 }
 
 fn latest() -> Result<PathBuf> {
-    let mut dumps = dump::find(Store::existing().flat_map(|store| store.kept_directories()));
-    dumps.pop().map(|(_, file)| file).ok_or_else(|| {
+    let kept = Store::existing().flat_map(|store| store.kept_directories());
+    dump::find(kept, std::time::UNIX_EPOCH).pop().ok_or_else(|| {
         Error::new("no dump has been saved on this machine")
             .hint("name a file, or make one with `cudabox run --dump COMMAND`")
     })

@@ -1,8 +1,8 @@
 //! `cudabox debug`: cuda-gdb on a program, in a box.
 
-use super::launch::Launch;
 use crate::cli;
 use crate::error::Result;
+use crate::launch::Launch;
 use crate::plan::Instrument;
 
 pub fn main(arguments: &cli::Debug) -> Result<u8> {

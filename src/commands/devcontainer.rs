@@ -7,17 +7,15 @@ use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 
-use super::claim;
-use super::launch::Launch;
-use super::survey::Survey;
 use crate::cli::BoxOptions;
 use crate::error::{Context, Result};
-use crate::gpu::{Chosen, GpuId, Request, State};
+use crate::gpu::{Chosen, GpuId, Request, State, Verdict};
 use crate::host::mounts::Mount;
 use crate::host::surroundings::Surroundings;
 use crate::host::{devices, entries, storage, user};
 use crate::init::Lodging;
 use crate::integrations::devcontainer;
+use crate::launch::{Launch, Survey, claim};
 use crate::lease::{Badge, Key, SessionId, SessionName};
 use crate::plan::{Image, Plan, Site, Task};
 use crate::runtime::{Connection, Engine, Service};
@@ -50,8 +48,13 @@ pub fn prepare() -> Result<()> {
     let standing = docker.devcontainer(&name)?;
     let failure = format!("cannot write in {}", directory.display());
 
-    if !standing.as_ref().is_some_and(|container| container.is_running) {
-        let mut survey = launch.survey()?;
+    let mut survey = launch.survey()?;
+    let mut may_start = true;
+    if standing.as_ref().is_some_and(|container| container.is_running) {
+        let mut later = survey.when_vacated();
+        later.request = Request::Named(named(&later, &last_gpus(&site), |_| true));
+        may_start = later.try_to_choose().is_ok();
+    } else {
         let gpus = choose(&mut survey, &site)?;
         let plan = plan(&launch, &badge, &survey, gpus, &site)?;
         let _in_use = plan.tools.debugger.provide(plan.mirror.as_ref(), ui)?;
@@ -81,7 +84,10 @@ pub fn prepare() -> Result<()> {
     }
     // A running container keeps its GPU, but may be about to be rebuilt.
     let renew = || {
-        fs::write(permit(&directory), fs::read(directory.join(LODGING))?)?;
+        let _ = fs::remove_file(permit(&directory));
+        if may_start {
+            fs::write(permit(&directory), fs::read(directory.join(LODGING))?)?;
+        }
         fs::read_to_string(directory.join(COMPOSE))
     };
     let compose =
@@ -125,23 +131,28 @@ fn keys(lodging: Lodging) -> impl Iterator<Item = Key> {
     lodging.gpus.into_iter().map(|want| want.gpu)
 }
 
+fn last_gpus(site: &Site) -> BTreeSet<Key> {
+    let lodging = fs::read(site.directory().join(LODGING)).ok();
+    lodging.and_then(|it| serde_json::from_slice(&it).ok()).into_iter().flat_map(keys).collect()
+}
+
+/// Those of these GPUs that the machine has and that suit, as a request names them.
+fn named(survey: &Survey, gpus: &BTreeSet<Key>, suits: impl Fn(&Verdict) -> bool) -> Vec<GpuId> {
+    let verdicts = survey.verdicts().into_iter();
+    let found = verdicts.filter(|verdict| gpus.contains(&Key::of(&verdict.gpu)) && suits(verdict));
+    found.filter_map(|verdict| verdict.gpu.uuid).map(|uuid| GpuId::Uuid(uuid.0)).collect()
+}
+
 /// Its last GPUs if they are still free, which spares the container; else any that the user's
 /// other devcontainers are not about to take; else any.
 fn choose(survey: &mut Survey, site: &Site) -> Result<Chosen> {
     let usual = claim::choose_now(survey)?;
-    let last = fs::read(site.directory().join(LODGING)).ok();
-    let last = last.and_then(|it| serde_json::from_slice(&it).ok()).into_iter().flat_map(keys);
-    let last = BTreeSet::from_iter(last);
     let others =
         entries(site.root.join(Site::SESSIONS)).into_iter().filter(|it| *it != site.directory());
     let mut politely = survey.clone();
     politely.set_aside(others.filter_map(|it| Lodging::read(&permit(&it))).flat_map(keys));
 
-    let verdicts = politely.verdicts();
-    let again =
-        verdicts.iter().filter(|it| last.contains(&Key::of(&it.gpu)) && it.state() == State::Free);
-    let again: Vec<_> =
-        again.flat_map(|it| &it.gpu.uuid).map(|it| GpuId::Uuid(it.0.clone())).collect();
+    let again = named(&politely, &last_gpus(site), |verdict| verdict.state() == State::Free);
     if !again.is_empty() && again.len() == usual.gpus().len() && !survey.lists_gpus() {
         politely.request = Request::Named(again);
     }

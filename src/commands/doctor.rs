@@ -1,16 +1,18 @@
 //! `cudabox doctor`: whether debugging would work here, and what to do if not.
 
-use super::claim;
-use super::launch::Launch;
-use super::survey::Survey;
 use crate::cli;
 use crate::doctor::Report;
-use crate::error::{Kind, Result};
+use crate::error::{Error, Kind, Result};
 use crate::host::machine::Machine;
+use crate::launch::{Launch, Survey, claim};
 use crate::toolchain::Target;
 use crate::ui;
 
 pub fn main(arguments: &cli::Doctor) -> Result<u8> {
+    if arguments.options.dry_run {
+        return Err(Error::new("doctor has no dry run: it opens real boxes")
+            .hint("`cudabox run --dry-run` prints a plan"));
+    }
     let mut report = Report::default();
     let launch = Launch::begin(&arguments.options);
     if let Some(launch) = report.require("settings", launch, |_| "valid".into()) {

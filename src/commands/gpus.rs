@@ -3,12 +3,12 @@
 use serde::Serialize;
 
 use super::ps::Holder;
-use super::survey::Survey;
 use crate::error::Result;
 use crate::gpu::{State, Verdict};
 use crate::host::gpu::{Capability, Mebibytes, Mig, PciAddress, Process, Uuid};
 use crate::host::machine::Machine;
 use crate::host::user;
+use crate::launch::Survey;
 use crate::lease::Key;
 use crate::ui::{self, Ui};
 use crate::{cli, config};

@@ -1,9 +1,8 @@
-//! One thin file for each verb, and the steps that they share.
+//! One thin file for each verb.
 
 mod attach;
 mod build;
 mod check;
-mod claim;
 mod clean;
 mod core;
 mod debug;
@@ -13,15 +12,13 @@ mod exec;
 mod generate;
 mod gpus;
 mod init;
-mod launch;
 mod ps;
 mod remote;
 mod run;
 mod shim;
 mod stop;
-mod survey;
 
-use crate::cli::Verb;
+use crate::cli::{self, Verb};
 use crate::error::Result;
 use crate::integrations::ssh;
 use crate::runtime;
@@ -31,7 +28,9 @@ pub fn dispatch(verb: Verb) -> Result<u8> {
     if matches!(verb, Verb::Shim(_)) {
         shim::decline_if_asked()?;
     }
-    remote::send(&verb)?.map_or_else(|| here(verb), Ok)
+    let command = verb.launch().map(|(_, command)| command.to_vec()).unwrap_or_default();
+    let outcome = remote::send(&verb)?.map_or_else(|| here(verb), Ok);
+    outcome.map_err(|error| cli::slips::explain(error, &command))
 }
 
 fn here(verb: Verb) -> Result<u8> {

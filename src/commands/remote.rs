@@ -26,10 +26,10 @@ pub fn send(verb: &Verb) -> Result<Option<u8>> {
     let flags = options
         .map(|it| it.settings())
         .unwrap_or(Settings { host: place.host.clone(), ..Settings::default() });
-    // If the files cannot be read, the verb says so itself, or does not need them.
     let read = user::working_directory().and_then(|cwd| Ok((config::load(&cwd, Ui::Silent)?, cwd)));
     let (settings, cwd) = match read {
-        Err(_) if place.host.is_none() => return Ok(None),
+        // It reports that itself.
+        Err(_) if place.host.is_none() && matches!(verb, Verb::Doctor(_)) => return Ok(None),
         read => read?,
     };
     let asks_for_sync = flags.sync.is_some();
@@ -39,6 +39,12 @@ pub fn send(verb: &Verb) -> Result<Option<u8>> {
         return if asks_for_sync { Err(error) } else { Ok(None) };
     };
 
+    if settings.sync == Some(true) && options.is_some_and(|options| options.dry_run) {
+        return Err(Error::new(
+            "a dry run makes no copy of the project, and so cannot plan in one",
+        )
+        .hint("leave out --dry-run, or --sync"));
+    }
     let streams = streams(verb)?;
     let forwarded = settings.env.iter().filter(|variable| variable.value.is_none());
     let variables =
@@ -129,8 +135,15 @@ pub fn arrive(token: &str) -> Result<u8> {
     let directory = Path::new(&request.directory);
     let entered = env::set_current_dir(directory)
         .context(format!("cannot enter {} on the far machine", directory.display()));
-    if needs_directory(&verb) {
-        entered.map_err(|error| error.hint(SYNC))?;
+    match &verb {
+        Verb::Shim(_) => {
+            entered.map_err(|error| error.hint("an editor needs a shared file system"))?
+        }
+        Verb::Core(core) if core.file.as_ref().is_some_and(|file| file.is_relative()) => {
+            entered.map_err(|error| error.hint("give the dump's whole path there"))?;
+        }
+        verb if needs_directory(verb) => entered.map_err(|error| error.hint(SYNC))?,
+        _ => {}
     }
     if let Verb::Shim(shim) = &mut verb {
         shim.is_far = true;

@@ -4,11 +4,11 @@ use std::ffi::OsStr;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use super::launch::Launch;
 use crate::cli;
 use crate::error::Result;
 use crate::fault::Fault;
 use crate::host::{dump, user};
+use crate::launch::Launch;
 use crate::plan::{self, DUMP_FILE, Plan, Task};
 use crate::toolchain::ON_PATH;
 use crate::ui::{self, Ui};
@@ -41,8 +41,7 @@ fn report_dumps(plan: &Plan, status: u8, began: SystemTime, ui: Ui) {
     let elsewhere = named
         .filter(|it| !it.ends_with(plan::OWN_DUMP_NAME))
         .and_then(|it| Some(it.parent()?.to_owned()));
-    let mut dumps = dump::find(elsewhere.into_iter().chain([plan.site.kept()]));
-    dumps.retain(|&(written, _)| written >= began);
+    let dumps = dump::find(elsewhere.into_iter().chain([plan.site.kept()]), began);
     if dumps.is_empty() && status != 0 {
         ui.notice(format!("the command failed with status {status}, and left no GPU dump"));
         ui.notice(
@@ -50,7 +49,7 @@ fn report_dumps(plan: &Plan, status: u8, began: SystemTime, ui: Ui) {
         );
     }
     let runtime = if plan.image.is_some() { Default::default() } else { plan.runtime };
-    for (_, file) in dumps {
+    for file in dumps {
         match Fault::read(&file, runtime, Some(&plan.tools.debugger.tool.path)) {
             Ok(fault) => fault.lines().iter().for_each(|line| ui.notice(line)),
             Err(error) => ui.notice(error.summary()),

@@ -5,10 +5,10 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
-use super::launch::Launch;
 use crate::cli::{self, BoxOptions};
 use crate::error::{Context, Error, Result};
 use crate::host::toolkit;
+use crate::launch::Launch;
 use crate::plan::editor::Editor;
 use crate::plan::{Task, inside};
 use crate::settings::RuntimeChoice;

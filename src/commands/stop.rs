@@ -6,14 +6,14 @@ use std::time::{Duration, Instant};
 use rustix::process::{Signal, kill_process};
 
 use crate::error::{Error, Result};
-use crate::session::{Visit, find_own};
+use crate::session::{Visit, find_own_exactly};
 use crate::ui::Ui;
 use crate::{cli, lease};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 
 pub fn main(arguments: &cli::Stop) -> Result<()> {
-    let session = find_own(&arguments.session)?;
+    let session = find_own_exactly(&arguments.session)?;
     let (id, name) = (session.badge.id, &session.badge.name);
     match (Visit::begin(&session), session.pid) {
         (Ok(visit), _) => visit.stop(),

@@ -19,7 +19,9 @@ const PROJECT_FILE: &str = "cudabox.yaml";
 pub fn load(cwd: &Path, ui: Ui) -> Result<Settings> {
     let mut settings = Settings::default();
     for path in [Some(SYSTEM_FILE.into()), user::config_file()].iter().flatten() {
-        if is_present(path, ui) {
+        // A policy that cannot be read is not one that is absent.
+        let is_hidden = path == Path::new(SYSTEM_FILE) && path.try_exists().is_err();
+        if is_hidden || is_present(path, ui) {
             settings = settings.then(read(path, ui)?.1);
         }
     }

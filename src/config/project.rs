@@ -4,9 +4,9 @@ use std::path::Path;
 
 use super::yaml;
 use crate::error::{Error, Result};
-use crate::gpu::Share;
 use crate::host::mounts::MountRequest;
 use crate::host::user;
+use crate::lease::Share;
 use crate::settings::{HostChoice, ImageChoice, RuntimeChoice, Settings, ToolchainChoice};
 
 pub fn check(path: &Path, text: &str, layer: &Settings) -> Result<()> {

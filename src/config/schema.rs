@@ -9,8 +9,9 @@ use std::str::FromStr;
 use serde::Deserialize;
 use serde::de::{self, Deserializer, SeqAccess, Visitor};
 
-use crate::gpu::{Count, GpuId, Policy, Request, Share};
+use crate::gpu::{Count, GpuId, Policy, Request};
 use crate::host::mounts::MountRequest;
+use crate::lease::Share;
 use crate::settings::{
     HostChoice, ImageChoice, Mirror, Network, RuntimeChoice, Settings, ToolchainChoice, Variable,
     Wait,

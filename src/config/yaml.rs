@@ -17,11 +17,13 @@ const MOST_BRACKETS: usize = 256;
 pub fn read(path: &Path) -> Result<String> {
     let failure = format!("cannot read {}", path.display());
     // Opening a pipe would hang.
-    if !fs::metadata(path).context(&failure)?.is_file() {
+    let unreadable =
+        |error: Error| error.hint("it, and the directories above it, must be readable by you");
+    if !fs::metadata(path).context(&failure).map_err(unreadable)?.is_file() {
         return Err(Error::new(failure).cause("it is not a regular file").hint("remove it"));
     }
     let mut bytes = Vec::new();
-    let file = fs::File::open(path).context(&failure)?;
+    let file = fs::File::open(path).context(&failure).map_err(unreadable)?;
     file.take(MOST_BYTES as u64 + 1).read_to_end(&mut bytes).context(&failure)?;
     if bytes.len() > MOST_BYTES {
         return Err(too_much(path, "it is larger than 1 MiB"));
@@ -43,11 +45,25 @@ pub fn parse<T: DeserializeOwned + Default>(path: &Path, text: &str) -> Result<T
     if left.get().is_none() || towers {
         return Err(too_much(path, "with its aliases expanded, it is larger than 1 MiB"));
     }
+    let has_tab = |error: &serde_yaml::Error| {
+        let line = error.location().and_then(|it| text.lines().nth(it.line().saturating_sub(1)));
+        line.is_some_and(|line| line.trim_start_matches(' ').starts_with('\t'))
+    };
     let parsed =
         weighed.and_then(|()| serde_yaml::from_str::<Option<T>>(text)).map_err(|error| {
             let problem = error.to_string();
-            let problem = problem.split(" at line ").next().unwrap_or_default();
-            invalid(path, error.location().map(|location| location.line())).cause(problem)
+            let problem = match problem.split(" at line ").next().unwrap_or_default() {
+                _ if has_tab(&error) => {
+                    "it is indented with a tab character, and YAML needs spaces"
+                }
+                // The file may be a link to one that holds a secret, which this would quote.
+                quoting if quoting.starts_with("invalid type: string") => {
+                    "expected lines of the form `key: value`"
+                }
+                problem => problem,
+            };
+            invalid(path, error.location().map(|location| location.line()))
+                .cause(problem.replace("a boolean", "true or false"))
         })?;
     Ok(parsed.unwrap_or_default())
 }

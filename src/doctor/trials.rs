@@ -2,14 +2,16 @@
 
 use std::path::Path;
 use std::thread;
+use std::time::Duration;
 
 use super::{Report, Status, kernel};
 use crate::error::{Error, Result};
-use crate::gpu::Share;
 use crate::host::{self, gpu::Uuid};
+use crate::lease::Share;
 use crate::session::Errand;
 use crate::settings::{RuntimeChoice, Settings};
 
+const PATIENCE: Duration = Duration::from_secs(20);
 const RUNTIMES: [RuntimeChoice; 3] =
     [RuntimeChoice::Bwrap, RuntimeChoice::Docker, RuntimeChoice::Podman];
 
@@ -40,7 +42,7 @@ impl Report {
 fn open(runtime: RuntimeChoice, debugger: &Path) -> Result<String> {
     let mut errand = Errand::new("run", runtime, Some(debugger))?;
     errand.0.args(["--quiet", "--no-gpu", "--image=none", "/bin/sh", "-c", ":"]);
-    match errand.outcome() {
+    match errand.outcome(PATIENCE) {
         Ok(_) => Ok("it opens a box".into()),
         Err(error) => {
             let cause =
@@ -64,7 +66,7 @@ fn stop_in_kernel(gpu: &Uuid, debugger: &Path, settings: &Settings) -> Result<St
     ]);
     command.args(["--ex", "set cuda break_on_launch application", "--ex", "run"]);
     command.arg(host::own_program()?).arg("box-kernel");
-    let said = errand.outcome()?;
+    let said = errand.outcome(PATIENCE)?;
     if said.contains("Switching focus to CUDA kernel") && said.contains(kernel::NAME) {
         return Ok("cuda-gdb stopped in a real kernel, inside a box".into());
     }

@@ -8,7 +8,7 @@ use super::id::{GpuId, Visible};
 use super::refusal::Refusal;
 use super::state::{Preemption, Verdict};
 use crate::host::gpu::{Capability, Facts, Gpu};
-use crate::lease::{Key, Want};
+use crate::lease::{Key, Share, Want};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Request {
@@ -34,28 +34,6 @@ impl FromStr for Count {
             Ok(count) => Ok(Self::Exactly(count)),
             Err(_) if text.eq_ignore_ascii_case("all") => Ok(Self::All),
             Err(_) => Err("expected a number from 1 up, or all"),
-        }
-    }
-}
-
-/// Whose held GPUs a box may join.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Share {
-    #[default]
-    None,
-    Own,
-    Any,
-}
-
-impl FromStr for Share {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        match text.to_lowercase().as_str() {
-            "none" | "false" => Ok(Self::None),
-            "own" => Ok(Self::Own),
-            "any" | "true" => Ok(Self::Any),
-            _ => Err("expected none, own or any"),
         }
     }
 }
@@ -87,7 +65,7 @@ impl Allowance {
         verdict.leased.as_ref().is_none_or(|tenure| match self.share {
             Share::None => false,
             Share::Own => tenure.is_own,
-            Share::Any => true,
+            Share::Any => !tenure.is_reserved,
         })
     }
 
@@ -118,7 +96,14 @@ impl Chosen {
 
     /// The leases that it takes to have them.
     pub fn wants(&self) -> Vec<Want> {
-        let want = |it: &Verdict| Want { gpu: Key::of(&it.gpu), shared: it.leased.is_some() };
+        let want = |verdict: &Verdict| Want {
+            gpu: Key::of(&verdict.gpu),
+            share: match &verdict.leased {
+                None => Share::None,
+                Some(tenure) if tenure.is_own => Share::Own,
+                Some(_) => Share::Any,
+            },
+        };
         self.0.iter().map(want).collect()
     }
 

@@ -31,6 +31,8 @@ pub struct Tenure {
     pub is_partly_own: bool,
     /// The user is its only holder.
     pub is_own: bool,
+    /// Nobody holds it yet, and not even a launch that shares may take it first.
+    pub is_reserved: bool,
 }
 
 /// A list of GPUs that a box must keep to.

@@ -42,6 +42,9 @@ impl FromStr for GpuId {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let text = text.trim();
+        if text.eq_ignore_ascii_case("all") {
+            return Err("for every GPU, write --gpu-count all".into());
+        }
         let instance = || {
             let (index, slot) = text.split_once(':')?;
             Some(Self::Instance(index.parse().ok()?, slot.parse().ok()?))

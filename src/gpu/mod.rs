@@ -10,7 +10,7 @@ mod state;
 #[cfg(test)]
 mod tests;
 
-pub use choice::{Allowance, Chosen, Count, Quota, Request, Share, choose};
+pub use choice::{Allowance, Chosen, Count, Quota, Request, choose};
 pub use circumstances::{Circumstances, Policy, Tenure};
 pub use desktop::Desktop;
 pub use id::{GpuId, Visible};

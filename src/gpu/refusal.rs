@@ -91,7 +91,7 @@ impl Refusal {
 
 fn offer_sharing(mut error: Error, held: &[&Verdict]) -> Error {
     let mut tenures = held.iter().filter(|it| it.unusable.is_none()).flat_map(|it| &it.leased);
-    if tenures.clone().next().is_some() {
+    if tenures.clone().any(|tenure| !tenure.is_reserved) {
         error = error.hint("to use a GPU alongside its holder, add --share");
     }
     if tenures.any(|tenure| tenure.is_own) {

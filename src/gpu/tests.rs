@@ -11,7 +11,7 @@ use proptest::test_runner::RngSeed;
 use super::*;
 use crate::host::gpu::{Capability, ComputeMode, Facts, Gpu, Mebibytes, Memory, Process, Uuid};
 
-use crate::lease::Key;
+use crate::lease::{Key, Share};
 
 const NAMES: [&str; 5] = ["Xorg", "gnome-shell", "sway", "python", "blender"];
 
@@ -120,7 +120,7 @@ proptest! {
     ) {
         let text = listed.as_ref().map(|listed| crate::ui::listed(listed).replace(' ', ""));
         let visible = text.map(|text| Visible::parse(&text, &gpus));
-        let tenure = |is_own| Tenure { reason: "held".into(), is_own, is_partly_own: is_own };
+        let tenure = |is_own| Tenure { reason: "held".into(), is_own, is_partly_own: is_own, is_reserved: false };
         let leases = gpus.iter().zip(&owners).filter_map(|(gpu, own)| Some((Key::of(gpu), tenure((*own)?))));
         let circumstances = Circumstances { visible: visible.clone(), leases: leases.collect(), ..Default::default() };
         let held = circumstances.leases.values().filter(|tenure| tenure.is_own).count();

@@ -50,13 +50,15 @@ pub fn check(path: &Path) -> Result<()> {
     }
 }
 
-/// The dumps in these directories, with when each was written, oldest first.
-pub fn find(directories: impl IntoIterator<Item = PathBuf>) -> Vec<(SystemTime, PathBuf)> {
+/// The dumps written in these directories since some time, oldest first.
+pub fn find(directories: impl IntoIterator<Item = PathBuf>, since: SystemTime) -> Vec<PathBuf> {
+    let written = |file: &PathBuf| file.metadata().and_then(|it| it.modified()).ok();
+    let is_dump =
+        |file: &PathBuf| file.extension().is_some_and(|it| it == EXTENSION) || check(file).is_ok();
     let files = directories.into_iter().flat_map(entries);
-    let dumps = files.filter(|file| file.extension().is_some_and(|it| it == EXTENSION));
     let mut dumps: Vec<_> =
-        dumps.filter_map(|it| Some((it.metadata().ok()?.modified().ok()?, it))).collect();
-    dumps.sort();
+        files.filter(|file| written(file) >= Some(since) && is_dump(file)).collect();
+    dumps.sort_by_cached_key(written);
     dumps
 }
 

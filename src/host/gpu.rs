@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize, Serializer};
 
 /// A card, or a MIG instance of one.
 #[derive(Clone, Debug)]
@@ -132,7 +132,7 @@ impl Serialize for Capability {
 }
 
 /// A CUDA release, major and minor.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Release(pub u32, pub u32);
 
 impl fmt::Display for Release {

@@ -121,7 +121,10 @@ fn trace(loader: &Path, program: &Path, environment: &Environment) -> Result<Vec
     let mut command = Command::new(loader);
     // `$ORIGIN` is the real directory, not that of a link.
     command.arg(program.canonicalize().unwrap_or_else(|_| program.to_owned()));
-    command.env_clear().envs(environment).env("LD_TRACE_LOADED_OBJECTS", "1");
+    // Others, such as LD_AUDIT, would run code here, and a project's file may have set them.
+    let search =
+        environment.iter().filter(|(name, _)| *name == "LD_LIBRARY_PATH" || *name == "LD_PRELOAD");
+    command.env_clear().envs(search).env("LD_TRACE_LOADED_OBJECTS", "1");
     let listing = super::ask(command).unwrap_or_default();
 
     let (mut found, mut missing) = (Vec::new(), Vec::new());

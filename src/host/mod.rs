@@ -1,5 +1,6 @@
 //! Probe: facts about this machine, gathered without judging them.
 
+mod ask;
 pub mod devices;
 pub mod display;
 pub mod driver;
@@ -22,16 +23,10 @@ pub mod toolkit;
 pub mod user;
 
 use std::fs;
-use std::io::{self, Read};
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
-use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process_group, set_parent_process_death_signal};
-
+pub use self::ask::{ask, ask_within};
 use crate::error::{Context, Result};
-use crate::events::{readable, wait};
 
 /// A directory's entries in order; none if it cannot be read.
 pub fn entries(directory: impl AsRef<Path>) -> Vec<PathBuf> {
@@ -53,37 +48,4 @@ pub fn own_program() -> Result<PathBuf> {
 /// The last component of a path, as text.
 pub fn file_name(path: &Path) -> String {
     path.file_name().unwrap_or_default().display().to_string()
-}
-
-/// What a program prints on both streams. One that does not finish in time is killed.
-pub fn ask(mut command: Command) -> io::Result<Vec<u8>> {
-    let deadline = Instant::now() + Duration::from_secs(15);
-    let (mut reader, writer) = io::pipe()?;
-    command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
-    // SAFETY: this one system call is async-signal-safe.
-    unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
-    let mut child = command.process_group(0).spawn()?;
-    drop(command);
-
-    let mut answer = Vec::new();
-    let mut chunk = [0; 4096];
-    let outcome = loop {
-        let left = deadline.saturating_duration_since(Instant::now());
-        if left.is_zero() {
-            break Err(io::ErrorKind::TimedOut.into());
-        }
-        if wait([readable(&reader)], Some(left))? == [false] {
-            continue;
-        }
-        match reader.read(&mut chunk) {
-            Ok(0) => break Ok(answer),
-            Ok(count) => answer.extend(&chunk[..count]),
-            Err(error) => break Err(error),
-        }
-    };
-    if outcome.is_err() {
-        kill_process_group(Pid::from_child(&child), Signal::KILL)?;
-    }
-    child.wait()?;
-    outcome
 }

@@ -99,6 +99,8 @@ fn locate(name: &OsStr, cwd: &Path, environment: &Environment) -> Result<PathBuf
         .is_ok_and(|volume| volume.f_flag.contains(rustix::fs::StatVfsMountFlags::NOEXEC));
     let why = if noexec {
         Error::new("its file system is mounted noexec").hint("copy it to another file system")
+    } else if let Some(remedy) = remedy_for_data(&path) {
+        Error::new("it is not a program").hint(remedy)
     } else {
         Error::new("you have no execute permission on it")
             .hint("if it is a program, give it that with `chmod +x`")
@@ -106,11 +108,24 @@ fn locate(name: &OsStr, cwd: &Path, environment: &Environment) -> Result<PathBuf
     Err(cannot_execute(&path, why))
 }
 
+/// For a file whose name says that no permission would make it run.
+fn remedy_for_data(path: &Path) -> Option<&'static str> {
+    match path.extension()?.to_str()? {
+        "cu" => Some("`cudabox debug` and `cudabox check` compile such a file first"),
+        "c" | "cc" | "cpp" | "cxx" => Some("compile it first, with -g"),
+        super::dump::EXTENSION => Some("open a dump with `cudabox core`"),
+        _ => None,
+    }
+}
+
 fn not_on_path(name: &OsStr, cwd: &Path) -> Error {
-    let hint = if cwd.join(name).is_file() {
-        format!("for the one in this directory, write ./{}", name.display())
-    } else {
-        "check the spelling, or give the program's path".to_owned()
+    let here = Path::new(".").join(name);
+    let hint = match remedy_for_data(&here) {
+        _ if !cwd.join(name).is_file() => "check the spelling, or give the program's path".into(),
+        Some(remedy) => remedy.into(),
+        None => {
+            format!("for the one in this directory, write {}", crate::ui::as_typed(&[here.into()]))
+        }
     };
     Error::new(format!("there is no program '{}' on PATH", name.display()))
         .kind(Kind::NotFound)

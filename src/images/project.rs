@@ -57,11 +57,13 @@ impl Project {
 }
 
 fn copied(context: &Path, sources: &[String]) -> io::Result<Vec<PathBuf>> {
-    let ignores = fs::read_to_string(context.join(".dockerignore")).unwrap_or_default();
+    let ignores = context.join(".dockerignore");
+    let ignores = if ignores.is_file() { fs::read_to_string(ignores)? } else { String::new() };
     let ignores: Vec<_> = ignores.trim_start_matches('\u{feff}').lines().map(str::trim).collect();
-    let ignored =
-        matcher(ignores.into_iter().filter(|line| !line.is_empty() && !line.starts_with('#')))?;
-    let wanted = matcher(sources.iter().map(String::as_str))?;
+    let ignored = Patterns::new(
+        ignores.into_iter().filter(|line| !line.is_empty() && !line.starts_with('#')),
+    )?;
+    let wanted = Patterns::new(sources.iter().map(String::as_str))?;
     // The part of each pattern that comes before any wildcard.
     let stems = sources.iter().map(|source| {
         let parts = source.split('/').filter(|part| !["", "."].contains(part));
@@ -72,13 +74,13 @@ fn copied(context: &Path, sources: &[String]) -> io::Result<Vec<PathBuf>> {
     let relative = |entry: &walkdir::DirEntry| {
         entry.path().strip_prefix(context).unwrap_or(entry.path()).to_owned()
     };
-    let has = |set: &Gitignore, entry: &walkdir::DirEntry| {
-        set.matched_path_or_any_parents(relative(entry), entry.file_type().is_dir()).is_ignore()
+    let has = |set: &Patterns, entry: &walkdir::DirEntry| {
+        set.has(&relative(entry), entry.file_type().is_dir())
     };
     let is_worth_entering = |entry: &walkdir::DirEntry| {
         let path = relative(entry);
         stems.iter().any(|stem| stem.starts_with(&path) || path.starts_with(stem))
-            && (ignored.num_whitelists() > 0 || !has(&ignored, entry))
+            && (ignored.has_exceptions() || !has(&ignored, entry))
     };
     let mut files = Vec::new();
     for entry in WalkDir::new(context)
@@ -99,16 +101,31 @@ fn copied(context: &Path, sources: &[String]) -> io::Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-/// Docker's patterns are Git's, but always start at the top.
-fn matcher<'a>(patterns: impl Iterator<Item = &'a str>) -> io::Result<Gitignore> {
-    let mut builder = GitignoreBuilder::new("");
-    for pattern in patterns {
-        let (sign, pattern) = pattern.strip_prefix('!').map_or(("", pattern), |rest| ("!", rest));
-        let parts: Vec<_> = pattern.split('/').filter(|part| !["", "."].contains(part)).collect();
-        let pattern = if parts.is_empty() { "*".into() } else { parts.join("/") };
-        builder.add_line(None, &format!("{sign}/{pattern}")).map_err(io::Error::other)?;
+/// Docker's patterns are Git's, but always start at the top, and the last that matches wins.
+struct Patterns(Vec<(bool, Gitignore)>);
+
+impl Patterns {
+    fn new<'a>(lines: impl Iterator<Item = &'a str>) -> io::Result<Self> {
+        let pattern = |line: &str| {
+            let parts =
+                line.trim_start_matches('!').split('/').filter(|part| !["", "."].contains(part));
+            let path = Some(Vec::from_iter(parts).join("/")).filter(|path| !path.is_empty());
+            let mut builder = GitignoreBuilder::new("");
+            builder.add_line(None, &format!("/{}", path.as_deref().unwrap_or("*")))?;
+            builder.build().map(|matcher| (!line.starts_with('!'), matcher))
+        };
+        lines.map(pattern).collect::<Result<_, _>>().map(Self).map_err(io::Error::other)
     }
-    builder.build().map_err(io::Error::other)
+
+    fn has(&self, path: &Path, is_directory: bool) -> bool {
+        let matches =
+            |it: &Gitignore| it.matched_path_or_any_parents(path, is_directory).is_ignore();
+        self.0.iter().rfind(|(_, matcher)| matches(matcher)).is_some_and(|&(includes, _)| includes)
+    }
+
+    fn has_exceptions(&self) -> bool {
+        self.0.iter().any(|(includes, _)| !includes)
+    }
 }
 
 fn hash(context: &Path, files: &[PathBuf]) -> io::Result<String> {
@@ -130,4 +147,19 @@ fn hash(context: &Path, files: &[PathBuf]) -> io::Result<String> {
         }
     }
     Ok(hex::encode(&digest.finalize()[..6]))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_last_pattern_that_matches_wins() {
+        let patterns = Patterns::new(["*", "!**/*.json", "./secrets/"].into_iter()).unwrap();
+        for (path, is_ignored) in
+            [("a.txt", true), ("data/a.json", false), ("secrets/key.json", true)]
+        {
+            assert_eq!(patterns.has(path.as_ref(), false), is_ignored, "{path}");
+        }
+    }
 }

@@ -114,7 +114,7 @@ impl Launcher {
             Error::new(format!("cannot execute {} in the box", program.display()))
                 .because(&error)
                 .kind(if missing { Kind::NotFound } else { Kind::CannotExecute })
-                .hint("--dry-run shows what the box can see")
+                .hint("check its name, and that the box can see it")
         })?;
         Ok(Pid::from_child(&child))
     }

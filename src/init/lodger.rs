@@ -64,7 +64,7 @@ pub fn lodge() -> Result<()> {
             lodging.most_gpus,
         )?),
     };
-    fs::remove_file(permit).context("cannot use up the permit")?;
+    fs::remove_file(&permit).context("cannot use up the permit")?;
     if let Some(None) = lease {
         return Err(Error::new("another session has just taken this container's GPU").hint(REOPEN));
     }
@@ -77,6 +77,8 @@ pub fn lodge() -> Result<()> {
         while worn.accept().is_ok() {}
         wait([readable(&signals), readable(&worn)], None).context("cannot wait")?;
     }
+    // One that a reopening left is for a rebuild, which kills, and not for `docker restart`.
+    let _ = fs::remove_file(permit);
     evict();
     Ok(())
 }

@@ -24,7 +24,10 @@ pub fn everything() {
             Err(_) => return,
         }
         let is_child = |pid: &Pid| process::status(*pid, "PPid").as_ref() == Some(&me);
-        let children = process::all().filter(is_child);
+        // This list has those that `hidepid` hides, but some kernels lack it.
+        let listed = crate::host::read_line("/proc/thread-self/children").unwrap_or_default();
+        let listed = listed.split_whitespace().filter_map(|pid| Pid::from_raw(pid.parse().ok()?));
+        let children = listed.chain(process::all().filter(is_child));
         let killed: Vec<_> = children.map(|child| kill_process(child, Signal::KILL)).collect();
         // With no box, sudo can make a child that is not ours to kill.
         if !killed.is_empty() && killed.iter().all(Result::is_err) {

@@ -33,7 +33,9 @@ pub fn write(project: &Path, base: &Reference) -> Result<Vec<PathBuf>> {
     }
     let mut error = Error::new("this project has a devcontainer already, so nothing was written")
         .causes(in_the_way.iter().map(|path| format!("{} exists", path.display())));
-    for (path, text) in &files {
+    for (path, text) in
+        files.iter().filter(|(path, text)| fs::read_to_string(path).ok().as_ref() != Some(text))
+    {
         error = error.hint(format!("add this to {}:", path.display())).verbatim(text.lines());
     }
     Err(error)

@@ -28,6 +28,9 @@ pub fn configuration(debugger: &str) -> [(&'static str, &str); 6] {
 pub fn add_configuration(project: &Path, shim: &Path) -> Result<Option<PathBuf>> {
     let path = project.join(".vscode/launch.json");
     let failure = format!("cannot add to {}", path.display());
+    if path.exists() && !path.is_file() {
+        return Err(Error::new(failure).cause("it is not a regular file").hint("remove it"));
+    }
     let old = match fs::read_to_string(&path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => String::new(),
         read => read.context(&failure).map_err(|error| error.hint("save it as UTF-8"))?,

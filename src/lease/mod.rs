@@ -10,6 +10,7 @@ use std::fmt;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
+use std::str::FromStr;
 
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
@@ -53,11 +54,33 @@ pub fn ledger() -> Ledger {
 /// Holds GPUs until the last copy of its descriptor is closed.
 pub struct Lease(Marks);
 
-/// A GPU to take, and whether other sessions may be on it.
+/// Whose held GPUs a box may join.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Share {
+    #[default]
+    None,
+    Own,
+    Any,
+}
+
+impl FromStr for Share {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.to_lowercase().as_str() {
+            "none" | "false" => Ok(Self::None),
+            "own" => Ok(Self::Own),
+            "any" | "true" => Ok(Self::Any),
+            _ => Err("expected none, own or any"),
+        }
+    }
+}
+
+/// A GPU to take, and whose sessions may be on it.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Want {
     pub gpu: Key,
-    pub shared: bool,
+    pub share: Share,
 }
 
 impl Lease {
@@ -75,10 +98,18 @@ impl Lease {
         most: Option<usize>,
     ) -> Result<Option<Self>> {
         let marks = open_at(node)?;
-        let take = |&Want { gpu: Key(row), shared }: &Want| -> io::Result<bool> {
-            let mark = Mark { page: Page::Sessions, row, column: session.0 };
-            Ok(if shared { marks.set(mark)? } else { marks.claim(mark)? }
-                && marks.set(Mark { page: Page::Users, row, column: user::uid() })?)
+        let take = |&Want { gpu, share }: &Want| -> io::Result<bool> {
+            let mark = Mark { page: Page::Sessions, row: gpu.0, column: session.0 };
+            // Looked at last, since the user's other session may have ended since the choice.
+            let is_own =
+                || marks.others().map(|marks| Ledger { marks, now: 0 }.users(gpu) == [user::uid()]);
+            let is_taken = marks.claim(mark)?
+                || match share {
+                    Share::None => false,
+                    Share::Own => marks.set(mark)? && is_own()?,
+                    Share::Any => marks.set(mark)?,
+                };
+            Ok(is_taken && marks.set(Mark { page: Page::Users, column: user::uid(), ..mark })?)
         };
         for want in wants {
             if !take(want).context("cannot take a lease")? {
@@ -120,4 +151,26 @@ fn read(marks: &Marks) -> Result<Ledger> {
 fn now() -> u32 {
     let time = clock_gettime(ClockId::Monotonic);
     (time.tv_sec * 10 + time.tv_nsec / 100_000_000) as u32
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sharing_with_ones_own_never_joins_another_user() {
+        let node = tempfile::NamedTempFile::new().unwrap();
+        let take = |share| {
+            Lease::take_at(node.path(), &[Want { gpu: Key(1), share }], SessionId(9), None).unwrap()
+        };
+        let own = [take(Share::Own).unwrap(), take(Share::Own).unwrap()];
+        assert!(take(Share::None).is_none());
+        drop(own);
+
+        let colleague = Marks::open(node.path()).unwrap();
+        colleague.claim(Mark { page: Page::Sessions, row: 1, column: 5 }).unwrap();
+        assert!(take(Share::Own).is_none());
+        colleague.set(Mark { page: Page::Users, row: 1, column: user::uid() + 1 }).unwrap();
+        assert!(take(Share::Own).is_none() && take(Share::Any).is_some());
+    }
 }

@@ -80,28 +80,6 @@ pub fn with_ptys_moved(text: &[u8]) -> Vec<u8> {
     [&moved, &text[done..]].concat()
 }
 
-/// Does the same for a `new-ui` command that is typed a key at a time, as Vim types it.
-#[derive(Default)]
-pub struct Typing {
-    line: Vec<u8>,
-}
-
-impl Typing {
-    pub fn pass(&mut self, keys: &[u8], to: &mut Vec<u8>) {
-        for &key in keys {
-            let begins_a_pty = key == b'p' && self.line.ends_with(b" /dev/");
-            if begins_a_pty && memchr::memmem::find(&self.line, b"new-ui ").is_some() {
-                to.extend(b"cudabox/");
-            }
-            if key.is_ascii_control() || self.line.len() > 100 {
-                self.line.clear();
-            }
-            self.line.push(key);
-            to.push(key);
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -132,14 +110,8 @@ mod tests {
     #[test]
     fn survives_mutations() {
         crate::fuzz::bytes(&[b"server new-ui mi /dev/pts/12\r"], |text| {
-            let mut typed = Vec::new();
-            Typing::default().pass(text, &mut typed);
-            for moved in [typed, with_ptys_moved(text)] {
-                assert_eq!(
-                    String::from_utf8_lossy(&moved).replace("cudabox/", ""),
-                    String::from_utf8_lossy(text)
-                );
-            }
+            let moved = String::from_utf8_lossy(&with_ptys_moved(text)).replace("cudabox/", "");
+            assert_eq!(moved, String::from_utf8_lossy(text));
         });
     }
 }

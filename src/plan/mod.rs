@@ -141,6 +141,7 @@ impl Plan {
             command: steps.command,
             unprobed: image.map(|_| steps.program),
             debugger,
+            release: Some(wish.tools.debugger.release()),
         };
         Ok(Self {
             name: wish.name,

@@ -69,7 +69,10 @@ impl Wish {
         let project = self.image.as_ref().map(|image| &*image.project);
         let mut needed = vec![project.unwrap_or(&self.cwd).to_owned()];
         needed.extend(self.task.files());
-        needed.extend(tmp::paths_in_variables(&self.environment, &self.settings.env));
+        // A project's file, which can name an image, must not pick files for it by setting variables.
+        let mut variables = self.settings.env.clone();
+        variables.retain(|variable| project.is_none() || variable.value.is_none());
+        needed.extend(tmp::paths_in_variables(&self.environment, &variables));
         if project.is_none() {
             needed.extend(tmp::customary_paths(&self.environment));
         }

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::process::Command;
+use std::time::Duration;
 
 use crate::error::{Context, Result};
 use crate::settings::RuntimeChoice;
@@ -21,8 +22,8 @@ impl Errand {
     }
 
     /// What the box's command printed, or why there was no box.
-    pub fn outcome(self) -> Result<String> {
-        let said = host::ask(self.0)
+    pub fn outcome(self, limit: Duration) -> Result<String> {
+        let said = host::ask_within(self.0, limit)
             .context("the box did not finish")
             .map_err(|error| error.hint("docs/troubleshooting.md lists the causes of a hang"))?;
         let said = String::from_utf8_lossy(&said);

@@ -5,11 +5,11 @@ use std::os::fd::{BorrowedFd, RawFd};
 
 use nix::libc;
 use rustix::fs::Mode;
-use rustix::process::{Signal, getpid, getrlimit, umask};
+use rustix::process::{Signal, getrlimit, umask};
 use rustix::thread::{CpuSet, sched_getaffinity};
 
-use crate::events::{FORWARDED, Signals};
-use crate::host::{entries, process};
+use crate::events::{self, Signals};
+use crate::host::entries;
 use crate::wire::{Inheritance, LIMITS};
 
 pub struct Inherited {
@@ -23,21 +23,17 @@ pub struct Inherited {
 impl Inherited {
     /// Call this before anything opens a file that it would not close on exec.
     pub fn capture() -> Self {
-        let ignored = process::status(getpid(), "SigIgn");
-        let ignored = ignored.and_then(|mask| u64::from_str_radix(&mask, 16).ok()).unwrap_or(0);
-        let is_ignored = |signal: &Signal| ignored & (1 << (signal.as_raw() - 1)) != 0;
         let mask = umask(Mode::empty());
         umask(mask);
         Self {
             descriptors: [0, 1, 2].into_iter().chain(close_on_exec()).collect(),
-            ignored_signals: FORWARDED.into_iter().filter(is_ignored).collect(),
+            ignored_signals: events::ignored(),
             umask: mask,
         }
     }
 
     pub(super) fn catch_signals(&self) -> io::Result<Signals> {
-        let heeded = FORWARDED.into_iter().filter(|signal| !self.ignored_signals.contains(signal));
-        Signals::catch(heeded.chain([Signal::CHILD, Signal::CONT, Signal::WINCH]))
+        Signals::catch(events::heeded().chain([Signal::CHILD, Signal::CONT, Signal::WINCH]))
     }
 
     /// The message for init, and the descriptors to go with it.

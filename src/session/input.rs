@@ -7,14 +7,14 @@ use rustix::stdio::stdin;
 
 use crate::events::Interest;
 
-/// How long the last command gets, once it has been read.
+/// How long the command may go without reading, once nobody is left to write.
 const GRACE: Duration = Duration::from_secs(2);
 
 pub enum Input {
     Unwatched,
     Open,
-    /// With when it was last seen to hold unread bytes.
-    Closed(Instant),
+    /// With how many bytes are unread, and since when that has been so.
+    Closed(u64, Instant),
 }
 
 impl Input {
@@ -28,16 +28,18 @@ impl Input {
     }
 
     pub fn timeout(&self) -> Option<Duration> {
-        matches!(self, Self::Closed(_)).then_some(GRACE / 8)
+        matches!(self, Self::Closed(..)).then_some(GRACE / 8)
     }
 
     /// True only once.
     pub fn is_abandoned(&mut self, has_just_closed: bool) -> bool {
-        let is_unread = || rustix::io::ioctl_fionread(stdin()).is_ok_and(|bytes| bytes > 0);
+        let unread = || rustix::io::ioctl_fionread(stdin()).unwrap_or(0);
         match self {
-            Self::Open if has_just_closed => *self = Self::Closed(Instant::now()),
-            Self::Closed(since) if is_unread() => *since = Instant::now(),
-            Self::Closed(since) if since.elapsed() > GRACE => {
+            Self::Open if has_just_closed => *self = Self::Closed(unread(), Instant::now()),
+            Self::Closed(before, _) if unread() < *before => {
+                *self = Self::Closed(unread(), Instant::now())
+            }
+            Self::Closed(_, since) if since.elapsed() > GRACE => {
                 *self = Self::Unwatched;
                 return true;
             }

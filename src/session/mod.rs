@@ -8,6 +8,7 @@ mod leftovers;
 mod start;
 mod store;
 mod terminal;
+mod typing;
 mod visit;
 
 use std::io;
@@ -17,9 +18,9 @@ use std::os::unix::net::UnixListener;
 pub use self::errand::Errand;
 pub use self::inherited::Inherited;
 pub use self::store::{Store, lay_out};
-pub use self::visit::{Visit, find_own};
+pub use self::visit::{Visit, find_own, find_own_exactly};
 use crate::error::{Context, Error, Result};
-use crate::events::status_after;
+use crate::events::{status_after, stop_catching};
 use crate::host::{devices, process, user};
 use crate::lease::Lease;
 use crate::plan::{Plan, Site};
@@ -65,6 +66,7 @@ pub fn run(plan: &Plan, standing: Standing, inherited: &Inherited, ui: Ui) -> Re
         Err(error) => Err(error),
     };
     scratch.settle(&plan.tmp, ui);
+    stop_catching();
     outcome
 }
 

@@ -120,7 +120,12 @@ impl Stage<'_> {
         };
         // An init that starts late finds nobody there, and exits.
         drop((listener, spinner));
-        await_end(&mut process, signals, Duration::from_secs(2));
+        // A keeper must live to remove its container. Anything else would only sit on the lease.
+        if !await_end(&mut process, signals, Duration::from_secs(2))
+            && !matches!(runtime, Runtime::Engine(_))
+        {
+            let _ = rustix::process::kill_process_group(Pid::from_child(&process), Signal::KILL);
+        }
         outcome
     }
 }

@@ -12,8 +12,8 @@ use rustix::termios::{
     OptionalActions, Termios, isatty, tcgetattr, tcgetpgrp, tcgetwinsize, tcsetattr, tcsetwinsize,
 };
 
+use super::typing::Typing;
 use crate::events::{Interest, wait};
-use crate::plan::editor::Typing;
 
 /// A shell gives no sign when it brings a running job to the foreground.
 const FOREGROUND_CHECK: Duration = Duration::from_millis(100);
@@ -54,6 +54,10 @@ pub struct Relay {
     saved: Option<Termios>,
     /// Keys that the pty has had no room for yet.
     backlog: Vec<u8>,
+    /// Whether the terminal is the one that controls cudabox, and can bring it to the foreground.
+    is_controlling: bool,
+    /// It has gone while cudabox was in the background, as after `disown` and a logout.
+    is_detached: bool,
     pub typing: Option<Typing>,
 }
 
@@ -65,6 +69,8 @@ impl Default for Relay {
             shares_screen: false,
             saved: None,
             backlog: vec![],
+            is_controlling: false,
+            is_detached: false,
             typing: None,
         }
     }
@@ -75,6 +81,7 @@ impl Relay {
         master.iter().try_for_each(|master| rustix::io::ioctl_fionbio(master, true))?;
         let mut relay = Self::default();
         relay.master = master;
+        relay.is_controlling = tcgetpgrp(stdin()).is_ok();
         relay.shares_screen = !streams.contains(&1);
         // Standard input may be open only for reading.
         relay.screen = match streams.last() {
@@ -102,7 +109,7 @@ impl Relay {
     }
 
     pub fn timeout(&self) -> Option<Duration> {
-        (self.is_open() && self.saved.is_none()).then_some(FOREGROUND_CHECK)
+        (self.is_open() && self.saved.is_none() && !self.is_detached).then_some(FOREGROUND_CHECK)
     }
 
     /// Moves whatever is ready.
@@ -150,7 +157,9 @@ impl Relay {
 
     /// Takes the terminal, if it is ours to take.
     pub fn resume(&mut self) {
-        if !self.is_open() || !is_foreground() {
+        self.is_detached |=
+            self.is_controlling && self.saved.is_none() && tcgetpgrp(stdin()).is_err();
+        if !self.is_open() || self.is_detached || !is_foreground() {
             self.saved = None;
             return;
         }

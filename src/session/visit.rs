@@ -14,13 +14,22 @@ use crate::wire::{Channel, FromInit, ToInit, Welcome};
 
 /// The user's session with this name, or else the only one whose name starts with it.
 pub fn find_own(name: &str) -> Result<Session> {
+    find(name, !name.is_empty())
+}
+
+/// For what cannot be undone: once a session is gone, its name may be the start of another's.
+pub fn find_own_exactly(name: &str) -> Result<Session> {
+    find(name, false)
+}
+
+fn find(name: &str, may_be_short: bool) -> Result<Session> {
     let (own, others): (Vec<_>, Vec<_>) = lease::sessions().into_iter().partition(Session::is_own);
     let named = |sessions: &[Session], is_match: &dyn Fn(&str) -> bool| {
         Vec::from_iter(sessions.iter().filter(|it| is_match(&it.badge.name.to_string())).cloned())
     };
     let mut found = named(&own, &|it| it == name);
     let foreign = named(&others, &|it| it == name);
-    if found.is_empty() && foreign.is_empty() && !name.is_empty() {
+    if found.is_empty() && foreign.is_empty() && may_be_short {
         found = named(&own, &|it| it.starts_with(name));
     }
     let problem = match (&found[..], foreign.first()) {
@@ -51,7 +60,7 @@ impl Visit {
             let why = if session.badge.is_waiting {
                 "it is waiting for a GPU"
             } else {
-                "it has no box open"
+                "it is still fetching its tools or starting, or is a devcontainer"
             };
             return Err(refusal.cause(why).hint("try again once it has started"));
         };

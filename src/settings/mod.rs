@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 
 pub use self::image::{ImageChoice, Reference};
 pub use self::values::*;
-use crate::gpu::{Policy, Request, Share};
+use crate::gpu::{Policy, Request};
 use crate::host::mounts::MountRequest;
+use crate::lease::Share;
 
 /// One layer of settings, or several merged. `None` leaves a choice to an earlier layer.
 #[derive(Clone, Debug, Default)]

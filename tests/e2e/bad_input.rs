@@ -14,6 +14,7 @@ tests! {
         sources_that_cannot_be_compiled,
         options_that_would_undo_the_box,
         wrong_usage,
+        the_usual_slips_are_pointed_out,
         a_full_disk,
         a_missing_device_node,
     ],
@@ -123,6 +124,22 @@ fn wrong_usage(user: User) {
         "run --toolchain 11 true",
     ] {
         assert_eq!(user.cudabox(words).run().exits(2).stdout, "");
+    }
+}
+
+fn the_usual_slips_are_pointed_out(user: User) {
+    user.sits_at("one-card-desktop");
+    user.file("kernel.cu", "");
+    user.file("gpu.nvcudmp", "");
+    for (words, status, tip) in [
+        ("debug -ex run true", 2, "write --ex"),
+        ("run --gpu all true", 2, "write --gpu-count all"),
+        ("run --wait 10m true", 127, "write --wait=10m"),
+        ("debug true --allow-display", 125, "put --allow-display before the program"),
+        ("run kernel.cu", 127, "compile such a file first"),
+        ("debug ./gpu.nvcudmp", 126, "cudabox core"),
+    ] {
+        user.cudabox(words).run().exits(status).says(tip);
     }
 }
 

@@ -17,6 +17,7 @@ tests! {
         files_as_people_save_them_work,
         the_samples_are_valid,
         errors_name_the_file_the_line_and_what_was_expected,
+        a_projects_file_runs_no_code_and_shows_no_secret,
         huge_files_and_bombs_are_refused,
         a_projects_file_cannot_overreach,
         a_projects_file_counts_only_if_the_user_owns_it,
@@ -81,17 +82,30 @@ fn errors_name_the_file_the_line_and_what_was_expected(user: User) {
         ("runtime: [bwrap]", "expected a single value"),
         ("gpu_count: 0", "expected a number from 1 up, or all"),
         ("gpu: [0, first]", "gpu[1]: expected a GPU's index, UUID or PCI address"),
-        ("allow_display: maybe", "expected a boolean"),
+        ("allow_display: maybe", "expected true or false"),
         ("toolchain: 11", "expected auto, host, 12, 13 or a path"),
         ("mirror: ftp://me:hush@host", "expected a folder, or an http, https or file URL"),
         ("env: TOKEN=hush", "expected indented lines of the form `NAME: value`"),
         ("gpu: 1\nno_gpu: true", "expected only one of gpu, gpu_count and no_gpu"),
         ("\tgpu: 1", "tab character"),
+        ("env:\n\tA: 1", "tab character"),
     ] {
         user.file("cudabox.yaml", format!("# settings\nnetwork: host\n{line}\n"));
         let place = format!("/cudabox.yaml:{}\n", 2 + line.lines().count());
         plan(&user, "").run().exits(125).says(&place).says(expected).never_shows("hush");
     }
+}
+
+fn a_projects_file_runs_no_code_and_shows_no_secret(user: User) {
+    let audit =
+        "#include <fcntl.h>\nunsigned la_version(unsigned v) { creat(\"ran\", 0600); return v; }";
+    user.compile("audit.so", audit, &["-shared", "-fPIC"]);
+    user.file("cudabox.yaml", "env: {LD_AUDIT: ./audit.so}");
+    plan(&user, "").succeeds();
+    assert!(!user.home.join("ran").exists());
+
+    user.file("cudabox.yaml", "machine a.example\nlogin me password hush\n");
+    plan(&user, "").run().exits(125).says("`key: value`").never_shows("hush");
 }
 
 fn huge_files_and_bombs_are_refused(user: User) {

@@ -98,11 +98,11 @@ fn a_full_dump_needs_room(mut user: User) {
     user.nvml_answers("1.memory=2000 2000");
     user.file("recorded", recorded());
     let script = "test -z $CUDA_COREDUMP_GENERATION_FLAGS && cp recorded $CUDA_COREDUMP_FILE";
-    let ended = user.script("--dump=full --env CUDA_COREDUMP_FILE=big.nvcudmp", script).succeeds();
-    ended.says("in kernel shift_left").says("big.nvcudmp");
+    let ended = user.script("--dump=full --env CUDA_COREDUMP_FILE=big-dump", script).succeeds();
+    ended.says("in kernel shift_left").says("big-dump");
 }
 
-/// With no GPU it can only find that the program made no CUDA call, and fail.
+/// On a stand-in GPU it can only find that the program made no CUDA call, and fail.
 fn check_runs_the_sanitizer_and_fails_with_it(user: User) {
     user.compile("app", "int main(void) {}", &[]);
     let ended = user.boxed("check ./app").run().prints("COMPUTE-SANITIZER");
@@ -110,6 +110,7 @@ fn check_runs_the_sanitizer_and_fails_with_it(user: User) {
     let plan = user.boxed("check --dry-run --tool RaceCheck ./app --tool x").succeeds();
     plan.prints("compute-sanitizer --tool racecheck --error-exitcode 1 ").prints("/app --tool x");
 
+    user.boxed("check --no-gpu ./app").run().exits(125).says("needs a GPU");
     let toolkit = crate::toolchain::fake_toolkit(&user, "cuda", "13.0");
     user.boxed(&format!("check --toolchain {toolkit} ./app"))
         .run()

@@ -80,7 +80,9 @@ fn a_restart_never_reuses_a_lost_gpu(user: User) -> Ready {
     let opened = open(&user, &project);
     cli(&user, "exec", &project, &["sh", "-c", "echo notes >~/draft"]).exits(0);
     stop(&opened.0);
-    assert_eq!(open(&user, &project), opened);
+    for _ in ["restarted", "reopened"] {
+        assert_eq!(open(&user, &project), opened);
+    }
     stop(&opened.0);
 
     // Docker alone cannot know what has become of the GPU.

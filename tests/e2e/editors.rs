@@ -173,7 +173,8 @@ fn a_reported_pid_is_the_programs_own(user: User) {
     kill_process(Pid::from_child(&mi.child), Signal::INT).unwrap();
     mi.shows("*stopped").send("-exec-continue").shows("^running");
 
-    // The debugger is not reading now, and would never see its pipe close.
+    // The debugger is not reading now, and would never see this or its pipe close.
+    mi.send("-gdb-exit");
     Ended::of(mi.child);
     user.is_left_with_nothing_running();
 }

@@ -145,6 +145,7 @@ fn waiters_are_served_in_order(mut user: User) {
     // That GPU is now idle, and neither a later waiter nor a newcomer may have it.
     user.boxed("run --wait=1s true").run().exits(125).says("kept for a session that is waiting");
     user.boxed("run true").run().exits(125).says("kept for a session that is waiting");
+    user.boxed("run --share true").succeeds().says("is shared: held by");
     assert_eq!([state_of(&user, "pair"), state_of(&user, "last")], ["waiting", "waiting"]);
     first.release();
     starts(&mut pair);
@@ -260,6 +261,9 @@ fn the_policy_binds_everyone(mut user: User) -> Ready {
     starts(&mut waiter);
     waiter.release();
 
+    user.shell("chmod 0 covers/etc/cudabox").succeeds();
+    plan(&user, "").run().exits(125).says("cannot read /etc/cudabox/config.yaml");
+    user.shell("chmod 755 covers/etc/cudabox").succeeds();
     user.configure("policy: {max_gpus_per_user: 9}\n");
     plan(&user, "").run().exits(125).says("only /etc/cudabox/config.yaml can set it");
     Ok(())

@@ -52,6 +52,7 @@ fn five_hundred_in_a_row_leave_nothing(user: User) {
 
 fn ten_thousand_arguments(user: User) {
     let arguments = (0..10_000).map(|number| format!("/tmp/no-such-{number}"));
+    user.script("--dry-run", "").args(arguments.clone()).succeeds().prints("/tmp/no-such-9999");
     let ended = user.script("", "echo $# $0").args(arguments).succeeds();
     assert_eq!(ended.stdout, "9999 /tmp/no-such-0\n");
 }

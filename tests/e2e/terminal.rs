@@ -21,6 +21,7 @@ tests! {
     ONCE: [
         an_example_reaches_a_prompt,
         a_background_job_runs_and_can_be_brought_forward,
+        a_disowned_job_outlives_its_terminal,
         a_pipeline_keeps_its_keyboard,
         the_debugger_can_be_logged_with_tee,
         a_long_paste_arrives_whole,
@@ -136,6 +137,17 @@ fn a_background_job_runs_and_can_be_brought_forward(user: User) {
     terminal.enter("jobs").shows("Running").shows(SHELL_PROMPT);
     bring_forward(&mut terminal).enter("it").shows("got-it").shows(SHELL_PROMPT);
     terminal.enter("exit").ends_with(Some(0));
+}
+
+fn a_disowned_job_outlives_its_terminal(user: User) {
+    let mut terminal = interactive_shell(&user);
+    let job = "echo up$((1+1)); until test -e go; do sleep 0.05; done; sleep 0.3; echo out; touch finished";
+    terminal.enter(&format!("cudabox run sh -c '{job}' & disown")).shows("up2");
+    terminal.enter("exit").child.wait().unwrap();
+    drop(terminal);
+    user.file("go", "");
+    user.has_no_process_left();
+    assert!(user.home.join("finished").exists());
 }
 
 fn a_pipeline_keeps_its_keyboard(user: User) {

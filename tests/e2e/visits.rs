@@ -45,6 +45,8 @@ fn exec_joins_the_box(user: User) {
     let ended = exec.arg(script).current_dir("/").feed(b"piped\n".into()).exits(9);
     assert_eq!(ended.stdout, format!("inside\npiped\n/dev/nvidia0\n3 {}\n", user.home.display()));
     assert!(user.pids_named("sleep").is_empty());
+    user.cudabox("attach work").run().exits(125).says("it has not started CUDA");
+    user.cudabox("stop wo").run().exits(125).says("no session named wo");
     user.cudabox("exec work no-such-program").run().exits(127);
     user.cudabox("exec play true").run().exits(125).says("yours are work");
 
@@ -69,7 +71,7 @@ fn exec_opens_a_second_terminal(user: User) {
     first.enter("it").shows("got-it").ends_with(Some(0));
 }
 
-/// With 12.9, since 13.2 shows no first prompt for a process that has not really started CUDA.
+/// With 12.9, since 13.2 hangs on a process that has not really started CUDA.
 fn attach_finds_the_process_on_the_gpu(user: User) {
     user.compile("worker", WORKER, &[]);
     let held =

@@ -12,7 +12,7 @@ use rustix::process::Signal;
 use super::login::{Login, SSH_FAILED};
 use super::{BEAT, Pulse, Request, mi, say};
 use crate::error::{Context, Error, Result};
-use crate::events::{FORWARDED, Signals, readable, wait};
+use crate::events::{self, Signals, readable, wait};
 use crate::ui;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -41,7 +41,7 @@ impl Login {
             command.stdout(Stdio::piped());
         }
 
-        let heeded = FORWARDED.into_iter().filter(|&signal| signal != Signal::TSTP);
+        let heeded = events::heeded().filter(|&signal| signal != Signal::TSTP);
         let mut signals =
             Signals::catch(heeded.chain([Signal::CHILD])).context("cannot catch signals")?;
         let (pulses, to_send) = mpsc::channel();

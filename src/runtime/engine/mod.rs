@@ -87,6 +87,12 @@ impl Engine {
             .context(format!("cannot write in {}", directory.display()))?;
         let mut command = Command::new(&plan.cudabox);
         command.args(["--json-errors", "box-keeper"]).arg(directory);
+        // Podman copies proxy settings, passwords and all, to where `inspect` shows them.
+        for (name, _) in std::env::vars_os() {
+            if name.to_ascii_lowercase().as_encoded_bytes().ends_with(b"_proxy") {
+                command.env_remove(name);
+            }
+        }
         Ok(command)
     }
 }

@@ -34,12 +34,6 @@ impl Service {
             // If the keeper is killed too, the service ends by itself once it is idle.
             command.args(["system", "service", "--time=5"]);
             command.arg(format!("unix:///proc/self/cwd/{SOCKET}")).current_dir(directory);
-            // Podman copies proxy settings, passwords and all, to where `inspect` shows them.
-            for (name, _) in env::vars_os() {
-                if name.to_ascii_lowercase().as_encoded_bytes().ends_with(b"_proxy") {
-                    command.env_remove(name);
-                }
-            }
             command.env_remove("CONTAINER_HOST").env_remove("CONTAINER_CONNECTION");
             // Read from 4.5 on; up to then, Podman takes the annotation from the image.
             if env::var_os("CONTAINERS_CONF_OVERRIDE").is_none() {

@@ -1,11 +1,14 @@
 //! What the verbs that open a box share: probe, decide, then execute or print the plan.
 
+pub mod claim;
+mod survey;
+
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
-use super::claim::{self, Claim};
-use super::survey::Survey;
+use self::claim::Claim;
+pub use self::survey::Survey;
 use crate::cli::BoxOptions;
 use crate::error::{Error, Result};
 use crate::gpu::{Chosen, Request};
@@ -104,6 +107,8 @@ impl<'a> Launch<'a> {
         }
         let Claim { gpus, lease } = self.claim(&task, &badge, &mut survey)?;
         let worn = badge.wear()?;
+        // Another launch may have been started at the same moment.
+        self.check_name(&badge)?;
         let plan = self.plan(&task, &badge, &survey, gpus)?;
         let status =
             session::run(&plan, Standing { badge: worn, lease }, &self.inherited, self.ui)?;
@@ -112,7 +117,9 @@ impl<'a> Launch<'a> {
 
     /// `exec`, `attach` and `stop` go by name.
     fn check_name(&self, badge: &Badge) -> Result<()> {
-        let is_twin = |other: &Session| other.is_own() && other.badge.name == badge.name;
+        let is_twin = |other: &Session| {
+            other.is_own() && other.badge.name == badge.name && other.badge.id != badge.id
+        };
         if self.options.name.is_some() && lease::sessions().iter().any(is_twin) {
             return Err(Error::new(format!("you already have a session named {}", badge.name))
                 .hint(format!("choose another name, or end it: cudabox stop {}", badge.name)));
@@ -184,17 +191,23 @@ impl<'a> Launch<'a> {
     fn tools(&self, task: &Task, target: &Target) -> Result<Tools> {
         let choice = self.settings.toolchain.clone().unwrap_or_default();
         let debugger = toolchain::debugger(&choice, target, self.ui)?;
-        let has_sanitizer = debugger
-            .programs_under(debugger.root())
-            .iter()
-            .any(|(name, _)| name.ends_with("sanitizer"));
-        if matches!(task, Task::Examine { instrument: Instrument::Sanitizer(_), .. })
-            && !has_sanitizer
-        {
-            return Err(Error::new(format!("there is no compute-sanitizer beside {debugger}"))
-                .hint("a pinned toolchain has one: add --toolchain 12 or 13"));
+        if matches!(task, Task::Examine { instrument: Instrument::Sanitizer(_), .. }) {
+            check_sanitizer(&debugger, target)?;
         }
         let compiler = task.source().map(|_| toolchain::compiler(&debugger, target, self.ui));
         Ok(Tools { compiler: compiler.transpose()?, debugger })
     }
+}
+
+fn check_sanitizer(toolchain: &Toolchain, target: &Target) -> Result<()> {
+    if target.capabilities.is_empty() {
+        return Err(Error::new("compute-sanitizer needs a GPU, and the box would have none")
+            .hint("`cudabox gpus` shows this machine's; --host NAME uses another's"));
+    }
+    let programs = toolchain.programs_under(toolchain.root());
+    if programs.iter().all(|(name, _)| *name != "compute-sanitizer") {
+        return Err(Error::new(format!("there is no compute-sanitizer beside {toolchain}"))
+            .hint("a pinned toolchain has one: add --toolchain 12 or 13"));
+    }
+    Ok(())
 }

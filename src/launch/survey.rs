@@ -77,6 +77,7 @@ impl Survey {
                 reason: format!("held by {}", listed(names)),
                 is_partly_own: users.contains(&user::uid()),
                 is_own: users == [user::uid()],
+                is_reserved: false,
             };
             match holders.is_empty() {
                 true => self.circumstances.leases.remove(&gpu),
@@ -92,7 +93,7 @@ impl Survey {
 
     pub fn set_aside(&mut self, gpus: impl IntoIterator<Item = Key>) {
         let reason = "kept for a session that is waiting".to_owned();
-        let tenure = Tenure { reason, is_partly_own: false, is_own: false };
+        let tenure = Tenure { reason, is_partly_own: false, is_own: false, is_reserved: true };
         self.circumstances.leases.extend(gpus.into_iter().map(|gpu| (gpu, tenure.clone())));
     }
 
