@@ -5,7 +5,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process_group, set_parent_process_death_signal};
+use rustix::process::{Pid, Signal, kill_process_group};
 
 use crate::events::{readable, wait};
 
@@ -18,8 +18,6 @@ pub fn ask_within(mut command: Command, limit: Duration) -> io::Result<Vec<u8>> 
     let deadline = Instant::now() + limit;
     let (mut reader, writer) = io::pipe()?;
     command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
-    // SAFETY: this one system call is async-signal-safe.
-    unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
     let mut child = command.process_group(0).spawn()?;
     drop(command);
 

@@ -1,8 +1,11 @@
 //! A box that cudabox opens for a purpose of its own, through a second cudabox.
 
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
+
+use rustix::process::{Signal, set_parent_process_death_signal};
 
 use crate::error::{Context, Result};
 use crate::settings::RuntimeChoice;
@@ -18,6 +21,8 @@ impl Errand {
         if let Some(debugger) = debugger {
             command.arg("--toolchain").arg(debugger).env_remove("PYTHONHOME");
         }
+        // SAFETY: this one system call is async-signal-safe. A box that hangs must not outlive us.
+        unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
         Ok(Self(command))
     }
 

@@ -63,6 +63,7 @@ fn files_as_people_save_them_work(user: User) {
     }
     user.file("cudabox.yaml", b"\xff\xfeg\0p\0u\0");
     plan(&user, "").run().exits(125).says("save it as UTF-8");
+    user.file("cudabox.yaml", "");
     user.file("near/cudabox.yml", "");
     plan(&user, "").current_dir(user.home.join("near")).run().says("must end in .yaml");
 }
@@ -150,7 +151,7 @@ fn a_projects_file_cannot_overreach(user: User) {
         // The line that the refusal offers is one that the user's own file accepts.
         let line = refusal.stderr.split('`').nth(1).unwrap();
         user.file(".config/cudabox/config.yaml", line);
-        user.cudabox("run --dry-run --host none --image none true").succeeds();
+        plan(&user, "--host none --image none").succeeds();
         user.configure("");
     }
 }

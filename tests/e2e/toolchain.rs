@@ -157,7 +157,7 @@ fn a_source_is_compiled_for_the_chosen_gpu(user: User) {
 
 fn launches_at_once_share_one_install_from_a_folder(user: User) {
     user.configure(&format!("mirror: {}", packages()));
-    let launches = [(); 3].map(|()| afresh(&user, "run cuda-gdb --version").start());
+    let launches = [(); 3].map(|()| afresh(&user, "run --no-gpu cuda-gdb --version").start());
     let said = launches.map(|launch| Ended::of(launch).exits(0).prints("13.2").stderr).concat();
     assert_eq!(said.matches("fetching cuda-gdb").count(), 1, "{said}");
     assert_eq!(said.matches("NVIDIA's licence applies").count(), 1, "{said}");
