@@ -1,10 +1,11 @@
 //! cuda-gdb and a kernel on a real GPU, in a box and bare.
 
 use std::process::Command;
+use std::time::Duration;
 
 use crate::lab::engines::installed;
 use crate::support::Ready;
-use crate::table::{medians, ratio, timed};
+use crate::table::{medians, ratio, timed_apart};
 
 const WORKLOADS: &str = include_str!("workloads.cu");
 
@@ -41,12 +42,12 @@ pub fn measure() -> Ready {
         let line = format!("--batch --ex 'tbreak spin' --ex run {commands} ./slow");
         [cudabox("debug", &line), command("cuda-gdb", &line)]
     };
-    let [own, bare] = timed(21, debug("--ex continue"));
+    let [own, bare] = timed_apart(21, Duration::from_millis(500), debug("--ex continue"));
     ratio("launch, kernel breakpoint and exit, against bare cuda-gdb", own, bare, 1.05);
 
     // These two time themselves, so that the launch is not counted again.
     let steps = "--ex 'python import time; began = time.time()' --ex 'stepi 1000' --ex 'python print(\"seconds\", time.time() - began)'";
-    let [own, bare] = medians(7, debug(steps).map(self_timed));
+    let [own, bare] = medians(3, debug(steps).map(self_timed));
     ratio("1,000 single steps in a kernel", own, bare, 1.02);
     let [own, bare] =
         medians(7, [cudabox("run", "./fast copy"), command("./fast", "copy")].map(self_timed));

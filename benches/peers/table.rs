@@ -2,7 +2,7 @@
 #![expect(clippy::print_stdout, reason = "the table is the benchmark's output")]
 
 use std::process::{Command, Stdio};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crate::support::Ready;
 
@@ -35,24 +35,35 @@ fn met(is_met: bool) -> &'static str {
     if is_met { "yes" } else { "**no**" }
 }
 
-/// The median of each, taken in turns so that drift hits all alike. The first round only warms up.
+/// The median of each, taken in turns so that drift hits all alike.
 pub fn medians<const N: usize>(rounds: usize, mut samplers: [impl FnMut() -> f64; N]) -> [f64; N] {
     let mut samples = [(); N].map(|()| Vec::new());
-    for _ in 0..=rounds {
+    for _ in 0..rounds {
         samples.iter_mut().zip(&mut samplers).for_each(|(all, sample)| all.push(sample()));
     }
     samples.map(|mut all| {
-        all[1..].sort_by(f64::total_cmp);
-        all[1 + rounds / 2]
+        all.sort_by(f64::total_cmp);
+        all[rounds / 2]
     })
 }
 
-/// The median seconds that each command takes from start to exit.
+/// The median seconds that each command takes from start to exit, once warm.
 pub fn timed<const N: usize>(rounds: usize, commands: [Command; N]) -> [f64; N] {
+    timed_apart(rounds, Duration::ZERO, commands)
+}
+
+/// With a pause before each, so that none pays for what the one before has left to the driver.
+pub fn timed_apart<const N: usize>(
+    rounds: usize,
+    pause: Duration,
+    commands: [Command; N],
+) -> [f64; N] {
     let sampler = |mut command: Command| {
+        command.stdin(Stdio::null()).output().unwrap();
         move || {
+            std::thread::sleep(pause);
             let began = Instant::now();
-            let ended = command.stdin(Stdio::null()).output().unwrap();
+            let ended = command.output().unwrap();
             let seconds = began.elapsed().as_secs_f64();
             assert!(
                 ended.status.success(),
