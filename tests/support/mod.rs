@@ -9,6 +9,7 @@ pub mod terminal;
 use std::time::{Duration, Instant};
 
 use libtest_mimic::{Completion, Trial};
+use nix::libc::{SIG_DFL, SIGHUP, SIGINT, SIGQUIT, SIGTSTP, SIGTTIN, SIGTTOU, signal};
 
 /// Only a hang takes this long. No test asserts a speed.
 pub const PATIENCE: Duration = Duration::from_secs(120);
@@ -18,6 +19,11 @@ pub type Ready = Result<(), String>;
 
 /// A test that cannot run is skipped by name, with the reason. In CI it fails.
 pub fn trial(name: String, test: impl FnOnce() -> Ready + Send + 'static) -> Trial {
+    // A shell starts a background job ignoring some of these, and every command would inherit that.
+    for name in [SIGHUP, SIGINT, SIGQUIT, SIGTSTP, SIGTTIN, SIGTTOU] {
+        // SAFETY: the default action runs no code of ours.
+        unsafe { signal(name, SIG_DFL) };
+    }
     Trial::ignorable_test(name, || match test() {
         Ok(()) => Ok(Completion::Completed),
         Err(lack) if std::env::var_os("CI").is_some() => Err(format!("cannot run: {lack}").into()),
