@@ -113,6 +113,8 @@ fn furnish() -> io::Result<()> {
 }
 
 fn furnish_dev(real: &str) -> io::Result<()> {
+    // In a sticky directory, a shell could not redirect to a node that another user owns.
+    chmod("/dev", Mode::from_raw_mode(0o755))?;
     for directory in ["pts", "shm", "dri", "infiniband", "nvidia-caps"] {
         fs::create_dir(Path::new("/dev").join(directory))?;
     }
