@@ -1,5 +1,6 @@
 //! The one error type: what happened, why, and what to type next.
 
+use std::fmt::Display;
 use std::io;
 
 use serde::{Deserialize, Serialize};
@@ -80,6 +81,12 @@ impl Error {
         });
         let hint = "free some space there; `cudabox clean` removes cudabox's own caches";
         self.cause(cause).hints(disk_full.then(|| hint.to_owned()))
+    }
+
+    /// Adds how one of several alternatives has failed, and how to mend that one.
+    pub fn failed_with(self, alternative: impl Display, error: &Self) -> Self {
+        self.cause(format!("{alternative}: {}", error.summary()))
+            .hints(error.hints.iter().map(|hint| format!("for {alternative}: {hint}")))
     }
 
     /// The message and its causes on one line, for use as the cause of another error.

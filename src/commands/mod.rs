@@ -6,7 +6,6 @@ mod check;
 mod clean;
 mod core;
 mod debug;
-mod devcontainer;
 mod doctor;
 mod exec;
 mod generate;
@@ -20,7 +19,7 @@ mod stop;
 
 use crate::cli::{self, Verb};
 use crate::error::Result;
-use crate::integrations::ssh;
+use crate::integrations::{devcontainer, ssh};
 use crate::runtime;
 
 /// Returns the exit status.

@@ -3,16 +3,15 @@
 use std::env;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use clap::Parser;
 
 use crate::cli::{Cli, Verb};
 use crate::config;
 use crate::error::{Context, Error, Kind, Result};
-use crate::host::program::Program;
 use crate::host::{imports, user};
-use crate::integrations::ssh::{self, Copy, Login, Request, Streams};
+use crate::integrations::ssh::{self, Login, Request, Streams, move_into, needed_files};
 use crate::plan::editor::{self, Editor};
 use crate::settings::{HostChoice, Settings};
 use crate::ui::Ui;
@@ -82,46 +81,6 @@ fn streams(verb: &Verb) -> Result<Streams> {
         ));
     }
     Ok(if Editor::asks_for_mi(&shim.arguments) { Streams::Mi } else { Streams::Usual })
-}
-
-/// The program, if it is the user's own, and then the project's files that it needs to start.
-fn needed_files(name: &OsString, cwd: &Path, project: &Path) -> Vec<PathBuf> {
-    let path = cwd.join(name);
-    let real = path.parent().and_then(|it| it.canonicalize().ok()).zip(path.file_name());
-    let Some(path) = real.map(|(directory, name)| directory.join(name)).filter(|it| it.is_file())
-    else {
-        return Vec::new();
-    };
-    let is_path = name.as_bytes().contains(&b'/') || path.extension().is_some_and(|it| it == "cu");
-    if !is_path
-        || (!path.starts_with(project) && ["/usr", "/bin"].iter().any(|it| path.starts_with(it)))
-    {
-        return Vec::new();
-    }
-    let program = Program::probe(path.as_os_str(), cwd, &env::vars_os().collect());
-    let others = program.map(|it| it.files).unwrap_or_default().into_iter().skip(1);
-    let others =
-        others.filter_map(|it| Some(it.parent()?.canonicalize().ok()?.join(it.file_name()?)));
-    [path].into_iter().chain(others.filter(|it| it.starts_with(project))).collect()
-}
-
-/// `program` is the near file, and how many words from the end its name stands.
-fn move_into(request: &mut Request, copy: &Copy, verb: &Verb, program: Option<(&Path, usize)>) {
-    (request.directory, request.is_copy) = (copy.of(request.directory.as_ref()).into(), true);
-    if let Some((file, from_the_end)) = program {
-        let at = request.words.len() - from_the_end;
-        request.words[at] = copy.of(file).into();
-    }
-    if let (Verb::Debug(_), Some(at)) =
-        (verb, request.words.iter().position(|word| word == "debug"))
-    {
-        let quoted = |path: &Path| {
-            format!("\"{}\"", path.display().to_string().replace('\\', "\\\\").replace('"', "\\\""))
-        };
-        let rule =
-            format!("--gdb-arg=set substitute-path {} {}", quoted(&copy.near), quoted(&copy.far));
-        request.words.splice(at + 1..at + 1, ["--gdb-arg=-iex".into(), rule.into()]);
-    }
 }
 
 /// On the far machine.

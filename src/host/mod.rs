@@ -13,6 +13,7 @@ pub mod machine;
 pub mod mounts;
 pub mod nvml;
 pub mod pci;
+pub mod prerequisites;
 pub mod process;
 pub mod program;
 pub mod slurm;

@@ -15,13 +15,12 @@ use crate::gpu::{Chosen, Request};
 use crate::host::imports::{self, Imports};
 use crate::host::libraries::Environment;
 use crate::host::machine::Machine;
+use crate::host::prerequisites::Prerequisites;
 use crate::host::program::{self, Program};
 use crate::host::surroundings::Surroundings;
 use crate::host::user;
 use crate::lease::{self, Badge, Session};
-use crate::plan::{
-    self, Image, ImageWish, Instrument, Plan, Preflight, Subject, Task, Tools, Wish,
-};
+use crate::plan::{self, Image, ImageWish, Instrument, Plan, Subject, Task, Tools, Wish};
 use crate::session::{self, Inherited, Standing};
 use crate::settings::{ImageChoice, Settings, Wait};
 use crate::toolchain::{self, InUse, Target, Toolchain};
@@ -35,6 +34,8 @@ pub struct Launch<'a> {
     pub settings: Settings,
     pub environment: Environment,
     pub image: Option<Image>,
+    /// Where the session's directory goes, if not in the usual store.
+    pub root: Option<PathBuf>,
     ui: Ui,
 }
 
@@ -45,7 +46,7 @@ impl<'a> Launch<'a> {
         let cwd = user::working_directory()?;
         let settings = config::load(&cwd, ui)?.then(options.settings().anchored(&cwd));
         let environment = plan::users_environment(env::vars_os().collect(), &settings.env)?;
-        Ok(Self { options, inherited, cwd, settings, environment, image: None, ui })
+        Ok(Self { options, inherited, cwd, settings, environment, image: None, root: None, ui })
     }
 
     pub fn cwd(&self) -> &Path {
@@ -141,13 +142,16 @@ impl<'a> Launch<'a> {
         }
     }
 
-    fn plan(&self, task: &Task, badge: &Badge, survey: &Survey, gpus: Chosen) -> Result<Plan> {
+    pub fn plan(&self, task: &Task, badge: &Badge, survey: &Survey, gpus: Chosen) -> Result<Plan> {
         let wish = self.wish(task, badge, survey, gpus)?;
-        let surroundings = Surroundings::probe(&wish.inquiry())?;
+        let mut surroundings = Surroundings::probe(&wish.inquiry())?;
+        if let Some(root) = &self.root {
+            surroundings.scratch.path.clone_from(root);
+        }
         Plan::new(wish, surroundings)
     }
 
-    pub fn wish(&self, task: &Task, badge: &Badge, survey: &Survey, gpus: Chosen) -> Result<Wish> {
+    fn wish(&self, task: &Task, badge: &Badge, survey: &Survey, gpus: Chosen) -> Result<Wish> {
         let driver = survey.machine.driver.clone().filter(|_| !gpus.verdicts().is_empty());
         let target = Target {
             driver,
@@ -157,8 +161,8 @@ impl<'a> Launch<'a> {
         let tools = self.tools(task, &target)?;
         let warnings = match &target.driver {
             Some(driver) if task.debugs() => {
-                let preflight = Preflight::probe(driver, task.executable(), &self.environment);
-                preflight.verdict(&target.capabilities)?
+                let found = Prerequisites::probe(driver, task.executable(), &self.environment);
+                plan::preflight(driver, &found, &target.capabilities)?
             }
             _ => Vec::new(),
         };

@@ -17,7 +17,7 @@ use crate::toolchain::Toolchain;
 pub const HOME: &str = "/tmp/home";
 
 /// An image that an engine has.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Image {
     pub name: String,
     /// Its ID, so that the box is made from the very image that was looked at.

@@ -25,7 +25,7 @@ use self::image::Furnishings;
 pub use self::image::{HOME, Image, ImageWish};
 pub use self::instrument::{Check, GdbOptions, Instrument};
 pub use self::layout::{Layout, inside};
-pub use self::preflight::Preflight;
+pub use self::preflight::preflight;
 pub use self::site::Site;
 use self::task::Workshop;
 pub use self::task::{Subject, Task};

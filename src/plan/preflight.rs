@@ -1,74 +1,56 @@
 //! Catches what would make a debugging session fail in silence.
 
-use std::path::{Path, PathBuf};
+use std::collections::BTreeSet;
+use std::path::Path;
 
 use crate::error::{Error, Result};
 use crate::host::driver::{self, Driver};
 use crate::host::gpu::Capability;
-use crate::host::kernels::{self, Code, Form};
-use crate::host::libraries::Environment;
+use crate::host::kernels::{Code, Form};
 use crate::host::machine::WITHOUT_GPU;
+use crate::host::prerequisites::Prerequisites;
 use crate::ui::listed;
 
-/// What a session on a GPU depends on.
-pub struct Preflight {
-    driver: Driver,
-    /// The first of the driver's libraries that is not there.
-    missing: Option<&'static str>,
-    program: Option<(PathBuf, Vec<Code>)>,
+/// Refuses what cannot work, and returns a note on what will work only in part.
+pub fn preflight(
+    driver: &Driver,
+    found: &Prerequisites,
+    cards: &[Capability],
+) -> Result<Vec<String>> {
+    let mut notes = Vec::new();
+    match found.missing {
+        Some(driver::DEBUGGER) => {
+            return Err(driver.lacks(driver::DEBUGGER).hint(WITHOUT_GPU));
+        }
+        // CUDA says this much itself, but blames the driver's version.
+        Some(name) => notes.push(format!("the driver's {name} is missing: CUDA will not start")),
+        None => {}
+    }
+    let Some((path, code)) = found.program.as_ref().filter(|(_, code)| !code.is_empty()) else {
+        return Ok(notes);
+    };
+    let runs_on = |card| code.iter().filter(move |code| code.runs_on(card, driver.cuda));
+    if let Some(&card) = cards.iter().find(|&&card| runs_on(card).next().is_none()) {
+        return Err(no_code(driver, path, code, card));
+    }
+    if cards.iter().any(|&card| runs_on(card).all(|code| !code.debuggable)) {
+        let name = crate::host::file_name(path);
+        notes.push(format!("{name} has no device debug information: rebuild it with -g -G"));
+    }
+    Ok(notes)
 }
 
-impl Preflight {
-    pub fn probe(driver: &Driver, program: Option<&Path>, environment: &Environment) -> Self {
-        let needed =
-            [Some(driver::CUDA), driver.has_separate_debugger().then_some(driver::DEBUGGER)];
-        Self {
-            driver: driver.clone(),
-            missing: (needed.into_iter().flatten())
-                .find(|name| driver.library(name, environment).is_none()),
-            program: program.map(|path| (path.to_owned(), kernels::of(path))),
+fn no_code(driver: &Driver, path: &Path, code: &[Code], card: Capability) -> Error {
+    let describe = |code: &Code| match code.form {
+        Form::Machine => format!("machine code for {}", code.target),
+        Form::Ptx(release) if release > driver.cuda => {
+            format!("PTX that is too new for driver {}", driver.version)
         }
-    }
-
-    /// Refuses what cannot work, and returns a note on what will work only in part.
-    pub fn verdict(&self, cards: &[Capability]) -> Result<Vec<String>> {
-        let mut notes = Vec::new();
-        match self.missing {
-            Some(driver::DEBUGGER) => {
-                return Err(self.driver.lacks(driver::DEBUGGER).hint(WITHOUT_GPU));
-            }
-            // CUDA says this much itself, but blames the driver's version.
-            Some(name) => {
-                notes.push(format!("the driver's {name} is missing: CUDA will not start"))
-            }
-            None => {}
-        }
-        let Some((path, code)) = self.program.as_ref().filter(|(_, code)| !code.is_empty()) else {
-            return Ok(notes);
-        };
-        let runs_on = |card| code.iter().filter(move |code| code.runs_on(card, self.driver.cuda));
-        if let Some(&card) = cards.iter().find(|&&card| runs_on(card).next().is_none()) {
-            return Err(self.no_code(path, code, card));
-        }
-        if cards.iter().any(|&card| runs_on(card).all(|code| !code.debuggable)) {
-            let name = crate::host::file_name(path);
-            notes.push(format!("{name} has no device debug information: rebuild it with -g -G"));
-        }
-        Ok(notes)
-    }
-
-    fn no_code(&self, path: &Path, code: &[Code], card: Capability) -> Error {
-        let describe = |code: &Code| match code.form {
-            Form::Machine => format!("machine code for {}", code.target),
-            Form::Ptx(release) if release > self.driver.cuda => {
-                format!("PTX that is too new for driver {}", self.driver.version)
-            }
-            Form::Ptx(_) => format!("PTX for {}", code.target),
-        };
-        let held = std::collections::BTreeSet::from_iter(code.iter().map(describe));
-        Error::new(format!("{} has no code for compute capability {card}", path.display()))
-            .cause(format!("it holds {}", listed(held)))
-            .hint(format!("rebuild it with -g -G -arch=sm_{}{}", card.0, card.1))
-            .hint("or choose another card with --gpu")
-    }
+        Form::Ptx(_) => format!("PTX for {}", code.target),
+    };
+    let held = BTreeSet::from_iter(code.iter().map(describe));
+    Error::new(format!("{} has no code for compute capability {card}", path.display()))
+        .cause(format!("it holds {}", listed(held)))
+        .hint(format!("rebuild it with -g -G -arch=sm_{}{}", card.0, card.1))
+        .hint("or choose another card with --gpu")
 }

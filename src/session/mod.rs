@@ -25,6 +25,7 @@ use crate::host::{devices, process, user};
 use crate::lease::Lease;
 use crate::plan::{Plan, Site};
 use crate::runtime::Runtime;
+use crate::toolchain::InUse;
 use crate::ui::{Ui, listed};
 use crate::wire::{Channel, ToInit};
 
@@ -34,12 +35,16 @@ pub struct Standing {
     pub lease: Option<Lease>,
 }
 
-/// Carries out a plan, and returns the command's exit status.
-pub fn run(plan: &Plan, standing: Standing, inherited: &Inherited, ui: Ui) -> Result<u8> {
+/// Checks the plan's GPU nodes and fetches its tools, which stay for as long as the result is held.
+pub fn equip(plan: &Plan, ui: Ui) -> Result<Vec<Option<InUse>>> {
     let mut nvidia = plan.layout.devices.iter().filter(|node| devices::is_nvidia(node));
     nvidia.try_for_each(|node| devices::check(node))?;
-    let provided = plan.tools.each().map(|tool| tool.provide(plan.mirror.as_ref(), ui));
-    let _in_use = provided.collect::<Result<Vec<_>>>()?;
+    plan.tools.each().map(|tool| tool.provide(plan.mirror.as_ref(), ui)).collect()
+}
+
+/// Carries out a plan, and returns the command's exit status.
+pub fn run(plan: &Plan, standing: Standing, inherited: &Inherited, ui: Ui) -> Result<u8> {
+    let _in_use = equip(plan, ui)?;
     let runtimes = Runtime::candidates(plan, ui);
 
     // From here on there is something to clear away, so no signal may simply end cudabox.

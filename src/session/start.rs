@@ -51,23 +51,21 @@ impl Stage<'_> {
         runtimes: &'a [Runtime],
         signals: &mut Signals,
     ) -> Result<Outcome<'a>> {
-        let Self { plan, ui, .. } = *self;
-        let is_auto = plan.runtime == RuntimeChoice::Auto;
-        let mut refusal =
-            Error::new(if is_auto { "no runtime can make a box" } else { "cannot make a box" });
+        let mut refusal = Error::new("no runtime can make a box");
         for runtime in runtimes {
             let error = match self.attempt(runtime, signals) {
                 Ok(outcome) => return Ok(outcome),
                 Err(error) => error,
             };
             let cause = format!("{runtime}: {}", error.summary());
-            ui.detail(&cause);
-            let hint = |hint| if is_auto { format!("for {runtime}: {hint}") } else { hint };
-            refusal = refusal.cause(cause).hints(error.hints.into_iter().map(hint));
+            if self.plan.runtime != RuntimeChoice::Auto {
+                return Err(Error::new("cannot make a box").cause(cause).hints(error.hints));
+            }
+            self.ui.detail(cause);
+            refusal = refusal.failed_with(runtime, &error);
         }
-        let unboxed =
-            "or add --runtime none: a private TMPDIR and no display, but no device hidden";
-        Err(refusal.hints(is_auto.then(|| unboxed.to_owned())))
+        Err(refusal
+            .hint("or add --runtime none: a private TMPDIR and no display, but no device hidden"))
     }
 
     fn attempt<'a>(&self, runtime: &'a Runtime, signals: &mut Signals) -> Result<Outcome<'a>> {

@@ -9,6 +9,7 @@ mod login;
 mod mi;
 mod near;
 mod sync;
+mod transplant;
 
 use std::ffi::OsString;
 use std::io::{self, BufRead, Write};
@@ -21,7 +22,7 @@ use serde::{Deserialize, Serialize};
 pub use self::far::{answer, arrive};
 pub use self::login::Login;
 pub use self::near::Streams;
-pub use self::sync::Copy;
+pub use self::transplant::{move_into, needed_files};
 
 /// Starts each line of ours, since a login script may print lines too.
 const MARK: &str = "cudabox> ";

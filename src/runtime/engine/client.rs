@@ -90,10 +90,7 @@ impl Connection {
         for engine in engines {
             match Self::to(engine) {
                 Ok(connection) => return Ok(connection),
-                Err(error) => {
-                    let hints = error.hints.iter().map(|hint| format!("for {engine}: {hint}"));
-                    refusal = refusal.cause(format!("{engine}: {}", error.summary())).hints(hints);
-                }
+                Err(error) => refusal = refusal.failed_with(engine, &error),
             }
         }
         Err(refusal)

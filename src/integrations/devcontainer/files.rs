@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value, json};
 
-use super::{replace, vscode};
 use crate::error::{Context, Error, Result};
+use crate::integrations::{replace, vscode};
 use crate::plan::inside;
 use crate::settings::Reference;
 

@@ -1,0 +1,92 @@
+//! What a project's devcontainer keeps on this machine, from one start to the next.
+
+use std::collections::BTreeSet;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use sha2::{Digest, Sha256};
+
+use crate::error::Result;
+use crate::host::{entries, storage, user};
+use crate::init::Lodging;
+use crate::lease::{Badge, Key, SessionId, SessionName};
+use crate::plan::{Plan, Site};
+use crate::session::{self, Store};
+
+/// What was decided for the container's latest start.
+const LODGING: &str = "lodging.json";
+const COMPOSE: &str = "compose.yaml";
+
+/// The same at each start.
+pub struct Berth {
+    pub badge: Badge,
+    pub site: Site,
+}
+
+impl Berth {
+    pub fn of(project: &Path) -> Result<Self> {
+        let hash = Sha256::digest(project.as_os_str().as_bytes());
+        let id = u32::from_be_bytes([hash[0], hash[1], hash[2], hash[3]]);
+        let name = SessionName::after(project, id as u16);
+        let badge = Badge { id: SessionId(id), ..Badge::new(Some(name), project) };
+        Ok(Self { site: Site::new(&root()?, &badge.name, badge.id), badge })
+    }
+
+    pub fn compose_project(&self) -> String {
+        format!("cudabox-{}-{}", user::uid(), self.badge.id)
+    }
+
+    pub fn last_gpus(&self) -> BTreeSet<Key> {
+        let lodging = fs::read(self.site.directory().join(LODGING)).ok();
+        lodging.and_then(|it| serde_json::from_slice(&it).ok()).into_iter().flat_map(keys).collect()
+    }
+
+    /// The GPUs that the user's other devcontainers are about to take.
+    pub fn neighbours_gpus(&self) -> impl Iterator<Item = Key> {
+        let berths = entries(self.site.root.join(Site::SESSIONS)).into_iter();
+        let others = berths.filter(|it| *it != self.site.directory());
+        others.filter_map(|it| Lodging::read(&permit(&it))).flat_map(keys)
+    }
+
+    /// Makes what the container mounts from here.
+    pub fn lay_out(&self, plan: &Plan) -> io::Result<()> {
+        session::lay_out(plan)?;
+        fs::create_dir_all(self.site.directory().join(Site::SOCKET))
+    }
+
+    pub fn record(&self, lodging: &Lodging, compose: &str) -> io::Result<()> {
+        let directory = self.site.directory();
+        fs::write(directory.join(LODGING), serde_json::to_vec(lodging)?)?;
+        fs::write(directory.join(COMPOSE), compose)
+    }
+
+    /// Allows or forbids one start as last recorded, and returns that start's Compose file.
+    pub fn renew(&self, may_start: bool) -> io::Result<String> {
+        let directory = self.site.directory();
+        let _ = fs::remove_file(permit(&directory));
+        if may_start {
+            fs::write(permit(&directory), fs::read(directory.join(LODGING))?)?;
+        }
+        fs::read_to_string(directory.join(COMPOSE))
+    }
+}
+
+/// It holds each container's home, so somewhere that is not cleared by age comes first.
+fn root() -> Result<PathBuf> {
+    let suits =
+        |state: &PathBuf| storage::writable(state).is_ok_and(|it| it.local && it.executable);
+    let root = user::state_dir()
+        .filter(suits)
+        .map_or_else(|| storage::scratch_root().map(|it| it.path), Ok)?;
+    Store::open(&root)?;
+    Ok(root.join("devcontainers"))
+}
+
+fn permit(directory: &Path) -> PathBuf {
+    directory.join(Site::SOCKET).join(Lodging::PERMIT)
+}
+
+fn keys(lodging: Lodging) -> impl Iterator<Item = Key> {
+    lodging.gpus.into_iter().map(|want| want.gpu)
+}

@@ -1,0 +1,51 @@
+//! What a command line needs in a project's copy, and how it reads there.
+
+use std::env;
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use super::Request;
+use super::sync::Copy;
+use crate::cli::Verb;
+use crate::host::program::Program;
+
+/// The program, if it is the user's own, and then the project's files that it needs to start.
+pub fn needed_files(name: &OsString, cwd: &Path, project: &Path) -> Vec<PathBuf> {
+    let path = cwd.join(name);
+    let real = path.parent().and_then(|it| it.canonicalize().ok()).zip(path.file_name());
+    let Some(path) = real.map(|(directory, name)| directory.join(name)).filter(|it| it.is_file())
+    else {
+        return Vec::new();
+    };
+    let is_path = name.as_bytes().contains(&b'/') || path.extension().is_some_and(|it| it == "cu");
+    if !is_path
+        || (!path.starts_with(project) && ["/usr", "/bin"].iter().any(|it| path.starts_with(it)))
+    {
+        return Vec::new();
+    }
+    let program = Program::probe(path.as_os_str(), cwd, &env::vars_os().collect());
+    let others = program.map(|it| it.files).unwrap_or_default().into_iter().skip(1);
+    let others =
+        others.filter_map(|it| Some(it.parent()?.canonicalize().ok()?.join(it.file_name()?)));
+    [path].into_iter().chain(others.filter(|it| it.starts_with(project))).collect()
+}
+
+/// `program` is the near file, and how many words from the end its name stands.
+pub fn move_into(request: &mut Request, copy: &Copy, verb: &Verb, program: Option<(&Path, usize)>) {
+    (request.directory, request.is_copy) = (copy.of(request.directory.as_ref()).into(), true);
+    if let Some((file, from_the_end)) = program {
+        let at = request.words.len() - from_the_end;
+        request.words[at] = copy.of(file).into();
+    }
+    if let (Verb::Debug(_), Some(at)) =
+        (verb, request.words.iter().position(|word| word == "debug"))
+    {
+        let quoted = |path: &Path| {
+            format!("\"{}\"", path.display().to_string().replace('\\', "\\\\").replace('"', "\\\""))
+        };
+        let rule =
+            format!("--gdb-arg=set substitute-path {} {}", quoted(&copy.near), quoted(&copy.far));
+        request.words.splice(at + 1..at + 1, ["--gdb-arg=-iex".into(), rule.into()]);
+    }
+}
