@@ -21,8 +21,8 @@ impl Errand {
         if let Some(debugger) = debugger {
             command.arg("--toolchain").arg(debugger).env_remove("PYTHONHOME");
         }
-        // SAFETY: this one system call is async-signal-safe. A box that hangs must not outlive us.
-        unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
+        // A box that hangs must not outlive us.
+        die_with_us(&mut command);
         Ok(Self(command))
     }
 
@@ -34,4 +34,9 @@ impl Errand {
         let said = String::from_utf8_lossy(&said);
         ui::error_in(&said).map_or(Ok(said.into_owned()), Err)
     }
+}
+
+pub(super) fn die_with_us(command: &mut Command) -> &mut Command {
+    // SAFETY: this one system call is async-signal-safe.
+    unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) }
 }

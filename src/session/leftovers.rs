@@ -1,21 +1,18 @@
-//! What a dead box left in its `/tmp`: outputs to deliver, files to keep, and litter.
+//! What a dead box left in its `/tmp`: files to keep, and litter.
 
 use std::fmt;
 use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use indicatif::HumanBytes;
-use rustix::fs::{CWD, RenameFlags, renameat_with};
 use walkdir::WalkDir;
 
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Result};
 use crate::host::entries;
 use crate::host::tmp::{TMP, is_litter};
-use crate::plan::TmpPlan;
-use crate::ui::{Ui, counted};
+use crate::ui::counted;
 
 /// The files under a directory.
 pub struct Files {
@@ -51,43 +48,6 @@ impl fmt::Display for Files {
         let (files, size) = (counted(self.count, "file"), HumanBytes(self.bytes));
         write!(f, "{files} ({size}) in {}", self.directory.display())
     }
-}
-
-/// Moves each output that the command made to its path on the host.
-pub(super) fn deliver(tmp: &Path, plan: &TmpPlan, ui: Ui) {
-    let was_made = |name: &&std::ffi::OsString| tmp.join(name).symlink_metadata().is_ok();
-    for name in plan.outputs.iter().filter(was_made) {
-        let place = Path::new(TMP).join(name);
-        if let Err(error) = move_without_overwriting(&tmp.join(name), &place) {
-            let why = Error::new(format!("not moved to {}", place.display())).because(&error);
-            ui.notice(why.summary());
-        }
-    }
-    if let Some(name) = plan.cache.as_ref().filter(was_made)
-        && move_without_overwriting(&tmp.join(name), &Path::new(TMP).join(name)).is_err()
-    {
-        let _ = remove_tree(&tmp.join(name));
-    }
-}
-
-fn move_without_overwriting(from: &Path, to: &Path) -> io::Result<()> {
-    let rename = |from| Ok(renameat_with(CWD, from, CWD, to, RenameFlags::NOREPLACE)?);
-    if to.symlink_metadata().is_ok() {
-        return Err(rustix::io::Errno::EXIST.into());
-    }
-    match rename(from) {
-        Err::<(), io::Error>(error) if error.kind() == io::ErrorKind::CrossesDevices => {}
-        renamed => return renamed,
-    }
-    // Copied beside its place first, so that it appears whole or not at all.
-    let staging = tempfile::Builder::new().prefix(".cudabox").tempdir_in(TMP)?;
-    let copy = staging.path().join("copy");
-    let copied = Command::new("cp").args(["-a", "--"]).args([from, &copy]).output()?;
-    if !copied.status.success() {
-        return Err(io::Error::other(String::from_utf8_lossy(&copied.stderr).trim()));
-    }
-    rename(&copy)?;
-    remove_tree(from)
 }
 
 /// Removes debugger litter and mount stubs. True if anything of the user's remains.

@@ -1,6 +1,7 @@
 //! Execute, outside the box: a session from its first file to its last.
 
 mod attend;
+mod delivery;
 mod errand;
 mod inherited;
 mod input;

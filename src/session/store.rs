@@ -10,6 +10,7 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, symlink};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 
+use super::delivery;
 use super::leftovers::{self, Files};
 use crate::error::{Context, Result};
 use crate::host::tmp::Entry;
@@ -85,6 +86,7 @@ impl Store {
         let dead: Vec<_> = dead.collect();
         drop(all);
         for (_lock, directory) in dead {
+            delivery::withdraw(&directory);
             if self.keep_leftovers(&directory, " of a killed session", ui) {
                 let _ = leftovers::remove_tree(&directory);
             }
@@ -120,7 +122,7 @@ impl Scratch {
 
     /// Once the box is dead: delivers its outputs, keeps its other files, and removes the rest.
     pub fn settle(self, plan: &TmpPlan, ui: Ui) {
-        leftovers::deliver(&self.directory.join(Site::TMP), plan, ui);
+        delivery::deliver(&self.directory, plan, ui);
         let safe = self.store.keep_leftovers(&self.directory, " of this session", ui);
         drop(self.lock);
         // A runtime that is still at work holds the lock, and then a later sweep finishes this.

@@ -7,9 +7,9 @@ use std::path::PathBuf;
 
 use crate::lab::user::{User, entries};
 use crate::streams::Held;
-use crate::support::Ready;
 use crate::support::namespace::Change;
 use crate::support::run::Run;
+use crate::support::{Ready, eventually};
 use crate::{needs_root, tests};
 
 tests! {
@@ -25,6 +25,7 @@ tests! {
     ONCE: [
         an_output_never_overwrites,
         an_output_that_does_not_fit_is_kept,
+        a_kill_during_delivery_leaves_no_half_copy,
         it_is_backed_by_the_next_directory_where_one_is_noexec,
         tmpdir_is_in_memory_where_every_directory_is_noexec,
         a_store_that_someone_else_planted_is_not_used,
@@ -154,6 +155,19 @@ fn an_output_that_does_not_fit_is_kept(mut user: User) {
     let ended = user.shell(script).succeeds().says("No space left on device").says("kept");
     assert_eq!(ended.stdout, "");
     assert_eq!(only_kept(&user).join("big").metadata().unwrap().len(), 1_000_000);
+}
+
+fn a_kill_during_delivery_leaves_no_half_copy(mut user: User) {
+    let tmp = user.covers("/tmp", &[]);
+    user.executable("slow/cp", "#!/bin/sh\necho half >$4; kill -9 $PPID; exec sleep 600\n");
+    let launch = "PATH=$PWD/slow:$PATH exec cudabox run sh -c 'echo whole >$0' /tmp/out";
+    assert_eq!(user.shell(launch).run().status, None);
+    assert_eq!(entries(&tmp).len(), 1);
+    eventually("the copying has ended", || user.processes().iter().all(|it| !it.contains("sleep")));
+
+    user.boxed("run true").succeeds().says("kept from the /tmp of a killed session");
+    assert_eq!(entries(&tmp), [] as [PathBuf; 0]);
+    assert_eq!(read(only_kept(&user).join("out")), "whole\n");
 }
 
 fn it_is_backed_by_the_next_directory_where_one_is_noexec(mut user: User) {

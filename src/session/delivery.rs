@@ -1,0 +1,72 @@
+//! Moves the outputs that a command made in its private `/tmp` to their paths on the host.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::fs::symlink;
+use std::path::Path;
+use std::process::Command;
+use std::{fs, io};
+
+use rustix::fs::{CWD, RenameFlags, renameat_with};
+
+use super::errand::die_with_us;
+use super::leftovers::remove_tree;
+use crate::error::Error;
+use crate::host::tmp::TMP;
+use crate::plan::{Site, TmpPlan};
+use crate::ui::Ui;
+
+/// In a session's directory, a link to where an output is being copied.
+const STAGING: &str = "staging";
+
+/// `session` is the directory of a box that is dead.
+pub(super) fn deliver(session: &Path, plan: &TmpPlan, ui: Ui) {
+    let tmp = session.join(Site::TMP);
+    let was_made = |name: &&OsString| tmp.join(name).symlink_metadata().is_ok();
+    for name in plan.outputs.iter().filter(was_made) {
+        if let Err(error) = move_without_overwriting(session, name) {
+            let place = Path::new(TMP).join(name);
+            let why = Error::new(format!("not moved to {}", place.display())).because(&error);
+            ui.notice(why.summary());
+        }
+    }
+    if let Some(name) = plan.cache.as_ref().filter(was_made)
+        && move_without_overwriting(session, name).is_err()
+    {
+        let _ = remove_tree(&tmp.join(name));
+    }
+}
+
+/// Removes a copy that was left unfinished. Its original is still in the session's `/tmp`.
+pub(super) fn withdraw(session: &Path) {
+    if let Ok(staging) = fs::read_link(session.join(STAGING)) {
+        let _ = remove_tree(&staging);
+        let _ = fs::remove_file(session.join(STAGING));
+    }
+}
+
+fn move_without_overwriting(session: &Path, name: &OsStr) -> io::Result<()> {
+    let (from, to) = (session.join(Site::TMP).join(name), Path::new(TMP).join(name));
+    let rename = |from: &Path| Ok(renameat_with(CWD, from, CWD, &to, RenameFlags::NOREPLACE)?);
+    if to.symlink_metadata().is_ok() {
+        return Err(rustix::io::Errno::EXIST.into());
+    }
+    match rename(&from) {
+        Err::<(), io::Error>(error) if error.kind() == io::ErrorKind::CrossesDevices => {}
+        renamed => return renamed,
+    }
+    // Copied beside its place first, so that it appears whole or not at all.
+    let staging = tempfile::Builder::new().prefix(".cudabox").tempdir_in(TMP)?;
+    symlink(staging.path(), session.join(STAGING))?;
+    let staged = staging.path().join("copy");
+    let moved = copy(&from, &staged).and_then(|()| rename(&staged));
+    withdraw(session);
+    moved.and_then(|()| remove_tree(&from))
+}
+
+fn copy(from: &Path, to: &Path) -> io::Result<()> {
+    let copied = die_with_us(Command::new("cp").args(["-a", "--"]).args([from, to])).output()?;
+    match copied.status.success() {
+        true => Ok(()),
+        false => Err(io::Error::other(String::from_utf8_lossy(&copied.stderr).trim())),
+    }
+}
