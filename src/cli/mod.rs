@@ -23,7 +23,9 @@ pub struct Cli {
     pub json_errors: bool,
 }
 
+// Deferred, so that a launch builds only its own verb's options.
 #[derive(Debug, Subcommand)]
+#[command(defer = true)]
 pub enum Verb {
     /// Run cuda-gdb on a program, in a box
     Debug(Debug),
