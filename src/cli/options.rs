@@ -146,6 +146,7 @@ impl BoxOptions {
             runtime: self.tools.runtime,
             image: self.image.clone(),
             project: None,
+            origins: Default::default(),
             toolchain: self.tools.toolchain.clone(),
             mirror: None,
             network: self.network,

@@ -4,6 +4,7 @@ mod project;
 mod schema;
 mod yaml;
 
+use std::iter::repeat;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -44,7 +45,12 @@ fn read(path: &Path, ui: Ui) -> Result<(String, Settings)> {
         let error = yaml::invalid(path, yaml::line_of(&text, "policy"));
         return Err(error.cause(format!("policy: only {SYSTEM_FILE} can set it")));
     }
-    Ok((text, settings.anchored(path.parent().unwrap_or(path))))
+    let mut settings = settings.anchored(path.parent().unwrap_or(path));
+    let origin = |key| repeat(yaml::place(path, yaml::line_of(&text, key)));
+    let mounts = settings.mounts.iter().map(|mount| mount.source.clone()).zip(origin("mounts"));
+    let devices = settings.devices.iter().cloned().zip(origin("devices"));
+    settings.origins = mounts.chain(devices).collect();
+    Ok((text, settings))
 }
 
 /// The nearest one, if the user owns it.

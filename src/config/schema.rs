@@ -86,6 +86,7 @@ impl File {
         Ok(Settings {
             image,
             project: None,
+            origins: BTreeMap::new(),
             gpus,
             allow_display: self.allow_display,
             share: self.share.map(|it| it.0),

@@ -1,5 +1,6 @@
 //! The facts about files and devices that one particular launch depends on.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::gpu::Gpu;
@@ -7,13 +8,15 @@ use super::mounts::{Mount, MountRequest};
 use super::storage::{self, ScratchRoot};
 use super::tmp::{self, Survey};
 use super::{devices, display};
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// What to find out. Its paths are absolute.
 pub struct Inquiry<'a> {
     pub is_boxed: bool,
     pub devices: &'a [PathBuf],
     pub mounts: &'a [MountRequest],
+    /// Where a file asks for any of those.
+    pub origins: &'a BTreeMap<PathBuf, String>,
     pub gpus: Vec<&'a Gpu>,
     /// Present for a box on an image.
     pub project: Option<&'a Path>,
@@ -27,6 +30,12 @@ pub struct Inquiry<'a> {
     pub needed: Vec<PathBuf>,
     /// Paths that will exist by the time the box starts.
     pub promised: Vec<PathBuf>,
+}
+
+impl Inquiry<'_> {
+    fn blame(&self, path: &Path, error: Error) -> Error {
+        error.causes(self.origins.get(path).map(|place| format!("{place} asks for it")))
+    }
 }
 
 #[derive(Debug)]
@@ -53,12 +62,15 @@ impl Surroundings {
             nodes.extend(devices::for_networking());
         }
         for path in inquiry.devices {
-            nodes.extend(devices::requested(path)?);
+            nodes.extend(devices::requested(path).map_err(|error| inquiry.blame(path, error))?);
         }
         nodes.sort();
         nodes.dedup();
 
-        let mounts = inquiry.mounts.iter().map(|mount| Mount::resolve(mount, inquiry.project));
+        let mounts = inquiry.mounts.iter().map(|mount| {
+            Mount::resolve(mount, inquiry.project)
+                .map_err(|error| inquiry.blame(&mount.source, error))
+        });
         let mounts = mounts.collect::<Result<Vec<_>>>()?;
         let mut needed = inquiry.needed.clone();
         needed.extend(mounts.iter().map(|mount| mount.target.clone()));

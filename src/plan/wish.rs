@@ -87,6 +87,7 @@ impl Wish {
             is_boxed: self.settings.runtime != Some(RuntimeChoice::None),
             devices: &self.settings.devices,
             mounts: &self.settings.mounts,
+            origins: &self.settings.origins,
             gpus: self.gpus.gpus(),
             project,
             named: tmp::paths_in_words(self.task.words(), &self.cwd),

@@ -3,6 +3,7 @@
 mod image;
 mod values;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 pub use self::image::{ImageChoice, Reference};
@@ -32,6 +33,8 @@ pub struct Settings {
     pub mounts: Vec<MountRequest>,
     pub devices: Vec<PathBuf>,
     pub env: Vec<Variable>,
+    /// For each mount and device that a file asks for, the place that does.
+    pub origins: BTreeMap<PathBuf, String>,
 }
 
 impl Settings {
@@ -54,6 +57,7 @@ impl Settings {
             mounts: [self.mounts, later.mounts].concat(),
             devices: [self.devices, later.devices].concat(),
             env: [self.env, later.env].concat(),
+            origins: self.origins.into_iter().chain(later.origins).collect(),
         }
     }
 

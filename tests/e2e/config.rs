@@ -17,6 +17,7 @@ tests! {
         files_as_people_save_them_work,
         the_samples_are_valid,
         errors_name_the_file_the_line_and_what_was_expected,
+        a_mount_or_device_that_fails_is_traced_to_its_file,
         a_projects_file_runs_no_code_and_shows_no_secret,
         huge_files_and_bombs_are_refused,
         a_projects_file_cannot_overreach,
@@ -95,6 +96,15 @@ fn errors_name_the_file_the_line_and_what_was_expected(user: User) {
         let place = format!("/cudabox.yaml:{}\n", 2 + line.lines().count());
         plan(&user, "").run().exits(125).says(&place).says(expected).never_shows("hush");
     }
+}
+
+fn a_mount_or_device_that_fails_is_traced_to_its_file(user: User) {
+    for setting in ["mounts: [/absent]", "devices: /dev/absent", "devices: [/dev/dri/card0]"] {
+        let place = format!("{}:2 asks for it", user.configure(setting).display());
+        user.boxed("run true").run().exits(125).says(&place);
+    }
+    user.configure("mounts: [/usr]");
+    user.boxed("run --mount /absent true").run().exits(125).never_shows("asks for it");
 }
 
 fn a_projects_file_runs_no_code_and_shows_no_secret(user: User) {
