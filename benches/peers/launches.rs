@@ -3,7 +3,7 @@
 use std::fs;
 use std::io::Read;
 use std::process::{Child, Command};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::process::Pid;
 
@@ -13,15 +13,16 @@ use crate::lab::machine::{Gpu, Machine};
 use crate::lab::user::User;
 use crate::support::Ready;
 use crate::support::run::{Ended, Run};
-use crate::table::{amount, ratio, timed};
+use crate::table::{amount, aside, medians, ratio, timed};
 
 type Measure = fn(&User) -> Ready;
 
-pub const MEASURES: [(&str, Measure); 8] = [
+pub const MEASURES: [(&str, Measure); 9] = [
     ("against bubblewrap", against_bubblewrap),
     ("against Apptainer", against_apptainer),
     ("against Docker", |user| against_engine(user, Runtime::Docker)),
     ("against Podman", |user| against_engine(user, Runtime::Podman)),
+    ("among others", among_others),
     ("throughput", throughput),
     ("at rest", at_rest),
     ("first launch", first_launch),
@@ -82,6 +83,29 @@ fn throughput(user: &User) -> Ready {
         |launch: &str| user.shell(&format!("{launch} head -c 1G /dev/zero | cat >/dev/null"));
     let [own, bare] = timed(21, [pipeline("cudabox run"), pipeline("")]);
     ratio("1 GiB through stdout, against no box", own, bare, 1.05);
+    let [own, bare] = medians(41, ["cudabox run", ""].map(|launch| move || flow(user, launch)));
+    ratio("the same, from its first byte to its last", own, bare, 1.05);
+    Ok(())
+}
+
+fn flow(user: &User, launch: &str) -> f64 {
+    let mut writer = user.shell(&format!("{launch} head -c 1G /dev/zero")).start();
+    let output = writer.stdout.as_mut().unwrap();
+    output.read_exact(&mut [0]).unwrap();
+    let began = Instant::now();
+    std::io::copy(&mut output.take((1 << 30) - 1), &mut std::io::sink()).unwrap();
+    let seconds = began.elapsed().as_secs_f64();
+    Ended::of(writer).exits(0);
+    seconds
+}
+
+/// Each box that has a GPU makes the next skip more process IDs.
+fn among_others(user: &User) -> Ready {
+    let [alone] = timed(51, [user.boxed("run true")]);
+    let sessions: Vec<_> = (0..3).map(|_| hold(user, "printf +")).collect();
+    let [fourth] = timed(51, [user.boxed("run true")]);
+    sessions.into_iter().for_each(|session| drop(Ended::of(session).exits(0)));
+    aside("`run true` beside three other boxes, against alone", fourth, alone);
     Ok(())
 }
 

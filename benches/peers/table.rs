@@ -18,13 +18,18 @@ pub fn or_skipped(name: &str, outcome: Ready) {
     }
 }
 
-/// `own` and `peer` are in seconds.
 pub fn ratio(name: &str, own: f64, peer: f64, target: f64) {
-    let (ratio, [own, peer]) = (own / peer, [own, peer].map(|seconds| seconds * 1000.0));
-    println!(
-        "| {name} | {own:.1} ms | {peer:.1} ms | {ratio:.3} | {target} | {} |",
-        met(ratio <= target)
-    );
+    println!("| {name} | {} | {target} | {} |", compared(own, peer), met(own / peer <= target));
+}
+
+/// A ratio that has no target.
+pub fn aside(name: &str, own: f64, peer: f64) {
+    println!("| {name} | {} | | |", compared(own, peer));
+}
+
+/// `own` and `peer` are in seconds.
+fn compared(own: f64, peer: f64) -> String {
+    format!("{:.1} ms | {:.1} ms | {:.3}", own * 1000.0, peer * 1000.0, own / peer)
 }
 
 pub fn amount(name: &str, own: f64, unit: &str, target: f64) {

@@ -8,6 +8,8 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::thread;
 
+use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
+
 use crate::host::devices;
 
 /// More IDs than a debugger, a compilation and some runs take.
@@ -23,9 +25,22 @@ pub fn stagger() -> Option<UnixDatagram> {
         let name = SocketAddr::from_abstract_name(format!("cudabox-pids/{slot}")).ok()?;
         Some((slot, UnixDatagram::bind_addr(&name).ok()?))
     })?;
-    // Setting the next ID takes a capability. Using IDs up does not, and a thread is the cheapest way.
-    for _ in 0..slot * STRIDE {
+    use_up(slot * STRIDE);
+    Some(socket)
+}
+
+/// Setting the next ID takes a capability. Using IDs up does not, and a thread is the cheapest way.
+fn use_up(count: u32) {
+    let allowed = sched_getaffinity(None).ok().filter(|_| count > 0);
+    let confine = |cpus: &CpuSet| sched_setaffinity(None, cpus).unwrap_or(());
+    // Waking another processor for each thread would cost more than the thread does.
+    if allowed.is_some() {
+        let mut here = CpuSet::new();
+        here.set(sched_getcpu());
+        confine(&here);
+    }
+    for _ in 0..count {
         let _ = thread::Builder::new().spawn(|| ()).map(thread::JoinHandle::join);
     }
-    Some(socket)
+    allowed.iter().for_each(confine);
 }
