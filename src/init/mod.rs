@@ -174,6 +174,9 @@ impl Init {
                 if status.stopped() {
                     self.channel.send(&FromInit::Stopped, &[]).context(LIFELINE)?;
                 } else if let Some(signal) = status.terminating_signal() {
+                    if signal == Signal::INT.as_raw() {
+                        self.channel.send(&FromInit::Interrupted, &[]).context(LIFELINE)?;
+                    }
                     return Ok(status_after(signal));
                 } else if let Some(status) = status.exit_status() {
                     return Ok(status as u8);

@@ -6,6 +6,7 @@ use nix::sys::signal::{self, SaFlags, SigAction, SigHandler, SigSet};
 use rustix::process::Signal;
 
 use super::Inherited;
+use super::ending::{Ending, Interrupt};
 use super::input::Input;
 use super::terminal::{self, Relay};
 use crate::error::Result;
@@ -20,13 +21,13 @@ pub fn job(
     manner: Manner,
     inherited: &Inherited,
     signals: &mut Signals,
-) -> io::Result<Result<u8>> {
+) -> io::Result<Result<Ending>> {
     let on_terminal = terminal::streams_to_relay(manner.interactive);
     let mut relay = Relay::default();
     if !on_terminal.is_empty() {
         channel.send(&ToInit::OpenTerminal, terminal::as_model().as_slice())?;
         match channel.receive()? {
-            (FromInit::Ended(outcome), _) => return Ok(outcome),
+            (FromInit::Ended(outcome), _) => return Ok(outcome.map(Ending::from)),
             (_, mut master) => relay = Relay::new(master.pop(), &on_terminal)?,
         }
     }
@@ -37,7 +38,7 @@ pub fn job(
 
     // If init is gone, its last message or the lack of one says why.
     let forward = |signal: Signal| drop(channel.send(&ToInit::Signal(signal.as_raw()), &[]));
-    let mut asked_to_stop = false;
+    let (mut asked_to_stop, mut was_signalled, mut interrupt) = (false, false, None);
     loop {
         let [keys, output, room] = relay.interests();
         let interests =
@@ -56,12 +57,17 @@ pub fn job(
                 signal => forward(signal),
             }
             asked_to_stop |= signal == Signal::TSTP;
+            was_signalled |= signal == Signal::INT;
         }
         if !message {
             continue;
         }
         match channel.receive()?.0 {
-            FromInit::Ended(outcome) => return Ok(outcome),
+            FromInit::Ended(outcome) => {
+                return Ok(outcome.map(|status| Ending { status, interrupt }));
+            }
+            FromInit::Interrupted if was_signalled => interrupt = Some(Interrupt::Forwarded),
+            FromInit::Interrupted if relay.took_interrupt => interrupt = Some(Interrupt::Relayed),
             // Without a terminal, whoever stopped the command can also continue it.
             FromInit::Stopped if asked_to_stop || relay.is_open() => {
                 relay.release();

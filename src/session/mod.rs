@@ -2,6 +2,7 @@
 
 mod attend;
 mod delivery;
+mod ending;
 mod errand;
 mod inherited;
 mod input;
@@ -16,6 +17,9 @@ use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixListener;
 
+use rustix::process::Signal;
+
+use self::ending::{Ending, Interrupt};
 pub use self::errand::Errand;
 pub use self::inherited::Inherited;
 pub use self::store::{Store, lay_out};
@@ -68,12 +72,15 @@ pub fn run(plan: &Plan, standing: Standing, inherited: &Inherited, ui: Ui) -> Re
                     .hint("its init was killed: by hand, by the engine, or for lack of memory"))
             })
         }
-        Ok(start::Outcome::Interrupted(signal)) => Ok(status_after(signal.as_raw())),
+        Ok(start::Outcome::Interrupted(signal)) => Ok(Ending {
+            status: status_after(signal.as_raw()),
+            interrupt: (signal == Signal::INT).then_some(Interrupt::Forwarded),
+        }),
         Err(error) => Err(error),
     };
     scratch.settle(&plan.tmp, ui);
     stop_catching();
-    outcome
+    outcome.map(Ending::pass_on)
 }
 
 /// cudabox keeps no copy, so that a suspended one holds nothing once its box has been stopped.

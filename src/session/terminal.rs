@@ -9,7 +9,8 @@ use rustix::fs::{FileType, fstat};
 use rustix::io::{Errno, read, write};
 use rustix::stdio::{stderr, stdin, stdout};
 use rustix::termios::{
-    OptionalActions, Termios, isatty, tcgetattr, tcgetpgrp, tcgetwinsize, tcsetattr, tcsetwinsize,
+    LocalModes, OptionalActions, SpecialCodeIndex, Termios, isatty, tcgetattr, tcgetpgrp,
+    tcgetwinsize, tcsetattr, tcsetwinsize,
 };
 
 use super::typing::Typing;
@@ -44,6 +45,11 @@ fn is_foreground() -> bool {
     tcgetpgrp(stdin()).ok().is_none_or(|group| group == rustix::process::getpgrp())
 }
 
+/// A terminal that is found so is another relay's, which may restore it before this one ends.
+fn is_raw(modes: &Termios) -> bool {
+    !modes.local_modes.intersects(LocalModes::ICANON | LocalModes::ISIG)
+}
+
 /// Does nothing unless it has a pty.
 pub struct Relay {
     master: Option<OwnedFd>,
@@ -59,6 +65,8 @@ pub struct Relay {
     /// It has gone while cudabox was in the background, as after `disown` and a logout.
     is_detached: bool,
     pub typing: Option<Typing>,
+    /// Whether Ctrl-C has gone to the box, and so to nothing outside it.
+    pub took_interrupt: bool,
 }
 
 impl Default for Relay {
@@ -72,6 +80,7 @@ impl Default for Relay {
             is_controlling: false,
             is_detached: false,
             typing: None,
+            took_interrupt: false,
         }
     }
 }
@@ -123,15 +132,21 @@ impl Relay {
             let mut chunk = [0; 4096];
             match read(stdin(), &mut chunk) {
                 Ok(0) | Err(Errno::IO) => self.hang_up(),
-                Ok(count) => match &mut self.typing {
-                    Some(typing) => typing.pass(&chunk[..count], &mut self.backlog),
-                    None => self.backlog.extend(&chunk[..count]),
-                },
+                Ok(count) => self.take_keys(&chunk[..count]),
                 Err(_) => {}
             }
         }
         if let Some(master) = self.master.as_ref().filter(|_| !self.backlog.is_empty()) {
             self.backlog.drain(..write(master, &self.backlog).unwrap_or(0));
+        }
+    }
+
+    fn take_keys(&mut self, keys: &[u8]) {
+        let interrupt = self.saved.as_ref().map(|it| it.special_codes[SpecialCodeIndex::VINTR]);
+        self.took_interrupt |= interrupt.is_some_and(|key| keys.contains(&key));
+        match &mut self.typing {
+            Some(typing) => typing.pass(keys, &mut self.backlog),
+            None => self.backlog.extend(keys),
         }
     }
 
@@ -171,8 +186,10 @@ impl Relay {
         if self.shares_screen {
             raw.output_modes = modes.output_modes;
         }
+        if !is_raw(&modes) {
+            let _ = tcsetattr(stdin(), OptionalActions::Now, &raw);
+        }
         self.saved = Some(modes);
-        let _ = tcsetattr(stdin(), OptionalActions::Now, &raw);
         self.resize();
     }
 
@@ -190,7 +207,7 @@ impl Relay {
                 break;
             }
         }
-        if let Some(modes) = self.saved.take().filter(|_| is_foreground()) {
+        if let Some(modes) = self.saved.take().filter(|modes| is_foreground() && !is_raw(modes)) {
             let _ = tcsetattr(stdin(), OptionalActions::Now, &modes);
         }
     }

@@ -4,8 +4,9 @@ use std::env;
 use std::ffi::{OsStr, OsString};
 use std::time::Duration;
 
-use super::{Inherited, Store, attend};
+use super::{Ending, Inherited, Store, attend};
 use crate::error::{Context, Error, Result};
+use crate::events::stop_catching;
 use crate::host::user;
 use crate::lease::{self, Session};
 use crate::plan::Manner;
@@ -96,10 +97,12 @@ impl Visit {
         let mut signals = inherited.catch_signals().context("cannot catch signals")?;
         let manner = Manner { interactive, ..Manner::default() };
         let status = attend::job(&self.channel, &job, manner, inherited, &mut signals);
-        status.unwrap_or_else(|_| {
+        stop_catching();
+        let ending = status.unwrap_or_else(|_| {
             Err(Error::new("the session has ended, and this command with it")
                 .hint("a session lasts only as long as its own command"))
-        })
+        });
+        ending.map(Ending::pass_on)
     }
 
     pub fn stop(self) {

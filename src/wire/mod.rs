@@ -39,6 +39,8 @@ pub enum FromInit {
     Terminal,
     /// The command has been stopped, as by Ctrl-Z.
     Stopped,
+    /// The command has died of SIGINT. Its status follows.
+    Interrupted,
     /// The command's exit status, or why it could not start. Everything in the box is dead.
     Ended(Result<u8, Error>),
 }

@@ -25,6 +25,8 @@ tests! {
         a_pipeline_keeps_its_keyboard,
         the_debugger_can_be_logged_with_tee,
         a_long_paste_arrives_whole,
+        ctrl_c_ends_the_callers_loop_unless_the_command_survives,
+        overlapping_launches_restore_the_terminal,
     ],
 }
 
@@ -177,4 +179,36 @@ fn a_long_paste_arrives_whole(user: User) {
     let script = "stty raw -echo; echo up; sleep 0.3; head -c 200000 | wc -c";
     let mut terminal = Terminal::start(&mut user.script("", script));
     terminal.shows("up\n").press(&"x".repeat(200_000)).shows("200000").ends_with(Some(0));
+}
+
+fn ctrl_c_ends_the_callers_loop_unless_the_command_survives(user: User) {
+    let looping = |script: &str, input: &str| {
+        let body = format!("cudabox run sh -c '{script}' {input}; echo status $?");
+        let mut bash = user.command("bash");
+        let mut terminal =
+            Terminal::start(bash.arg("-c").arg(format!("for i in 1 2; do {body}; done")));
+        terminal.shows("up\r\n").press(CTRL_C);
+        terminal
+    };
+    for input in ["", "</dev/null"] {
+        looping("echo up; exec sleep 600", input).ends_with(None);
+        let mut survivor =
+            looping("trap \"exit 130\" INT; echo up; while sleep .05; do :; done", input);
+        survivor
+            .shows("status 130")
+            .shows("up\r\n")
+            .press(CTRL_C)
+            .shows("status 130")
+            .ends_with(Some(0));
+    }
+    let mut leader = Terminal::start(&mut user.script("", "echo up; exec sleep 600"));
+    leader.shows("up\r\n").press(CTRL_C).ends_with(Some(130));
+    user.is_left_with_nothing_running();
+}
+
+fn overlapping_launches_restore_the_terminal(user: User) {
+    let script = "mkfifo up second first; \
+        { cudabox run sh -c ': >up; : <second' </dev/tty; : >first; } & \
+        : <up; cudabox run sh -c ': >second; : <first'; wait";
+    Terminal::start(&mut user.shell(script)).ends_with(Some(0));
 }
