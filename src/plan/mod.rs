@@ -97,6 +97,7 @@ impl Plan {
         let (mut tmp, mut layout) = (TmpPlan::default(), Layout::default());
         let (own, tmpdir) = if boxed {
             tmp = TmpPlan::new(&wish, &found);
+            notes.extend(notes::about_rebuilding(&wish));
             layout = Layout::new(&wish, &site, &tmp, &found, &furnishings)?;
             (inside::OWN.into(), tmpdir_in_box(&found, &mut notes))
         } else {

@@ -1,10 +1,12 @@
-//! Whatever about a box's GPUs the user might not expect.
+//! Whatever about a box the user might not expect.
 
 use std::ffi::OsStr;
+use std::path::Path;
 
 use super::Wish;
 use crate::gpu::{Preemption, Request};
 use crate::host::slurm::RANKS;
+use crate::host::tmp::TMP;
 
 pub(super) fn about_gpus(wish: &Wish, wsl: bool) -> Vec<String> {
     let mut notes = Vec::new();
@@ -43,4 +45,15 @@ pub(super) fn about_gpus(wish: &Wish, wsl: bool) -> Vec<String> {
         notes.extend(verdict.busy.iter().map(|who| format!("GPU {gpu} is busy: {who}")));
     }
     notes
+}
+
+/// A linker replaces its output, and the box would go on showing the file that it was given.
+pub(super) fn about_rebuilding(wish: &Wish) -> Option<String> {
+    let program = wish.task.executable().filter(|it| it.parent() == Some(Path::new(TMP)))?;
+    wish.task.debugs().then(|| {
+        format!(
+            "this session will not see a rebuild of {}; in a subdirectory, it would",
+            program.display()
+        )
+    })
 }

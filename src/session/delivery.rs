@@ -1,10 +1,11 @@
 //! Moves the outputs that a command made in its private `/tmp` to their paths on the host.
 
 use std::ffi::{OsStr, OsString};
-use std::os::unix::fs::symlink;
+use std::fs::{self, Permissions};
+use std::io;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::Path;
 use std::process::Command;
-use std::{fs, io};
 
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
@@ -46,21 +47,34 @@ pub(super) fn withdraw(session: &Path) {
 
 fn move_without_overwriting(session: &Path, name: &OsStr) -> io::Result<()> {
     let (from, to) = (session.join(Site::TMP).join(name), Path::new(TMP).join(name));
-    let rename = |from: &Path| Ok(renameat_with(CWD, from, CWD, &to, RenameFlags::NOREPLACE)?);
     if to.symlink_metadata().is_ok() {
         return Err(rustix::io::Errno::EXIST.into());
     }
-    match rename(&from) {
-        Err::<(), io::Error>(error) if error.kind() == io::ErrorKind::CrossesDevices => {}
+    match rename(&from, &to) {
+        Err(error) if error.kind() == io::ErrorKind::CrossesDevices => {}
         renamed => return renamed,
     }
     // Copied beside its place first, so that it appears whole or not at all.
     let staging = tempfile::Builder::new().prefix(".cudabox").tempdir_in(TMP)?;
     symlink(staging.path(), session.join(STAGING))?;
     let staged = staging.path().join("copy");
-    let moved = copy(&from, &staged).and_then(|()| rename(&staged));
+    let moved = copy(&from, &staged).and_then(|()| rename(&staged, &to));
     withdraw(session);
     moved.and_then(|()| remove_tree(&from))
+}
+
+/// A directory can change its parent only while it is writable.
+fn rename(from: &Path, to: &Path) -> io::Result<()> {
+    let file = from.symlink_metadata()?;
+    let is_locked = file.is_dir() && file.mode() & 0o200 == 0;
+    if is_locked {
+        fs::set_permissions(from, Permissions::from_mode(file.mode() | 0o200))?;
+    }
+    let renamed = renameat_with(CWD, from, CWD, to, RenameFlags::NOREPLACE);
+    if is_locked {
+        fs::set_permissions(if renamed.is_ok() { to } else { from }, file.permissions())?;
+    }
+    Ok(renamed?)
 }
 
 fn copy(from: &Path, to: &Path) -> io::Result<()> {

@@ -24,6 +24,7 @@ tests! {
     ],
     ONCE: [
         an_output_never_overwrites,
+        a_rebuild_is_seen_or_the_launch_says_that_it_will_not_be,
         an_output_that_does_not_fit_is_kept,
         a_kill_during_delivery_leaves_no_half_copy,
         it_is_backed_by_the_next_directory_where_one_is_noexec,
@@ -64,13 +65,15 @@ fn files_left_in_it_are_kept_and_litter_is_not(user: User) {
 fn outputs_named_on_the_command_line_are_delivered(user: User) {
     let (file, tree, unused) =
         (user.in_tmp("out.bin"), user.in_tmp("plots"), user.in_tmp("unused"));
-    let script = "echo one >$0; plot=${1#--plot=}; mkdir ${plot%/*}; echo two >$plot; chmod 640 $0";
+    let script = "echo one >$0; plot=${1#--plot=}; mkdir ${plot%/*}; echo two >$plot; \
+                  chmod 640 $0; chmod 555 ${plot%/*}";
     let mut command = user.script("", script);
     command.arg(&file).arg(format!("--plot={}/a.png", tree.display())).arg(&unused);
     command.succeeds().never_shows("kept");
     assert_eq!((read(&file), read(tree.join("a.png"))), ("one\n".into(), "two\n".into()));
     let file = file.metadata().unwrap();
     assert_eq!((file.uid(), file.mode() & 0o777), (user.uid, 0o640));
+    assert_eq!(tree.metadata().unwrap().mode() & 0o777, 0o555);
     assert!(!unused.exists());
 }
 
@@ -138,6 +141,17 @@ fn another_users_cuda_dbg_stops_only_the_bare_debugger(user: User) -> Ready {
         ended.prints("Breakpoint 1, main").never_shows("kept");
     }
     Ok(())
+}
+
+fn a_rebuild_is_seen_or_the_launch_says_that_it_will_not_be(user: User) {
+    let debug = |name: &str| {
+        let program = user.compile(user.in_tmp(name), "int main(void) { return 1; }", &[]);
+        user.file("later.c", "int main(void) { return 2; }");
+        let rebuild = format!("shell cc later.c -o {}", program.display());
+        user.boxed(&format!("debug --batch --ex '{rebuild}' --ex run")).arg(program).run()
+    };
+    debug("build/app").prints("exited with code 02").never_shows("rebuild of");
+    debug("app").says("will not see a rebuild of");
 }
 
 fn an_output_never_overwrites(user: User) {
