@@ -17,6 +17,7 @@ pub fn main(arguments: &cli::Report) -> Result<()> {
     let settings = config::load(&user::working_directory()?, Ui::Normal)?;
     let mut survey = Survey::new(Machine::probe()?, &settings);
     let sessions = survey.name_holders();
+    survey.yield_to_waiters(None);
     let verdicts = survey.verdicts();
     if arguments.json {
         let entries = verdicts.iter().map(|verdict| {

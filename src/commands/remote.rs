@@ -29,6 +29,8 @@ pub fn send(verb: &Verb) -> Result<Option<u8>> {
     let (settings, cwd) = match read {
         // It reports that itself.
         Err(_) if place.host.is_none() && matches!(verb, Verb::Doctor(_)) => return Ok(None),
+        // Wherever it is typed, this must be able to free a GPU.
+        Err(_) if is_about_sessions(verb) => (config::without_project(Ui::Silent)?, "/".into()),
         read => read?,
     };
     let asks_for_sync = flags.sync.is_some();
@@ -61,6 +63,10 @@ pub fn send(verb: &Verb) -> Result<Option<u8>> {
         move_into(&mut request, &copy, verb, needed.first().map(|it| (&**it, command.len())));
     }
     login.run(request, streams).map(Some)
+}
+
+fn is_about_sessions(verb: &Verb) -> bool {
+    matches!(verb, Verb::Ps(_) | Verb::Exec(_) | Verb::Attach(_) | Verb::Stop(_))
 }
 
 fn needs_directory(verb: &Verb) -> bool {

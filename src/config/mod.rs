@@ -18,6 +18,17 @@ const PROJECT_FILE: &str = "cudabox.yaml";
 
 /// What the files say, for a launch from `cwd`.
 pub fn load(cwd: &Path, ui: Ui) -> Result<Settings> {
+    let settings = without_project(ui)?;
+    let Some(path) = project_file(cwd, ui) else {
+        return Ok(settings);
+    };
+    let (text, layer) = read(&path, ui)?;
+    project::check(&path, &text, &layer)?;
+    Ok(settings.then(Settings { project: path.parent().map(Into::into), ..layer }))
+}
+
+/// What the system's file and the user's say.
+pub fn without_project(ui: Ui) -> Result<Settings> {
     let mut settings = Settings::default();
     for path in [Some(SYSTEM_FILE.into()), user::config_file()].iter().flatten() {
         // A policy that cannot be read is not one that is absent.
@@ -25,11 +36,6 @@ pub fn load(cwd: &Path, ui: Ui) -> Result<Settings> {
         if is_hidden || is_present(path, ui) {
             settings = settings.then(read(path, ui)?.1);
         }
-    }
-    if let Some(path) = project_file(cwd, ui) {
-        let (text, layer) = read(&path, ui)?;
-        project::check(&path, &text, &layer)?;
-        settings = settings.then(Settings { project: path.parent().map(Into::into), ..layer });
     }
     Ok(settings)
 }
@@ -44,6 +50,11 @@ fn read(path: &Path, ui: Ui) -> Result<(String, Settings)> {
     if settings.policy.is_some() && path != Path::new(SYSTEM_FILE) {
         let error = yaml::invalid(path, yaml::line_of(&text, "policy"));
         return Err(error.cause(format!("policy: only {SYSTEM_FILE} can set it")));
+    }
+    if let Some(error) = settings.env.iter().find_map(|variable| variable.check().err()) {
+        return Err(
+            error.cause(format!("{} asks for it", yaml::place(path, yaml::line_of(&text, "env"))))
+        );
     }
     let mut settings = settings.anchored(path.parent().unwrap_or(path));
     let origin = |key| repeat(yaml::place(path, yaml::line_of(&text, key)));

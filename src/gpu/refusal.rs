@@ -45,7 +45,7 @@ impl Refusal {
         let mut error = self.headline(permitted, !held.is_empty(), !displays.is_empty());
         error = error.causes(table(&Vec::from_iter(concerned.iter().map(|it| row(it)))));
         if matches!(self, Self::Withheld(_)) && permitted > 0 {
-            error = error.hint("leave out --gpu, and cudabox picks one that it may use");
+            error = error.hint("name another with --gpu, or let cudabox pick with --gpu-count 1");
         }
         if can_wait {
             error = error.hint("to queue for it, add --wait");

@@ -132,6 +132,12 @@ impl<'a> Launch<'a> {
         if let Some(claim) = claim::attempt(survey, badge, None)? {
             return Ok(claim);
         }
+        // A wait would be for the very session that is waiting.
+        if Path::new(plan::inside::OWN).exists() {
+            return Err(Error::new("this is a box already, and it has no GPU for another")
+                .causes(claim::refusal(survey).causes)
+                .hint("run the command as it is; cuda-gdb and compute-sanitizer are on PATH"));
+        }
         match (survey.when_vacated().try_to_choose(), self.settings.wait.unwrap_or_default()) {
             (Ok(gpus), wait @ (Wait::For(_) | Wait::Forever)) => {
                 // Whatever else is wrong should come out before the wait, not after it.

@@ -1,25 +1,22 @@
 //! The box's environment: the user's own, but for its display, its GPUs and its `/tmp`.
 
 use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use super::{Wish, image, inside};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::gpu::Preemption;
 use crate::host::gpu::Gpu;
 use crate::host::libraries::Environment;
 use crate::settings::Variable;
 
-const DISPLAY: [&str; 4] = ["DISPLAY", "WAYLAND_DISPLAY", "WAYLAND_SOCKET", "XAUTHORITY"];
-const GPUS: [&str; 2] = ["CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES"];
 /// What `execvp` searches when there is no `PATH`.
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 /// The user's environment with their `--env` settings, as their program will see it.
 pub fn users_environment(mut environment: Environment, set: &[Variable]) -> Result<Environment> {
     for variable in set {
-        check(variable)?;
+        variable.check()?;
         if let Some(value) = &variable.value {
             environment.insert(variable.name.clone(), value.clone());
         }
@@ -30,28 +27,6 @@ pub fn users_environment(mut environment: Environment, set: &[Variable]) -> Resu
 pub(super) fn with_a_path(mut environment: Environment) -> Environment {
     environment.entry("PATH".into()).or_insert_with(|| DEFAULT_PATH.into());
     environment
-}
-
-fn check(Variable { name, value }: &Variable) -> Result<()> {
-    let among = |names: &[&str]| names.iter().any(|it| name == it);
-    let has_nul = |text: &OsString| text.as_bytes().contains(&0);
-    // What follows a stray `=` may be a secret.
-    let mut parts = name.as_bytes().split(|&byte| byte == b'=');
-    let shown = OsStr::from_bytes(parts.next().unwrap_or_default()).display();
-    let (why, hint) = if among(&DISPLAY) {
-        ("a box has no display", "run the graphical part outside the box")
-    } else if among(&GPUS) {
-        ("cudabox sets it to match the box's GPUs", "choose GPUs with --gpu")
-    } else if name == "TMPDIR" {
-        ("cudabox sets it to the box's private one", "leave it out")
-    } else if name.is_empty() || parts.next().is_some() || has_nul(name) {
-        ("that is not a variable's name", "write --env NAME=VALUE, or `NAME: VALUE` in a file")
-    } else if value.as_ref().is_some_and(has_nul) {
-        ("its value holds a NUL byte", "remove that byte")
-    } else {
-        return Ok(());
-    };
-    Err(Error::new(format!("cannot set the variable '{shown}'")).cause(why).hint(hint))
 }
 
 /// The environment, and its differences from the user's in words that give no value away.
@@ -65,7 +40,7 @@ impl Variables {
         let passed = wish.settings.env.iter().map(|it| format!("{} is passed", it.name.display()));
         let mut variables =
             Self { environment: wish.inherited_environment(), changes: passed.collect() };
-        for name in DISPLAY {
+        for name in Variable::DISPLAY {
             let removed = variables.environment.remove(OsStr::new(name));
             variables.changes.extend(removed.map(|_| format!("{name} is unset")));
         }

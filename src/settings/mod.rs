@@ -2,12 +2,14 @@
 
 mod image;
 mod values;
+mod variable;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 pub use self::image::{ImageChoice, Reference};
 pub use self::values::*;
+pub use self::variable::Variable;
 use crate::gpu::{Policy, Request};
 use crate::host::mounts::MountRequest;
 use crate::lease::Share;

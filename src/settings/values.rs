@@ -1,6 +1,6 @@
 //! The values that settings take, spelled alike in files and in flags.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::fmt;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
@@ -171,39 +171,16 @@ impl FromStr for Mirror {
     }
 }
 
-/// `NAME=VALUE`, or a bare `NAME` that forwards the user's own value.
-#[derive(Clone, PartialEq, Eq)]
-pub struct Variable {
-    pub name: OsString,
-    pub value: Option<OsString>,
-}
-
-impl Variable {
-    pub fn parse(text: &OsStr) -> Self {
-        let mut parts = text.as_bytes().splitn(2, |&byte| byte == b'=');
-        let mut part = || parts.next().map(|bytes| OsStr::from_bytes(bytes).to_owned());
-        Self { name: part().unwrap_or_default(), value: part() }
-    }
-}
-
-/// The value may be a secret.
-impl fmt::Debug for Variable {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.name.fmt(f)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn survives_mutations() {
-        let samples = ["1h 30m", "https://me:x@a.example/b", "file:///a", "me@server", "K=V"];
+        let samples = ["1h 30m", "https://me:x@a.example/b", "file:///a", "me@server"];
         crate::fuzz::text(&samples, |text| {
             let _ = (text.parse::<Wait>(), text.parse::<Mirror>(), text.parse::<ToolchainChoice>());
             assert!(text.parse::<HostChoice>().is_err() || !text.starts_with('-'));
-            assert!(!Variable::parse(text.as_ref()).name.as_bytes().contains(&b'='));
         });
     }
 }

@@ -5,6 +5,7 @@ use std::os::unix::fs::{chown, symlink};
 use crate::gpus::{picked, plan};
 use crate::lab::SAMPLES;
 use crate::lab::user::User;
+use crate::streams::Held;
 use crate::support::Ready;
 use crate::support::namespace::Change;
 use crate::support::run::Run;
@@ -17,7 +18,8 @@ tests! {
         files_as_people_save_them_work,
         the_samples_are_valid,
         errors_name_the_file_the_line_and_what_was_expected,
-        a_mount_or_device_that_fails_is_traced_to_its_file,
+        a_setting_that_fails_is_traced_to_its_file,
+        a_bad_projects_file_does_not_keep_a_session_from_being_stopped,
         a_projects_file_runs_no_code_and_shows_no_secret,
         huge_files_and_bombs_are_refused,
         a_projects_file_cannot_overreach,
@@ -98,13 +100,28 @@ fn errors_name_the_file_the_line_and_what_was_expected(user: User) {
     }
 }
 
-fn a_mount_or_device_that_fails_is_traced_to_its_file(user: User) {
-    for setting in ["mounts: [/absent]", "devices: /dev/absent", "devices: [/dev/dri/card0]"] {
+fn a_setting_that_fails_is_traced_to_its_file(user: User) {
+    for setting in [
+        "mounts: [/absent]",
+        "devices: /dev/absent",
+        "devices: [/dev/dri/card0]",
+        "env: {TMPDIR: /x}",
+    ] {
         let place = format!("{}:2 asks for it", user.configure(setting).display());
         user.boxed("run true").run().exits(125).says(&place);
     }
     user.configure("mounts: [/usr]");
+    user.cudabox("run --runtime none true").run().exits(125).says("config.yaml:2 asks for it");
     user.boxed("run --mount /absent true").run().exits(125).never_shows("asks for it");
+}
+
+fn a_bad_projects_file_does_not_keep_a_session_from_being_stopped(user: User) {
+    let held = Held::start(&user, "--name stuck", "");
+    user.file("cudabox.yaml", "allow_display: true");
+    user.cudabox("ps").succeeds().prints("stuck");
+    user.shell("mkdir gone; cd gone; rmdir ../gone; cudabox exec stuck true").succeeds();
+    user.cudabox("stop stuck").succeeds();
+    held.release().exits(143);
 }
 
 fn a_projects_file_runs_no_code_and_shows_no_secret(user: User) {
@@ -117,6 +134,8 @@ fn a_projects_file_runs_no_code_and_shows_no_secret(user: User) {
 
     user.file("cudabox.yaml", "machine a.example\nlogin me password hush\n");
     plan(&user, "").run().exits(125).says("`key: value`").never_shows("hush");
+    user.file("cudabox.yaml", "env: {TOKEN=hush}");
+    plan(&user, "").run().exits(125).says("cudabox.yaml:1").never_shows("hush");
 }
 
 fn huge_files_and_bombs_are_refused(user: User) {

@@ -29,6 +29,7 @@ tests! {
         ps_shows_sessions_and_no_secrets,
         a_forged_badge_is_tamed_and_attributed,
         the_policy_binds_everyone,
+        a_box_does_not_wait_for_itself,
     ],
 }
 
@@ -145,6 +146,7 @@ fn waiters_are_served_in_order(mut user: User) {
     // That GPU is now idle, and neither a later waiter nor a newcomer may have it.
     user.boxed("run --wait=1s true").run().exits(125).says("kept for a session that is waiting");
     user.boxed("run true").run().exits(125).says("kept for a session that is waiting");
+    user.cudabox("gpus").succeeds().prints("kept for a session that is waiting");
     user.boxed("run --share true").succeeds().says("is shared: held by");
     assert_eq!([state_of(&user, "pair"), state_of(&user, "last")], ["waiting", "waiting"]);
     first.release();
@@ -267,4 +269,9 @@ fn the_policy_binds_everyone(mut user: User) -> Ready {
     user.configure("policy: {max_gpus_per_user: 9}\n");
     plan(&user, "").run().exits(125).says("only /etc/cudabox/config.yaml can set it");
     Ok(())
+}
+
+fn a_box_does_not_wait_for_itself(user: User) {
+    user.sits_at("laptop-offloading");
+    user.boxed("run cudabox run --wait true").run().exits(125).says("this is a box already");
 }
