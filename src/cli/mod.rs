@@ -66,6 +66,9 @@ pub enum Verb {
     /// Run what another machine has asked for
     #[command(hide = true)]
     BoxArrival { token: String },
+    /// Make way for another machine's --sync
+    #[command(hide = true)]
+    BoxReplica,
     /// Be PID 1 of a box
     #[command(hide = true)]
     BoxInit { socket: PathBuf },

@@ -52,6 +52,7 @@ fn here(verb: Verb) -> Result<u8> {
         Verb::Generate(what) => generate::main(&what),
         Verb::PrepareDevcontainer => devcontainer::prepare(),
         Verb::BoxHost => ssh::answer(),
+        Verb::BoxReplica => ssh::receive(),
         Verb::BoxInit { socket } => crate::init::main(&socket),
         Verb::BoxLodger => crate::init::lodge(),
         Verb::BoxKeeper { session } => runtime::keep(&session),

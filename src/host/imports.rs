@@ -76,8 +76,11 @@ fn driver_libraries(driver: &Driver, environment: &Environment) -> BTreeMap<Stri
 
 /// The directory that a box on an image gets: the project file's, else the repository's.
 pub fn project_directory(of_file: Option<&Path>, cwd: &Path) -> PathBuf {
-    // Some people keep their whole home in Git.
-    let is_repository =
-        |it: &&Path| it.join(".git").exists() && dirs::home_dir().as_deref() != Some(it);
-    of_file.or_else(|| cwd.ancestors().find(is_repository)).unwrap_or(cwd).to_owned()
+    of_file.or_else(|| repository(cwd)).unwrap_or(cwd).to_owned()
+}
+
+/// The top of the Git repository that holds a directory. Some people keep their whole home in one.
+pub fn repository(directory: &Path) -> Option<&Path> {
+    let mut above = directory.ancestors();
+    above.find(|it| it.join(".git").exists() && dirs::home_dir().as_deref() != Some(it))
 }

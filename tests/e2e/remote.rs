@@ -5,7 +5,7 @@ use std::fs::{self, Permissions};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 
-use rustix::process::{Signal, kill_process};
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
 use crate::editors::{PROGRAM, shim};
 use crate::gpus::states;
@@ -25,6 +25,9 @@ tests! {
         a_session_behaves_as_it_does_locally,
         streams_arguments_and_secrets_arrive_whole,
         sync_copies_the_project_and_then_only_changes,
+        sync_follows_the_project_and_loses_no_output,
+        sync_leaves_a_python_environment_in_its_place,
+        a_signal_to_the_whole_group_reaches_the_far_command,
         a_lost_connection_frees_the_gpu,
         the_shim_debugs_on_the_far_machine,
         a_machine_without_cudabox_gets_the_command_that_installs_it,
@@ -158,6 +161,50 @@ fn sync_copies_the_project_and_then_only_changes(user: User) -> Ready {
     Ok(())
 }
 
+fn sync_follows_the_project_and_loses_no_output(user: User) -> Ready {
+    let _sshd = connect(&user, &user, PATH)?;
+    user.file("above/.gitignore", "*");
+    for name in [".git/HEAD", "restored", "dropped/source", "becomes/file", "both"] {
+        user.file(format!("above/project/{name}"), "one ");
+    }
+    let step = |here: &str, there: &str| {
+        let script = format!("{here}; cudabox run --host server --sync sh -c '{there}'");
+        user.shell(&script).current_dir(user.home.join("above/project")).succeeds()
+    };
+    let outputs = "for name in results latest both dropped/log; do printf \"$name \" >$name; done";
+    step("cp -p restored ..; printf two >restored", outputs);
+
+    let changes = "mv ../restored .; rm -r dropped becomes; printf file >becomes; printf two >both; \
+                   mkdir results; ln -s both latest; touch -hd yesterday results latest";
+    let ended = step(changes, "cat restored becomes both *.~1~; ls dropped results");
+    let ended = ended.says("is now results.~1~").never_shows("restored.~");
+    assert_eq!(ended.stdout, "one filetwoboth latest results dropped:\nlog\n\nresults:\n");
+    step(":", "true").says("copied 0 files").never_shows("in the way");
+    Ok(())
+}
+
+fn sync_leaves_a_python_environment_in_its_place(user: User) -> Ready {
+    let _sshd = connect(&user, &user, PATH)?;
+    user.directory("venv/lib/python3.12");
+    let python = user.executable("venv/bin/python", "#!/bin/sh\necho $0");
+    let mut launch = user.cudabox("run --host server --sync");
+    let ended = launch.arg(&python).current_dir(user.directory("project")).succeeds();
+    assert_eq!(ended.stdout.trim(), python.display().to_string());
+    Ok(())
+}
+
+fn a_signal_to_the_whole_group_reaches_the_far_command(user: User) -> Ready {
+    let _sshd = connect(&user, &user, PATH)?;
+    let script = "trap 'echo saved; exit 7' HUP TERM USR1; printf +; sleep 600 & wait";
+    for signal in [Signal::HUP, Signal::TERM, Signal::USR1] {
+        let mut terminal = Terminal::start(user.cudabox("run --host server sh -c").arg(script));
+        kill_process_group(Pid::from_child(&terminal.shows("+").child), signal).unwrap();
+        terminal.shows("saved").ends_with(Some(7));
+    }
+    user.has_no_process_left();
+    Ok(())
+}
+
 fn a_lost_connection_frees_the_gpu(user: User) -> Ready {
     needs_root("to be two users")?;
     let far = user.colleague(Runtime::Bwrap);
@@ -196,7 +243,7 @@ fn the_shim_debugs_on_the_far_machine(user: User) -> Ready {
         .shows("value=\"42\"")
         .send("-exec-continue")
         .shows("spinning");
-    kill_process(rustix::process::Pid::from_child(&mi.child), Signal::INT).unwrap();
+    kill_process(Pid::from_child(&mi.child), Signal::INT).unwrap();
     mi.shows("*stopped").send("-exec-continue").shows("^running");
     Ended::of(mi.child);
     user.has_no_process_left();

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::process::{Child, ChildStdout, Command, Stdio};
 
 use nix::libc;
+use nix::sys::signal::{SIGALRM, SIGHUP, SIGTERM, SIGUSR1, SIGUSR2, SigSet};
 use tempfile::TempDir;
 
 use super::{Greeting, RELEASE, hear};
@@ -46,11 +47,12 @@ impl Login {
         ]);
         // SAFETY: these calls are async-signal-safe.
         unsafe {
-            command.pre_exec(|| {
-                // Ctrl-C is for the far command. Once cudabox is gone, so is the connection.
+            shield(&mut command).pre_exec(|| {
+                // Ignored and not blocked, so that they still end a password prompt.
                 libc::signal(libc::SIGINT, libc::SIG_IGN);
                 libc::signal(libc::SIGQUIT, libc::SIG_IGN);
-                libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGTERM);
+                // Once cudabox is gone, so is the connection.
+                libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
                 Ok(())
             });
         }
@@ -89,6 +91,20 @@ impl Login {
         ["ssh".into()].into_iter().chain(shared_options(&self.directory)).chain(own).collect()
     }
 
+    /// The far machine's cudabox with these words, on another channel.
+    pub(super) fn far_cudabox(&self, terminal: &str, words: &str) -> Command {
+        let (ssh, far) = (self.channel(), ui::as_typed(&[self.greeting.cudabox.clone().into()]));
+        let mut command = Command::new(&ssh[0]);
+        command.args(&ssh[1..]).args([
+            terminal,
+            "--",
+            &self.target,
+            &format!("exec {far} {words}"),
+        ]);
+        shield(&mut command);
+        command
+    }
+
     /// Where synced projects go on the far machine.
     pub(super) fn copies(&self) -> Result<&PathBuf> {
         self.greeting.copies.as_ref().ok_or_else(|| {
@@ -101,12 +117,16 @@ impl Login {
 impl Drop for Login {
     fn drop(&mut self) {
         // A master lingers for as long as any forwarded connection is open.
-        let _ = rustix::process::kill_process(
-            rustix::process::Pid::from_child(&self.master),
-            rustix::process::Signal::TERM,
-        );
+        let _ = self.master.kill();
         let _ = self.master.wait();
     }
+}
+
+/// A signal to cudabox's whole group, as from `timeout`, is for the far command and not for ssh.
+fn shield(command: &mut Command) -> &mut Command {
+    let signals = SigSet::from_iter([SIGHUP, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM]);
+    // SAFETY: changing the signal mask is async-signal-safe.
+    unsafe { command.pre_exec(move || Ok(signals.thread_block()?)) }
 }
 
 fn shared_options(directory: &TempDir) -> [String; 6] {

@@ -8,6 +8,7 @@ mod far;
 mod login;
 mod mi;
 mod near;
+mod replica;
 mod sync;
 mod transplant;
 
@@ -22,6 +23,7 @@ use serde::{Deserialize, Serialize};
 pub use self::far::{answer, arrive};
 pub use self::login::Login;
 pub use self::near::Streams;
+pub use self::replica::receive;
 pub use self::transplant::{move_into, needed_files};
 
 /// Starts each line of ours, since a login script may print lines too.

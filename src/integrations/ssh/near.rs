@@ -2,7 +2,7 @@
 
 use std::io::IsTerminal;
 use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 use std::{io, thread};
@@ -13,7 +13,6 @@ use super::login::{Login, SSH_FAILED};
 use super::{BEAT, Pulse, Request, mi, say};
 use crate::error::{Context, Error, Result};
 use crate::events::{self, Signals, readable, wait};
-use crate::ui;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Streams {
@@ -28,11 +27,8 @@ impl Login {
     pub fn run(mut self, request: Request, streams: Streams) -> Result<u8> {
         let on_terminal =
             streams == Streams::Usual && io::stdin().is_terminal() && io::stdout().is_terminal();
-        let words = self.channel();
-        let far = ui::as_typed(&[self.greeting.cudabox.clone().into()]);
-        let mut command = Command::new(&words[0]);
-        command.args(&words[1..]).args([if on_terminal { "-t" } else { "-T" }, "--", &self.target]);
-        command.arg(format!("exec {far} box-arrival {}", self.greeting.token));
+        let words = format!("box-arrival {}", self.greeting.token);
+        let mut command = self.far_cudabox(if on_terminal { "-t" } else { "-T" }, &words);
         if !on_terminal {
             // It only hands its streams to the master, and Ctrl-C would end it.
             command.process_group(0);

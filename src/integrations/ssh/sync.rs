@@ -1,14 +1,17 @@
-//! Copies a project to a folder of cudabox's own on the far machine. Nothing there is deleted.
+//! Copies a project to a folder of cudabox's own on the far machine. No output there is lost.
 
-use std::io::{Seek, Write};
+use std::ffi::OsString;
+use std::io::{BufReader, Seek, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Child, Command, Stdio};
 
 use sha2::{Digest, Sha256};
 
-use super::Login;
+use super::replica::{Answer, Offer, Stamp};
+use super::{Login, Pulse, hear, say};
 use crate::error::{Context, Error, Result};
+use crate::host::imports;
 use crate::lease::SessionName;
 use crate::ui::{self, Ui};
 
@@ -31,7 +34,7 @@ impl Copy {
 const OUTSIDERS: &str = ".cudabox-programs";
 
 impl Login {
-    /// `needed` go whether or not they are ignored, and even over a newer file.
+    /// `needed` go whether or not they are ignored, and even over a file that was changed there.
     pub fn sync(&self, project: &Path, cwd: &Path, needed: &[PathBuf], ui: Ui) -> Result<Copy> {
         if dirs::home_dir().is_some_and(|home| home.starts_with(project)) {
             return Err(Error::new(format!("refusing to copy all of {}", project.display()))
@@ -43,27 +46,43 @@ impl Login {
         let far = self.copies()?.join(format!("{name}{}", hex::encode(&hash[2..5])));
         let copy = Copy { near: project.to_owned(), far };
 
-        let mut walk = ignore::WalkBuilder::new(project);
-        walk.hidden(false).require_git(false).filter_entry(|entry| entry.file_name() != ".git");
-        let found = walk.build().flatten().map(ignore::DirEntry::into_path).chain([cwd.to_owned()]);
         let spinner = ui.spinner(&format!("copying the project to {}", self.target));
         spinner.enable_steady_tick(ui::TICK);
-        // A file that is newer there is an output.
-        let mut count =
-            self.rsync(project, found.filter(|it| !needed.contains(it)), &copy.far, "--update")?;
+        let offer = Offer { copy: copy.far.clone().into(), entries: listing(project, cwd, needed) };
+        let (mut replica, Answer { wanted, set_aside }) = self.offer(&offer)?;
+        let wanted = wanted.iter().map(|name| project.join(name));
+        let mut count = self.rsync(project, wanted, &copy.far, "--links")?;
         let (inside, outside): (Vec<_>, Vec<_>) =
             needed.iter().cloned().partition(|it| it.starts_with(project));
-        if !inside.is_empty() {
-            count += self.rsync(project, inside, &copy.far, "--copy-links")?;
-        }
+        count += self.rsync(project, inside, &copy.far, "--copy-links")?;
         for file in outside {
             let from = file.parent().unwrap_or(&file).to_owned();
             count += self.rsync(&from, [file], &copy.far.join(OUTSIDERS), "--copy-links")?;
         }
+        // If no record is made, the next launch only has more to compare.
+        replica.stdin.take().map(|input| say(input, &Pulse::Alive));
+        let _ = replica.wait();
         drop(spinner);
+        for name in set_aside {
+            let name = name.display();
+            ui.notice(format!("an output on {} was in the way, and is now {name}", self.target));
+        }
         let place = format!("{}:{}", self.target, copy.of(cwd).display());
         ui.note(format!("copied {}; outputs will be in {place}", ui::counted(count, "file")));
         Ok(copy)
+    }
+
+    /// The far process holds the copy until its input closes.
+    fn offer(&self, offer: &Offer) -> Result<(Child, Answer)> {
+        let mut command = self.far_cudabox("-T", "box-replica");
+        let replica = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
+        let mut replica = replica.context("cannot run ssh")?;
+        replica.stdin.as_mut().map(|input| say(input, offer));
+        match replica.stdout.as_mut().and_then(|output| hear(&mut BufReader::new(output))) {
+            Some(answer) => Ok((replica, answer)),
+            None => Err(Error::new(format!("cannot copy the project to {}", self.target))
+                .hint("the reason is above; XDG_DATA_HOME there says where copies go")),
+        }
     }
 
     /// Returns how many files it had to send.
@@ -72,7 +91,7 @@ impl Login {
         root: &Path,
         files: impl IntoIterator<Item = PathBuf>,
         to: &Path,
-        option: &str,
+        links: &str,
     ) -> Result<usize> {
         let failure = format!("cannot copy the project to {}", self.target);
         let mut list = tempfile::tempfile().context(&failure)?;
@@ -81,17 +100,20 @@ impl Login {
             Some([b"./", file.strip_prefix(root).ok()?.as_os_str().as_bytes(), b"\0"].concat())
         });
         let names: Vec<u8> = names.filter(|name| name.len() > 3).flatten().collect();
+        if names.is_empty() {
+            return Ok(0);
+        }
         list.write_all(&names).and_then(|()| list.rewind()).context(&failure)?;
 
         let mut command = Command::new("rsync");
         command.args([
-            "--links",
+            "--no-implied-dirs",
             "--perms",
             "--times",
             "--dirs",
             "--modify-window=-1",
             "--protect-args",
-            option,
+            links,
         ]);
         command.args([
             "--from0",
@@ -120,4 +142,21 @@ impl Login {
             .filter(|line| line.starts_with(b"<f"))
             .count())
     }
+}
+
+/// What is not ignored, and the way to the working directory.
+fn listing(project: &Path, cwd: &Path, needed: &[PathBuf]) -> Vec<(OsString, Stamp)> {
+    // As in Git, no rule from above the repository counts.
+    let is_tracked = imports::repository(project).is_some();
+    let mut walk = ignore::WalkBuilder::new(project);
+    walk.hidden(false).parents(is_tracked).require_git(is_tracked);
+    walk.filter_entry(|entry| entry.file_name() != ".git");
+    let found = walk.build().flatten().map(ignore::DirEntry::into_path);
+    let entry = |path: PathBuf| {
+        let name = path.strip_prefix(project).ok().filter(|name| *name != Path::new(""))?;
+        // A link that is needed goes as the file that it leads to.
+        let is_replaced = needed.contains(&path) && path.is_symlink();
+        Some((name.into(), Stamp::of(&path).filter(|_| !is_replaced)?))
+    };
+    found.chain(cwd.ancestors().map(Into::into)).filter_map(entry).collect()
 }

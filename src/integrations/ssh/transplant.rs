@@ -9,6 +9,7 @@ use super::Request;
 use super::sync::Copy;
 use crate::cli::Verb;
 use crate::host::program::Program;
+use crate::host::{entries, file_name};
 
 /// The program, if it is the user's own, and then the project's files that it needs to start.
 pub fn needed_files(name: &OsString, cwd: &Path, project: &Path) -> Vec<PathBuf> {
@@ -19,9 +20,7 @@ pub fn needed_files(name: &OsString, cwd: &Path, project: &Path) -> Vec<PathBuf>
         return Vec::new();
     };
     let is_path = name.as_bytes().contains(&b'/') || path.extension().is_some_and(|it| it == "cu");
-    if !is_path
-        || (!path.starts_with(project) && ["/usr", "/bin"].iter().any(|it| path.starts_with(it)))
-    {
+    if !is_path || is_installed(&path, project) {
         return Vec::new();
     }
     let program = Program::probe(path.as_os_str(), cwd, &env::vars_os().collect());
@@ -29,6 +28,16 @@ pub fn needed_files(name: &OsString, cwd: &Path, project: &Path) -> Vec<PathBuf>
     let others =
         others.filter_map(|it| Some(it.parent()?.canonicalize().ok()?.join(it.file_name()?)));
     [path].into_iter().chain(others.filter(|it| it.starts_with(project))).collect()
+}
+
+/// Such a program does not work away from its own files, so the far machine's is used.
+fn is_installed(program: &Path, project: &Path) -> bool {
+    let systems = ["/usr", "/bin", "/nix"].iter().any(|it| program.starts_with(it));
+    let prefix = program.parent().filter(|it| it.ends_with("bin")).and_then(Path::parent);
+    let libraries = prefix.map(|prefix| entries(prefix.join("lib"))).unwrap_or_default();
+    let is_python = |path: &Path| file_name(path).starts_with("python");
+    let pythons = libraries.iter().any(|library| is_python(library));
+    if program.starts_with(project) { pythons && is_python(program) } else { systems || pythons }
 }
 
 /// `program` is the near file, and how many words from the end its name stands.
