@@ -77,7 +77,10 @@ pub enum Verb {
     BoxKeeper { session: PathBuf },
     /// Choose a GPU for the devcontainer that is about to start
     #[command(hide = true)]
-    PrepareDevcontainer,
+    PrepareDevcontainer {
+        #[arg(default_value = ".")]
+        opened_as: PathBuf,
+    },
     /// Be PID 1 of a devcontainer
     #[command(hide = true)]
     BoxLodger,

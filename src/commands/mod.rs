@@ -50,7 +50,7 @@ fn here(verb: Verb) -> Result<u8> {
         Verb::Init(what) => init::main(&what),
         Verb::Clean(arguments) => clean::main(&arguments),
         Verb::Generate(what) => generate::main(&what),
-        Verb::PrepareDevcontainer => devcontainer::prepare(),
+        Verb::PrepareDevcontainer { opened_as } => devcontainer::prepare(&opened_as),
         Verb::BoxHost => ssh::answer(),
         Verb::BoxReplica => ssh::receive(),
         Verb::BoxInit { socket } => crate::init::main(&socket),

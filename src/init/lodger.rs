@@ -26,6 +26,8 @@ pub struct Lodging {
     pub most_gpus: Option<usize>,
     pub toolchain: PathBuf,
     pub job: Job,
+    /// The ID of a container that was running then. Only its successor may start on this.
+    pub predecessor: Option<String>,
 }
 
 impl Lodging {
@@ -49,7 +51,9 @@ pub fn lodge() -> Result<()> {
     let signals = Signals::catch([Signal::TERM, Signal::INT, Signal::HUP, Signal::CHILD]);
     let mut signals = signals.context("cannot catch signals")?;
     let permit = Path::new(inside::SOCKET).join(Lodging::PERMIT);
-    let lodging = Lodging::read(&permit).ok_or_else(|| {
+    let lodging = Lodging::read(&permit)
+        .filter(|it| !it.predecessor.as_deref().is_some_and(is_this_container));
+    let lodging = lodging.ok_or_else(|| {
         Error::new("this start has not been prepared by cudabox")
             .cause("only the host can tell whether the container's GPU now drives a display")
             .hint(REOPEN)
@@ -77,10 +81,14 @@ pub fn lodge() -> Result<()> {
         while worn.accept().is_ok() {}
         wait([readable(&signals), readable(&worn)], None).context("cannot wait")?;
     }
-    // One that a reopening left is for a rebuild, which kills, and not for `docker restart`.
-    let _ = fs::remove_file(permit);
     evict();
     Ok(())
+}
+
+/// Docker mounts `/etc/hosts` from a directory that is named after the container.
+fn is_this_container(id: &str) -> bool {
+    let mounts = fs::read("/proc/self/mountinfo").unwrap_or_default();
+    memchr::memmem::find(&mounts, id.as_bytes()).is_some()
 }
 
 /// The engine starts the editor's processes, so they are no children of ours to wait for.

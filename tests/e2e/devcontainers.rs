@@ -14,7 +14,7 @@ use crate::support::{Ready, eventually};
 use crate::tests;
 
 tests! {
-    DOCKER: [each_project_gets_and_keeps_a_gpu_of_its_own, a_restart_never_reuses_a_lost_gpu],
+    DOCKER: [each_project_gets_and_keeps_a_gpu_of_its_own, a_restart_never_reuses_a_lost_gpu, a_linked_folder_works_and_a_rebuild_takes_up_settings],
     ONCE: [existing_files_are_never_overwritten],
 }
 
@@ -83,7 +83,7 @@ fn a_restart_never_reuses_a_lost_gpu(user: User) -> Ready {
     for _ in ["restarted", "reopened"] {
         assert_eq!(open(&user, &project), opened);
     }
-    stop(&opened.0);
+    user.engine(&format!("kill {}", opened.0)).exits(0);
 
     // Docker alone cannot know what has become of the GPU.
     let refusal = user.engine(&format!("start --attach {}", opened.0)).exits(125);
@@ -106,6 +106,20 @@ fn a_restart_never_reuses_a_lost_gpu(user: User) -> Ready {
     user.engine(&format!("start --attach {}", moved.0)).exits(125).says("has just taken");
     held.release();
     eventually("nothing is held", || !states(&user).contains(&"leased".into()));
+    Ok(())
+}
+
+fn a_linked_folder_works_and_a_rebuild_takes_up_settings(user: User) -> Ready {
+    let (real, link) = (project(&user, "real")?, user.home.join("link"));
+    symlink(&real, &link).unwrap();
+    open(&user, &link);
+    user.file("real/data/set", "");
+    user.file("real/cudabox.yaml", "mounts: ['data:ro']\nenv: {A: b}");
+    let rebuilt = cli(&user, "up", &link, &["--remove-existing-container"]).exits(0);
+    rebuilt.says("use remoteEnv");
+    let data = real.join("data/set").display().to_string();
+    cli(&user, "exec", &link, &["touch", &data]).exits(1).says("Read-only");
+    user.engine(&format!("stop {}", open(&user, &link).0)).exits(0);
     Ok(())
 }
 

@@ -55,20 +55,18 @@ impl Berth {
         fs::create_dir_all(self.site.directory().join(Site::SOCKET))
     }
 
-    pub fn record(&self, lodging: &Lodging, compose: &str) -> io::Result<()> {
-        let directory = self.site.directory();
-        fs::write(directory.join(LODGING), serde_json::to_vec(lodging)?)?;
-        fs::write(directory.join(COMPOSE), compose)
+    /// Allows one start.
+    pub fn permit(&self, lodging: &Lodging, compose: &str) -> io::Result<()> {
+        let (directory, lodging) = (self.site.directory(), serde_json::to_vec(lodging)?);
+        fs::write(directory.join(LODGING), &lodging)?;
+        fs::write(directory.join(COMPOSE), compose)?;
+        fs::write(permit(&directory), lodging)
     }
 
-    /// Allows or forbids one start as last recorded, and returns that start's Compose file.
-    pub fn renew(&self, may_start: bool) -> io::Result<String> {
-        let directory = self.site.directory();
-        let _ = fs::remove_file(permit(&directory));
-        if may_start {
-            fs::write(permit(&directory), fs::read(directory.join(LODGING))?)?;
-        }
-        fs::read_to_string(directory.join(COMPOSE))
+    /// Allows no further start, and returns the Compose file of the last.
+    pub fn forbid(&self) -> io::Result<String> {
+        let _ = fs::remove_file(permit(&self.site.directory()));
+        fs::read_to_string(self.site.directory().join(COMPOSE))
     }
 }
 

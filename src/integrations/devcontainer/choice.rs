@@ -20,11 +20,13 @@ pub fn choose(survey: &mut Survey, berth: &Berth) -> Result<Chosen> {
     Ok(politely.try_to_choose().unwrap_or(usual))
 }
 
-/// Whether a running container could have its GPUs again, once it had let go of them.
-pub fn still_stands(survey: &Survey, berth: &Berth) -> bool {
+/// A running container's own GPUs, if it could have them again once it had let go of them.
+pub fn keep(survey: &Survey, berth: &Berth) -> Option<Chosen> {
     let mut later = survey.when_vacated();
-    later.request = Request::Named(last(&later, berth, |_| true));
-    later.try_to_choose().is_ok()
+    let own = last(&later, berth, |_| true);
+    let is_whole = own.len() == berth.last_gpus().len();
+    later.request = if own.is_empty() { Request::None } else { Request::Named(own) };
+    later.try_to_choose().ok().filter(|_| is_whole)
 }
 
 /// Those of its last GPUs that the machine has and that suit, as a request names them.

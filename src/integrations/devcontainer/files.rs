@@ -47,13 +47,13 @@ fn files(base: &Reference) -> Result<[(&'static str, String); 3]> {
     let launch =
         vscode::configuration(&debugger).map(|(key, value)| (key.to_owned(), value.into()));
     let definition = json!({
-        "initializeCommand": ["cudabox", "prepare-devcontainer"],
+        "initializeCommand": ["cudabox", "prepare-devcontainer", "${localWorkspaceFolder}"],
         "dockerComposeFile": ["compose.yaml", GENERATED],
         "service": SERVICE,
         "workspaceFolder": "${localWorkspaceFolder}",
         "updateRemoteUserUID": false,
         "remoteEnv": {
-            "PATH": format!("{bin}:${{containerEnv:PATH}}"),
+            "PATH": format!("{bin}:${{containerEnv:PATH:/usr/bin}}"),
             "LD_LIBRARY_PATH": format!("{driver}:${{containerEnv:LD_LIBRARY_PATH:{driver}}}"),
         },
         "customizations": {"vscode": {

@@ -4,12 +4,15 @@ mod berth;
 mod choice;
 mod files;
 
+use std::path::Path;
+
 use self::berth::Berth;
 pub use self::files::write;
 use crate::cli::BoxOptions;
 use crate::error::{Context, Result};
+use crate::gpu::Chosen;
 use crate::host::devices;
-use crate::host::mounts::Mount;
+use crate::host::mounts::{Mount, MountRequest};
 use crate::init::Lodging;
 use crate::launch::{Launch, Survey};
 use crate::plan::{Image, Plan, Task};
@@ -28,7 +31,8 @@ const SET: [&str; 6] = [
     "USER",
 ];
 
-pub fn prepare() -> Result<()> {
+/// `opened_as` is the editor's path to the working directory, which may lead through links.
+pub fn prepare(opened_as: &Path) -> Result<()> {
     let (options, ui) = (BoxOptions::default(), Ui::Normal);
     let launch = Launch::begin(&options)?;
     let project = launch.cwd().to_owned();
@@ -37,41 +41,71 @@ pub fn prepare() -> Result<()> {
     let (name, docker) = (berth.compose_project(), Connection::to(Engine::Docker)?);
     let standing = docker.devcontainer(&name)?;
     let failure = format!("cannot write in {}", berth.site.directory().display());
+    if !launch.settings.env.is_empty() {
+        ui.notice("`env` does not reach a devcontainer: use remoteEnv in devcontainer.json");
+    }
 
     let mut survey = launch.survey()?;
     // A running container keeps its GPU, but may be about to be rebuilt.
-    let is_running = standing.as_ref().is_some_and(|container| container.is_running);
-    if !is_running {
-        let plan = plan(launch, &berth, &mut survey)?;
-        let _in_use = session::equip(&plan, ui)?;
-        berth.lay_out(&plan).context(&failure)?;
-        let service = service(&plan)?;
-        if let Some(stale) = standing.filter(|container| !container.fits(&service)) {
-            let image = docker.retire(&stale, &name)?;
-            ui.notice(format!(
-                "the GPU or the driver has changed, so the container is made anew; \
-                 the old one is saved as the image {image}"
-            ));
+    let running = standing.as_ref().filter(|container| container.is_running);
+    let gpus = match running {
+        Some(_) => choice::keep(&survey, &berth),
+        None => Some(choice::choose(&mut survey, &berth)?),
+    };
+    let Some(gpus) = gpus else {
+        let compose = berth.forbid().context(failure);
+        let compose = compose.map_err(|it| it.hint("stop the container, and open it again"))?;
+        return files::install_generated(&project, &compose);
+    };
+
+    let plan = plan(launch, &berth, &survey, gpus, opened_as)?;
+    let _in_use = session::equip(&plan, ui)?;
+    berth.lay_out(&plan).context(&failure)?;
+    let service = service(&plan)?;
+    match standing.as_ref().filter(|container| !container.fits(&service)) {
+        Some(stale) if stale.is_running => {
+            ui.notice("new settings apply once it is rebuilt or stopped")
         }
-        let compose = files::generated(&name, &service.keys)?;
-        berth.record(&lodging(&plan, &berth, &survey), &compose).context(&failure)?;
-        [plan.headline()].iter().chain(&plan.notes).for_each(|line| ui.note(line));
+        Some(stale) => ui.notice(format!(
+            "its GPU, driver or settings have changed, so the container is made anew; \
+             the old one is saved as the image {}",
+            docker.retire(stale, &name)?
+        )),
+        None => {}
     }
-    let compose = berth.renew(!is_running || choice::still_stands(&survey, &berth));
-    let compose =
-        compose.context(failure).map_err(|it| it.hint("stop the container, and open it again"))?;
+    let lodging = Lodging {
+        name: berth.badge.name.to_string(),
+        gpus: plan.gpus.wants(),
+        most_gpus: survey.allowance.quota.map(|quota| quota.most),
+        toolchain: plan.tools.debugger.root().to_owned(),
+        job: Job { environment: Default::default(), ..plan.job.clone() },
+        predecessor: running.map(|container| container.id.clone()),
+    };
+    let compose = files::generated(&name, &service.keys)?;
+    berth.permit(&lodging, &compose).context(failure)?;
+    [plan.headline()].iter().chain(&plan.notes).for_each(|line| ui.note(line));
     files::install_generated(&project, &compose)
 }
 
-fn plan(mut launch: Launch, berth: &Berth, survey: &mut Survey) -> Result<Plan> {
-    let engine = Engine::Docker.choice();
+fn plan(
+    mut launch: Launch,
+    berth: &Berth,
+    survey: &Survey,
+    gpus: Chosen,
+    opened_as: &Path,
+) -> Result<Plan> {
+    let (engine, project) = (Engine::Docker.choice(), launch.cwd().to_owned());
     // The image is named in the project's own Compose file.
     launch.image = Some(Image { engine, ..Image::default() });
-    launch.settings.project = Some(launch.cwd().to_owned());
+    launch.settings.project = Some(project.clone());
     launch.settings.runtime = Some(engine);
     launch.root = Some(berth.site.root.clone());
+    if opened_as.is_absolute() && opened_as != project {
+        let alias =
+            MountRequest { source: project, target: Some(opened_as.into()), read_only: false };
+        launch.settings.mounts.push(alias);
+    }
 
-    let gpus = choice::choose(survey, berth)?;
     devices::make_missing(&gpus.gpus());
     let words = vec!["devcontainer".into()];
     let task = Task::Run { words, program: None, is_shell: false, dump: None };
@@ -87,14 +121,4 @@ fn service(plan: &Plan) -> Result<Service> {
     let ours =
         ours.map(|(name, value)| (name.display().to_string(), value.display().to_string().into()));
     Service::new(plan, "box-lodger", ours.collect())
-}
-
-fn lodging(plan: &Plan, berth: &Berth, survey: &Survey) -> Lodging {
-    Lodging {
-        name: berth.badge.name.to_string(),
-        gpus: plan.gpus.wants(),
-        most_gpus: survey.allowance.quota.map(|quota| quota.most),
-        toolchain: plan.tools.debugger.root().to_owned(),
-        job: Job { environment: Default::default(), ..plan.job.clone() },
-    }
 }

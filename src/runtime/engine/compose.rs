@@ -78,7 +78,7 @@ impl Service {
 
 /// The container that a Compose project has already.
 pub struct Standing {
-    id: String,
+    pub id: String,
     digest: Option<String>,
     pub is_running: bool,
 }
