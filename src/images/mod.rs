@@ -1,5 +1,6 @@
 //! Gets a box the image that was asked for: found, pulled, or built from a recipe.
 
+mod context;
 mod dockerfile;
 mod project;
 mod toolchain;

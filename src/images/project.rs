@@ -3,15 +3,14 @@
 
 use std::collections::HashMap;
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader};
+use std::io::{self, BufRead, BufReader, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use sha2::{Digest, Sha256};
-use walkdir::WalkDir;
 
+use super::context::copied;
 use super::dockerfile;
 use crate::error::{Context, Error, Result};
 use crate::host::file_name;
@@ -50,81 +49,20 @@ impl Project {
     }
 
     pub fn pack(&self, archive: &mut tar::Builder<File>) -> io::Result<()> {
-        self.files
-            .iter()
-            .try_for_each(|file| archive.append_path_with_name(self.context.join(file), file))
-    }
-}
-
-fn copied(context: &Path, sources: &[String]) -> io::Result<Vec<PathBuf>> {
-    let ignores = context.join(".dockerignore");
-    let ignores = if ignores.is_file() { fs::read_to_string(ignores)? } else { String::new() };
-    let ignores: Vec<_> = ignores.trim_start_matches('\u{feff}').lines().map(str::trim).collect();
-    let ignored = Patterns::new(
-        ignores.into_iter().filter(|line| !line.is_empty() && !line.starts_with('#')),
-    )?;
-    let wanted = Patterns::new(sources.iter().map(String::as_str))?;
-    // The part of each pattern that comes before any wildcard.
-    let stems = sources.iter().map(|source| {
-        let parts = source.split('/').filter(|part| !["", "."].contains(part));
-        PathBuf::from_iter(parts.take_while(|part| !part.contains(['*', '?', '['])))
-    });
-    let stems: Vec<_> = stems.collect();
-
-    let relative = |entry: &walkdir::DirEntry| {
-        entry.path().strip_prefix(context).unwrap_or(entry.path()).to_owned()
-    };
-    let has = |set: &Patterns, entry: &walkdir::DirEntry| {
-        set.has(&relative(entry), entry.file_type().is_dir())
-    };
-    let is_worth_entering = |entry: &walkdir::DirEntry| {
-        let path = relative(entry);
-        stems.iter().any(|stem| stem.starts_with(&path) || path.starts_with(stem))
-            && (ignored.has_exceptions() || !has(&ignored, entry))
-    };
-    let mut files = Vec::new();
-    for entry in WalkDir::new(context)
-        .min_depth(1)
-        .sort_by_file_name()
-        .into_iter()
-        .filter_entry(is_worth_entering)
-    {
-        let entry = entry?;
-        let kind = entry.file_type();
-        if (kind.is_file() || kind.is_dir() || kind.is_symlink())
-            && has(&wanted, &entry)
-            && !has(&ignored, &entry)
-        {
-            files.push(relative(&entry));
-        }
-    }
-    Ok(files)
-}
-
-/// Docker's patterns are Git's, but always start at the top, and the last that matches wins.
-struct Patterns(Vec<(bool, Gitignore)>);
-
-impl Patterns {
-    fn new<'a>(lines: impl Iterator<Item = &'a str>) -> io::Result<Self> {
-        let pattern = |line: &str| {
-            let parts =
-                line.trim_start_matches('!').split('/').filter(|part| !["", "."].contains(part));
-            let path = Some(Vec::from_iter(parts).join("/")).filter(|path| !path.is_empty());
-            let mut builder = GitignoreBuilder::new("");
-            builder.add_line(None, &format!("/{}", path.as_deref().unwrap_or("*")))?;
-            builder.build().map(|matcher| (!line.starts_with('!'), matcher))
-        };
-        lines.map(pattern).collect::<Result<_, _>>().map(Self).map_err(io::Error::other)
-    }
-
-    fn has(&self, path: &Path, is_directory: bool) -> bool {
-        let matches =
-            |it: &Gitignore| it.matched_path_or_any_parents(path, is_directory).is_ignore();
-        self.0.iter().rfind(|(_, matcher)| matches(matcher)).is_some_and(|&(includes, _)| includes)
-    }
-
-    fn has_exceptions(&self) -> bool {
-        self.0.iter().any(|(includes, _)| !includes)
+        self.files.iter().try_for_each(|name| {
+            let path = self.context.join(name);
+            let (file, mut header) = (path.symlink_metadata()?, tar::Header::new_gnu());
+            header.set_metadata_in_mode(&file, tar::HeaderMode::Deterministic);
+            // That would make a private file readable by all.
+            header.set_mode(file.mode() & 0o7777);
+            match file.file_type() {
+                kind if kind.is_symlink() => {
+                    archive.append_link(&mut header, name, fs::read_link(path)?)
+                }
+                kind if kind.is_dir() => archive.append_data(&mut header, name, io::empty()),
+                _ => archive.append_data(&mut header, name, File::open(path)?.take(file.len())),
+            }
+        })
     }
 }
 
@@ -134,7 +72,7 @@ fn hash(context: &Path, files: &[PathBuf]) -> io::Result<String> {
         let path = context.join(name);
         let file = path.symlink_metadata()?;
         let size = if file.is_file() { file.len() } else { 0 };
-        digest.update(format!("{name:?} {:o} {size}", file.mode() & 0o170_100));
+        digest.update(format!("{name:?} {:o} {size}", file.mode()));
         if file.is_symlink() {
             digest.update(fs::read_link(path)?.as_os_str().as_bytes());
         } else if file.is_file() {
@@ -147,19 +85,4 @@ fn hash(context: &Path, files: &[PathBuf]) -> io::Result<String> {
         }
     }
     Ok(hex::encode(&digest.finalize()[..6]))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_last_pattern_that_matches_wins() {
-        let patterns = Patterns::new(["*", "!**/*.json", "./secrets/"].into_iter()).unwrap();
-        for (path, is_ignored) in
-            [("a.txt", true), ("data/a.json", false), ("secrets/key.json", true)]
-        {
-            assert_eq!(patterns.has(path.as_ref(), false), is_ignored, "{path}");
-        }
-    }
 }

@@ -18,6 +18,7 @@ tests! {
         what_an_image_cannot_run_is_named,
         the_toolchain_image_is_built_once,
         a_projects_image_is_built_when_it_changes,
+        a_build_keeps_modes_and_follows_links,
         a_failed_build_leaves_nothing,
     ],
     ONCE: [an_image_needs_an_engine],
@@ -149,6 +150,25 @@ fn a_projects_image_is_built_when_it_changes(user: User) -> Ready {
     launch("one").says("building");
     launch("one").never_shows("building");
     launch("two").says("building");
+    Ok(())
+}
+
+fn a_build_keeps_modes_and_follows_links(user: User) -> Ready {
+    images::ready()?;
+    let (base, project) = (user.logs_in(), user.directory("project"));
+    user.file("project/cudabox.yaml", "build: Dockerfile\n");
+    let files = "mkdir -p tree/open real; echo one >real/one; echo two >'a{b}'; : >tree/key; \
+                 chmod 600 tree/key; chmod 777 tree/open; ln -s real/one file; ln -s real folder";
+    user.shell(files).current_dir(&project).succeeds();
+    for (source, script, expected) in [
+        ("tree", "stat -c %a /got/key /got/open", "600\n777\n"),
+        ("file", "cat /got", "one\n"),
+        ("folder/one", "cat /got", "one\n"),
+        ("a{b}", "cat /got", "two\n"),
+    ] {
+        user.file("project/Dockerfile", format!("FROM {base}\nCOPY {source} /got\n"));
+        assert_eq!(user.script("", script).current_dir(&project).succeeds().stdout, expected);
+    }
     Ok(())
 }
 
