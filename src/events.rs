@@ -6,6 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use nix::libc;
+use nix::sys::signal::{SIGHUP, SIGINT, SIGTERM, SigSet};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::process::Signal;
@@ -98,4 +99,33 @@ pub fn wait<const N: usize>(
 /// The exit status that a shell reports for a command that this signal ended.
 pub fn status_after(signal: i32) -> u8 {
     128 + (signal & 0x7f) as u8
+}
+
+/// Holds back the signals that would end cudabox, until it is dropped. Threads that were started
+/// earlier do not.
+pub struct Reprieve(SigSet);
+
+impl Reprieve {
+    pub fn begin() -> Self {
+        let signals = SigSet::from_iter([SIGHUP, SIGINT, SIGTERM]);
+        let _ = signals.thread_block();
+        Self(signals)
+    }
+
+    pub fn is_due(&self) -> bool {
+        // SAFETY: all zeroes is an empty set, and the call only fills it in.
+        let pending = unsafe {
+            let mut pending = std::mem::zeroed();
+            libc::sigpending(&mut pending);
+            SigSet::from_sigset_t_unchecked(pending)
+        };
+        let heeds = |signal| heeded().any(|it| it.as_raw() == signal as i32);
+        self.0.iter().any(|signal| pending.contains(signal) && heeds(signal))
+    }
+}
+
+impl Drop for Reprieve {
+    fn drop(&mut self) {
+        let _ = self.0.thread_unblock();
+    }
 }

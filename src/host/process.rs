@@ -37,6 +37,11 @@ pub fn status(pid: Pid, field: &str) -> Option<String> {
     })
 }
 
+pub fn ancestors(pid: Pid) -> impl Iterator<Item = Pid> {
+    let parent = |&pid: &Pid| Pid::from_raw(status(pid, "PPid")?.parse().ok()?);
+    std::iter::successors(parent(&pid), parent)
+}
+
 /// A process's supplementary groups, numbered as we see them even if it is in a user namespace.
 pub fn groups(pid: Pid) -> Option<Vec<Gid>> {
     let groups = status(pid, "Groups")?;

@@ -2,13 +2,14 @@
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 
 use crate::lab::images::{self, PASSWORD};
-use crate::lab::user::User;
+use crate::lab::user::{User, entries};
 use crate::lab::{CACHE, LIBRARIES};
-use crate::support::Ready;
 use crate::support::run::Run;
-use crate::support::terminal::{PROMPT, Terminal};
+use crate::support::terminal::{CTRL_C, PROMPT, Terminal};
+use crate::support::{Ready, eventually};
 use crate::tests;
 
 tests! {
@@ -20,6 +21,7 @@ tests! {
         a_projects_image_is_built_when_it_changes,
         a_build_keeps_modes_and_follows_links,
         a_failed_build_leaves_nothing,
+        an_interrupted_build_leaves_nothing,
     ],
     ONCE: [an_image_needs_an_engine],
 }
@@ -187,6 +189,25 @@ fn a_failed_build_leaves_nothing(user: User) -> Ready {
     }
     user.engine(&format!("inspect {base}")).exits(0);
     user.is_left_with_nothing_running();
+    Ok(())
+}
+
+fn an_interrupted_build_leaves_nothing(user: User) -> Ready {
+    images::ready()?;
+    let (base, step) = (user.logs_in(), format!("sleep 6000{}", user.number));
+    let words = format!("{step} ").replace(' ', "\0").into_bytes();
+    let is_step = |process: &PathBuf| fs::read(process.join("cmdline")).is_ok_and(|it| it == words);
+    let is_running = || entries("/proc").iter().any(is_step);
+    user.file("cudabox.yaml", "build: Dockerfile\n");
+    user.file("Dockerfile", format!("FROM {base}\nRUN {step}\n"));
+    let scratch = user.directory("scratch");
+    let mut terminal = Terminal::start(user.boxed("run true").env("TMPDIR", &scratch));
+    eventually("the step runs", is_running);
+    terminal.press(CTRL_C).ends_with(None);
+    eventually("the step has ended", || !is_running());
+    user.is_left_with_nothing_running();
+    user.engine("ps --all --external").never_shows("working-container");
+    assert_eq!(entries(scratch), [] as [PathBuf; 0]);
     Ok(())
 }
 

@@ -3,15 +3,19 @@
 use std::collections::{HashMap, VecDeque};
 use std::fs::File;
 use std::io::{Read, Seek};
+use std::pin::pin;
+use std::time::{Duration, Instant};
 
 use bollard::query_parameters::{
     BuildImageOptions, ListImagesOptions, RemoveImageOptions, TagImageOptions,
 };
 use futures_util::{TryStreamExt, stream};
+use tokio::time::timeout;
 
 use super::client::{Connection, failure};
 use super::pull::credentials;
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
+use crate::events::Reprieve;
 use crate::plan::Image;
 use crate::settings::Reference;
 use crate::ui::{self, TICK, Ui};
@@ -53,11 +57,14 @@ impl Connection {
         let logins = recipe.bases.iter().filter_map(credentials);
         let logins = logins.filter_map(|login| Some((login.serveraddress.clone()?, login)));
 
+        let logins = logins.collect();
+
+        let reprieve = self.reprieve();
         let spinner = ui.spinner("sending the build's files");
         spinner.enable_steady_tick(TICK);
         let mut log = Log::default();
-        let events = self.api().build_image(options, Some(logins.collect()), Some(body));
-        let built = self.wait(events.try_for_each(|event| {
+        let events = self.api().build_image(options, Some(logins), Some(body));
+        let work = events.try_for_each(|event| {
             for line in event.stream.unwrap_or_default().lines() {
                 let line = console::strip_ansi_codes(line.trim());
                 if line.to_lowercase().starts_with("step ") {
@@ -66,7 +73,11 @@ impl Connection {
                 log.add(&line);
             }
             std::future::ready(Ok(()))
-        }));
+        });
+        let Some(built) = self.wait(self.unless_interrupted(work, reprieve)) else {
+            self.remove_unnamed(&log.layers);
+            return Err(Error::new("the image's build was interrupted"));
+        };
         if let Err(error) = built {
             self.remove_unnamed(&log.layers);
             return Err(failure("the image's build failed", &error)
@@ -74,6 +85,27 @@ impl Connection {
                 .hint("mend the step that failed; BuildKit's own syntax is not supported"));
         }
         self.expect(&recipe.name)
+    }
+
+    /// Docker ends a build when its client goes. Podman goes on, unless a step fails.
+    async fn unless_interrupted<T>(
+        &self,
+        work: impl Future<Output = T>,
+        reprieve: &Reprieve,
+    ) -> Option<T> {
+        let mut work = pin!(work);
+        while !reprieve.is_due() {
+            if let Ok(outcome) = timeout(TICK, &mut work).await {
+                return Some(outcome);
+            }
+        }
+        let (service, deadline) = (self.service()?, Instant::now() + Duration::from_secs(10));
+        loop {
+            service.end_steps();
+            if timeout(TICK, &mut work).await.is_ok() || Instant::now() > deadline {
+                return None;
+            }
+        }
     }
 
     /// The engine keeps any that a container or another image needs.

@@ -1,5 +1,6 @@
 //! Reaches an engine, provided that it is on this machine and can keep the user's identity.
 
+use std::cell::OnceCell;
 use std::io;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
@@ -12,6 +13,7 @@ use tempfile::TempDir;
 use super::Engine;
 use super::service::Service;
 use crate::error::{Context, Error, Result};
+use crate::events::Reprieve;
 use crate::settings::RuntimeChoice;
 
 const DOCKER_SOCKET: &str = "unix:///var/run/docker.sock";
@@ -24,7 +26,7 @@ const LATER_ANSWERS: Duration = Duration::from_secs(50);
 pub struct Client {
     pub engine: Engine,
     pub api: Docker,
-    _service: Option<Service>,
+    service: Option<Service>,
 }
 
 impl Client {
@@ -38,7 +40,7 @@ impl Client {
                 (api.map_err(|error| silent(engine, &error))?, Some(service))
             }
         };
-        Ok(Self { engine, api: api.with_timeout(LATER_ANSWERS), _service: service })
+        Ok(Self { engine, api: api.with_timeout(LATER_ANSWERS), service })
     }
 }
 
@@ -68,6 +70,8 @@ pub struct Connection {
     client: Client,
     runtime: tokio::runtime::Runtime,
     _directory: TempDir,
+    /// Last, so that a signal takes effect only once all else is cleared away.
+    reprieve: OnceCell<Reprieve>,
 }
 
 impl Connection {
@@ -77,7 +81,7 @@ impl Connection {
         let mut client = runtime.block_on(Client::connect(engine, directory.path()))?;
         // An engine may not answer a build or a pull until it has taken in all of it.
         client.api.set_timeout(Duration::from_secs(3600));
-        Ok(Self { client, runtime, _directory: directory })
+        Ok(Self { client, runtime, _directory: directory, reprieve: OnceCell::new() })
     }
 
     /// The first engine that answers, of those that this choice allows.
@@ -98,6 +102,15 @@ impl Connection {
 
     pub fn engine(&self) -> Engine {
         self.client.engine
+    }
+
+    /// From now until the connection is dropped.
+    pub(super) fn reprieve(&self) -> &Reprieve {
+        self.reprieve.get_or_init(Reprieve::begin)
+    }
+
+    pub(super) fn service(&self) -> Option<&Service> {
+        self.client.service.as_ref()
     }
 
     pub(super) fn api(&self) -> &Docker {

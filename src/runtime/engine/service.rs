@@ -9,9 +9,10 @@ use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
 use crate::error::{Context, Error, Result};
+use crate::host::process;
 
 /// What `--group-add keep-groups` stands for. Podman's Docker-style API has no such option.
 pub const KEEP_GROUPS: (&str, &str) = ("run.oci.keep_original_groups", "1");
@@ -58,6 +59,18 @@ impl Service {
             std::thread::sleep(Duration::from_millis(2));
         }
         Ok(service)
+    }
+
+    /// Kills what a build is running, which then fails and clears up after itself.
+    pub fn end_steps(&self) {
+        let (service, outside) = (Pid::from_child(&self.process), process::pid_namespace("self"));
+        let is_step = |&pid: &Pid| {
+            process::pid_namespace(pid) != outside
+                && process::ancestors(pid).any(|it| it == service)
+        };
+        for step in process::all().filter(is_step) {
+            let _ = kill_process(step, Signal::KILL);
+        }
     }
 
     /// Through a descriptor, since the directory's own path may be too long for a socket.
