@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::driver::{self, Driver};
 use super::libraries::{self, Environment};
+use super::tmp::HOME;
 use super::{entries, file_name, user};
 use crate::error::Result;
 
@@ -40,7 +41,7 @@ pub struct Imports {
 }
 
 impl Imports {
-    pub fn probe(driver: Option<&Driver>, home: &str) -> Result<Self> {
+    pub fn probe(driver: Option<&Driver>) -> Result<Self> {
         let (cudabox, environment) = (super::own_program()?, std::env::vars_os().collect());
         let (uid, gid) = (user::uid(), rustix::process::getegid());
         let name = user::name_of(uid);
@@ -53,7 +54,7 @@ impl Imports {
             driver: driver.map(|it| driver_libraries(it, &environment)).unwrap_or_default(),
             nvidia_smi: driver.and_then(|_| which::which("nvidia-smi").ok()?.canonicalize().ok()),
             passwd: format!(
-                "{name}:x:{uid}:{}::{home}:/bin/sh\nroot:x:0:0::/root:/bin/sh\n\
+                "{name}:x:{uid}:{}::{HOME}:/bin/sh\nroot:x:0:0::/root:/bin/sh\n\
                  nobody:x:65534:65534::/:/bin/false\n",
                 gid.as_raw()
             ),

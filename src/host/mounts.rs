@@ -9,7 +9,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::tmp::TMP;
+use super::tmp::{HOME, TMP};
 use super::{devices, entries};
 use crate::error::{Context, Error, Result};
 
@@ -75,8 +75,10 @@ impl Mount {
         }
         let target = request.target.as_ref().unwrap_or(&source);
         let is_plain = target.components().all(|part| part != Component::ParentDir);
-        if project.is_some_and(|it| is_plain && !target.starts_with(it) && !target.starts_with(TMP))
-        {
+        let is_hosts = |project| {
+            target.starts_with(project) || (target.starts_with(TMP) && !target.starts_with(HOME))
+        };
+        if is_plain && project.is_some_and(|it| !is_hosts(it)) {
             let target = target.components().collect();
             return Ok(Self { source, target, read_only: request.read_only });
         }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::gpu::Gpu;
 use super::mounts::{Mount, MountRequest};
 use super::storage::{self, ScratchRoot};
-use super::tmp::{self, Survey};
+use super::tmp::{self, Entry, Survey};
 use super::{devices, display};
 use crate::error::{Error, Result};
 
@@ -47,6 +47,8 @@ pub struct Surroundings {
     /// WSL2, where GPUs cannot be hidden.
     pub wsl: bool,
     pub mounts: Vec<Mount>,
+    /// The targets of those that are in an image's home, and the kind of each.
+    pub in_home: BTreeMap<PathBuf, Entry>,
     pub display_sockets: Vec<PathBuf>,
     /// The entries of the host's `/tmp` that each list of the inquiry leads through.
     pub named: Survey,
@@ -73,7 +75,12 @@ impl Surroundings {
         });
         let mounts = mounts.collect::<Result<Vec<_>>>()?;
         let mut needed = inquiry.needed.clone();
-        needed.extend(mounts.iter().map(|mount| mount.target.clone()));
+        let (in_home, others): (Vec<_>, Vec<_>) = mounts
+            .iter()
+            .partition(|it| inquiry.project.is_some() && it.target.starts_with(tmp::HOME));
+        needed.extend(others.into_iter().map(|mount| mount.target.clone()));
+        let kind = |source: &Path| if source.is_dir() { Entry::Directory } else { Entry::File };
+        let in_home = in_home.into_iter().map(|it| (it.target.clone(), kind(&it.source))).collect();
         if inquiry.all_of_own_tmp {
             needed.extend(tmp::own_entries());
         }
@@ -85,6 +92,7 @@ impl Surroundings {
             devices: nodes,
             wsl: devices::is_wsl(),
             mounts,
+            in_home,
             display_sockets: display::sockets(),
             named: tmp::survey(inquiry.named.clone()),
             needed: tmp::survey(needed),

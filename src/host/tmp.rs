@@ -10,6 +10,8 @@ use std::path::{Component, Path, PathBuf};
 use super::{display, entries, user};
 
 pub const TMP: &str = "/tmp";
+/// The home of a box on an image, where what a program writes is kept.
+pub const HOME: &str = "/tmp/home";
 
 /// What stands at a name directly under `/tmp`.
 #[derive(Clone, Debug, PartialEq, Eq)]

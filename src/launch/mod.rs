@@ -173,7 +173,7 @@ impl<'a> Launch<'a> {
             _ => Vec::new(),
         };
         let image = self.image.clone().map(|image| {
-            let imports = Imports::probe(target.driver.as_ref(), plan::HOME);
+            let imports = Imports::probe(target.driver.as_ref());
             imports.map(|imports| ImageWish { image, project: self.project(), imports })
         });
         Ok(Wish {

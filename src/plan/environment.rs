@@ -3,11 +3,12 @@
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
-use super::{Wish, image, inside};
+use super::{Wish, inside};
 use crate::error::Result;
 use crate::gpu::Preemption;
 use crate::host::gpu::Gpu;
 use crate::host::libraries::Environment;
+use crate::host::tmp::HOME;
 use crate::settings::Variable;
 
 /// What `execvp` searches when there is no `PATH`.
@@ -52,7 +53,7 @@ impl Variables {
             variables.set("CUDA_DEBUGGER_SOFTWARE_PREEMPTION", "1");
         }
         if wish.image.is_some() && !wish.sets("HOME") {
-            variables.set("HOME", image::HOME);
+            variables.set("HOME", HOME);
         }
         // Ahead of any cuda-compat copy in the image, which GeForce cards refuse.
         if wish.image.as_ref().is_some_and(|image| !image.imports.driver.is_empty()) {

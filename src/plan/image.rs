@@ -13,9 +13,6 @@ use crate::host::toolkit::NIX_STORE;
 use crate::settings::RuntimeChoice;
 use crate::toolchain::Toolchain;
 
-/// In the private `/tmp`, so that what a program writes there is kept.
-pub const HOME: &str = "/tmp/home";
-
 /// An image that an engine has.
 #[derive(Clone, Debug, Default)]
 pub struct Image {

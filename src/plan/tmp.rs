@@ -16,7 +16,7 @@ use crate::settings::Variable;
 const LOCATIONS: [&str; 7] =
     ["HOME", "PATH", "LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONPATH", "SSH_AUTH_SOCK", "KRB5CCNAME"];
 
-/// All names are of entries directly under `/tmp`.
+/// Names are of entries directly under `/tmp`.
 #[derive(Clone, Debug, Default)]
 pub struct TmpPlan {
     /// Host entries that the box sees: files and directories bound, links made again.
@@ -25,12 +25,14 @@ pub struct TmpPlan {
     pub outputs: BTreeSet<OsString>,
     /// PyTorch's cache. If the box is the first to make it, it moves to the host in silence.
     pub cache: Option<OsString>,
+    /// Mount points further down, which an engine would otherwise make as root.
+    pub in_home: BTreeMap<PathBuf, Entry>,
 }
 
 impl TmpPlan {
     pub(super) fn new(wish: &Wish, found: &Surroundings) -> Self {
         let cache = wish.image.is_none().then(|| inductor_cache(&wish.environment));
-        let mut plan = Self { cache, ..Self::default() };
+        let mut plan = Self { cache, in_home: found.in_home.clone(), ..Self::default() };
         let promised = found.promised.iter().map(|(name, entry)| match entry {
             Entry::Missing => (name, &Entry::Directory),
             entry => (name, entry),
@@ -50,6 +52,13 @@ impl TmpPlan {
     /// Whether the box sees the directory in which an MPS server usually listens.
     pub(super) fn shows_mps(&self) -> bool {
         self.shared.contains_key(OsStr::new("nvidia-mps"))
+    }
+
+    /// What must stand in the box's `/tmp` before it starts, relative to that.
+    pub fn stubs(&self) -> impl Iterator<Item = (&Path, &Entry)> {
+        let deeper =
+            self.in_home.iter().filter_map(|(path, it)| Some((path.strip_prefix(TMP).ok()?, it)));
+        self.shared.iter().map(|(name, entry)| (name.as_ref(), entry)).chain(deeper)
     }
 
     pub fn bound(&self) -> impl Iterator<Item = PathBuf> {

@@ -10,8 +10,8 @@ use indicatif::HumanBytes;
 use walkdir::WalkDir;
 
 use crate::error::{Context, Result};
-use crate::host::entries;
-use crate::host::tmp::{TMP, is_litter};
+use crate::host::tmp::{HOME, TMP, is_litter};
+use crate::host::{entries, file_name};
 use crate::ui::counted;
 
 /// The files under a directory.
@@ -54,6 +54,15 @@ impl fmt::Display for Files {
 pub(super) fn prune(tmp: &Path) -> bool {
     for path in entries(tmp).iter().filter(|path| is_litter(path) || is_stub(path)) {
         let _ = remove_tree(path);
+    }
+    let home = WalkDir::new(tmp.join(file_name(HOME.as_ref()))).follow_root_links(false);
+    let in_home = home.contents_first(true).into_iter();
+    // A stub cannot be entered, and so is met as an error.
+    let in_home = in_home.filter_map(|it| {
+        it.map_or_else(|error| error.path().map(Into::into), |it| Some(it.into_path()))
+    });
+    for path in in_home.filter(|path: &PathBuf| !path.is_symlink() && is_stub(path)) {
+        let _ = fs::remove_file(path);
     }
     tmp.exists() && Files::measure(tmp.to_owned()).count > 0
 }

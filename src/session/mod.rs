@@ -102,7 +102,7 @@ fn announce(plan: &Plan, running: &start::Running, ui: Ui) {
         lost.retain(|group| !kept.contains(group));
         if !lost.is_empty() {
             ui.notice(format!(
-                "the box has lost your groups {}: Podman keeps them only with crun",
+                "the box has lost your groups {}: Podman keeps them only with crun, and in an image only from 4.5",
                 listed(lost.into_iter().map(user::group_name))
             ));
         }

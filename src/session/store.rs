@@ -134,10 +134,13 @@ impl Scratch {
 
 /// Makes what the plan mounts from the session's directory. A devcontainer's may be there already.
 pub fn lay_out(plan: &Plan) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(plan.site.tmp())?;
-    for (name, entry) in &plan.tmp.shared {
+    let make = |directory: &Path| DirBuilder::new().recursive(true).mode(0o700).create(directory);
+    make(&plan.site.tmp())?;
+    for (name, entry) in plan.tmp.stubs() {
         let stub = plan.site.tmp().join(name);
-        if stub.symlink_metadata().is_err() {
+        // One that is under another stub is covered by that one's mount.
+        if stub.try_exists().is_ok() && stub.symlink_metadata().is_err() {
+            stub.parent().map(make).transpose()?;
             make_stub(&stub, entry)?;
         }
     }

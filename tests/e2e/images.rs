@@ -16,6 +16,7 @@ tests! {
     ENGINES: [
         a_private_image_is_pulled_and_debugged_in,
         the_image_keeps_its_own_and_gains_what_it_needs,
+        its_home_takes_mounts_and_stays_private,
         what_an_image_cannot_run_is_named,
         the_toolchain_image_is_built_once,
         a_projects_image_is_built_when_it_changes,
@@ -81,6 +82,21 @@ fn the_image_keeps_its_own_and_gains_what_it_needs(user: User) -> Ready {
 
     let mut from_the_top = user.boxed(&format!("run --image {image} true"));
     from_the_top.current_dir("/").run().exits(125).says("cannot be the project directory");
+    Ok(())
+}
+
+fn its_home_takes_mounts_and_stays_private(user: User) -> Ready {
+    images::ready()?;
+    user.file("models/weights", "one\n");
+    user.file("settings", "two\n");
+    let mounts = "--mount ~/models:/tmp/home/.cache/hub --mount ~/settings:/tmp/home/.rc";
+    let launch = |script: &str| {
+        let mut command = user.script(&format!("--image {} {mounts}", user.logs_in()), script);
+        command.current_dir(user.directory("project")).succeeds()
+    };
+    launch("cat ~/.cache/hub/weights ~/.rc").prints("one\ntwo\n").never_shows("kept");
+    launch("echo >~/.cache/note").says("1 file (1 B)");
+    assert_eq!(entries(user.store().join("sessions")), [] as [PathBuf; 0]);
     Ok(())
 }
 
