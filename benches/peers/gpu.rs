@@ -42,7 +42,7 @@ pub fn measure() -> Ready {
         let line = format!("--batch --ex 'tbreak spin' --ex run {commands} ./slow");
         [cudabox("debug", &line), command("cuda-gdb", &line)]
     };
-    let [own, bare] = timed_apart(21, Duration::from_millis(500), debug("--ex continue"));
+    let [own, bare] = timed_apart(61, Duration::from_millis(500), debug("--ex continue"));
     ratio("launch, kernel breakpoint and exit, against bare cuda-gdb", own, bare, 1.05);
 
     // These two time themselves, so that the launch is not counted again.
