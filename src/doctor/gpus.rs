@@ -61,7 +61,8 @@ impl Report {
             let (gpu, state) = (&verdict.gpu, verdict.state());
             let detail = format!("{}, {state}: {}", gpu.name, verdict.evidence());
             let is_dead = state == State::Unusable && gpu.facts.is_err();
-            let dead = Error::new(&detail).hint("`dmesg | grep NVRM` shows why; try a reboot");
+            let dead = Error::new(&detail)
+                .hint("check that you may open /dev/nvidia*; if so, `dmesg | grep NVRM` shows why");
             self.prefer(
                 format!("GPU {}", gpu.label()),
                 if is_dead { Err(dead) } else { Ok(detail) },

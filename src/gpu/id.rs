@@ -88,10 +88,13 @@ impl Visible {
         Some(Self::parse(&text.to_string_lossy(), gpus))
     }
 
-    /// Like CUDA, stops reading at the first entry that names no GPU.
+    /// Like CUDA, stops reading at the first entry that names no GPU. A dead GPU may have any UUID.
     pub fn parse(text: &str, gpus: &[Gpu]) -> Self {
         let ids = text.split(',').map_while(|entry| entry.parse::<GpuId>().ok());
-        let ids = ids.take_while(|id| gpus.iter().any(|gpu| id.matches(gpu)));
+        let may_name = |id: &GpuId, gpu: &Gpu| {
+            id.matches(gpu) || (gpu.uuid.is_none() && matches!(id, GpuId::Uuid(_)))
+        };
+        let ids = ids.take_while(|id| gpus.iter().any(|gpu| may_name(id, gpu)));
         Self { text: text.to_owned(), ids: ids.collect() }
     }
 

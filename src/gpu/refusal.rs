@@ -37,14 +37,18 @@ impl Refusal {
             Self::Withheld(id) => verdicts.iter().filter(|it| id.matches(&it.gpu)).collect(),
             _ => verdicts.iter().collect(),
         };
+        // Of a GPU that was asked for by name, every obstacle is told at once.
+        let is_named = matches!(self, Self::Withheld(_));
         let mut displays = concerned.clone();
-        displays.retain(|it| it.state() == State::Display && allowance.may_join(it));
+        displays.retain(|it| it.state() == State::Display && (is_named || allowance.may_join(it)));
         let mut held = concerned.clone();
-        held.retain(|it| can_wait && !allowance.may_join(it));
+        held.retain(|it| {
+            (can_wait || (is_named && it.unusable.is_none())) && !allowance.may_join(it)
+        });
 
         let mut error = self.headline(permitted, !held.is_empty(), !displays.is_empty());
         error = error.causes(table(&Vec::from_iter(concerned.iter().map(|it| row(it)))));
-        if matches!(self, Self::Withheld(_)) && permitted > 0 {
+        if is_named && permitted > 0 {
             error = error.hint("name another with --gpu, or let cudabox pick with --gpu-count 1");
         }
         if can_wait {
@@ -59,6 +63,12 @@ impl Refusal {
                 error = desktop.offer_changes(error);
             }
         }
+        let is_partitioned = |it: &&Verdict| it.gpu.facts.as_ref().is_ok_and(|it| it.partitioned);
+        if concerned.iter().any(is_partitioned) && verdicts.iter().all(|it| it.gpu.mig.is_none()) {
+            error = error.hint(
+                "MIG has no instance yet: an administrator can make one with `nvidia-smi mig`",
+            );
+        }
         let is_hopeless = error.hints.is_empty();
         error.hints(is_hopeless.then(|| WITHOUT_GPU.into()))
     }
@@ -69,6 +79,11 @@ impl Refusal {
                 .hint("give --gpu an index from this list"),
             Self::Ambiguous(id) => Error::new(format!("more than one GPU's UUID starts with {id}"))
                 .hint("give more of the UUID; `cudabox gpus --json` lists them"),
+            Self::OverQuota(Quota { most, held: 0 }) => Error::new(format!(
+                "this machine's policy allows each user {}",
+                counted(*most, "GPU")
+            ))
+            .hint(format!("add --gpu-count {most}; without it, CUDA_VISIBLE_DEVICES asks for all that it lists")),
             Self::OverQuota(Quota { most, held }) => Error::new(format!(
                 "this machine's policy allows each user {}, and you hold {held}",
                 counted(*most, "GPU")

@@ -3,7 +3,6 @@
 use crate::host::gpu::Process;
 
 const X_SERVERS: &[&str] = &[
-    "x",
     "xorg",
     "xorg.bin",
     "xorg.wrap",
@@ -12,6 +11,7 @@ const X_SERVERS: &[&str] = &[
     "xwayland",
     "xvnc",
     "xtigervnc",
+    "xkasmvnc",
     "xdcv",
     "xephyr",
     "nxagent",
@@ -36,6 +36,8 @@ const COMPOSITORS: &[&str] = &[
     "deepin-kwin_x11",
     "deepin-kwin_wayland",
     "ukui-kwin_x11",
+    "ukui-kwin_wayland",
+    "kylin-wlcom",
     "treeland",
     "compiz",
     "picom",
@@ -80,15 +82,17 @@ pub fn server(process: &Process) -> Option<Server> {
     };
     // The kernel keeps only so much of a name.
     let truncated = name.len() == 15;
-    let name = name.to_lowercase();
-    // Nix runs `.sway-wrapped` in place of `sway`.
-    let bare = name.trim_start_matches('.').split("-wr").next().unwrap_or_default();
-    let among = |names: &[&str]| {
-        names.iter().any(|known| *known == bare || (truncated && known.starts_with(bare)))
+    // Nix runs `.sway-wrapped` in place of `sway`, with a dot for each wrapper.
+    let bare = name.trim_start_matches('.');
+    let lower = bare.to_lowercase();
+    let is_named = |known: &&str| {
+        let wrapped = format!("{known}-wrapped");
+        lower == *known || lower.starts_with(&wrapped) || (truncated && wrapped.starts_with(&lower))
     };
-    if among(X_SERVERS) {
+    // In lower case, that name is more likely somebody's experiment.
+    if bare == "X" || X_SERVERS.iter().any(is_named) {
         Some(Server::X)
     } else {
-        among(COMPOSITORS).then_some(Server::Compositor)
+        COMPOSITORS.iter().any(is_named).then_some(Server::Compositor)
     }
 }

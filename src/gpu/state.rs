@@ -137,7 +137,7 @@ fn unusable(facts: &Facts) -> Option<String> {
 }
 
 fn display(facts: &Facts) -> Option<String> {
-    let servers: Vec<_> = graphics(facts).filter(|process| server(process).is_some()).collect();
+    let servers = processes(facts, true);
     // A server whose share the driver does not report may be drawing.
     let held = servers.iter().map(|process| process.memory.unwrap_or(DRAWING).0).sum();
     let too_old = facts.capability < PREEMPTS && held_by_x(facts);
@@ -163,20 +163,24 @@ fn display(facts: &Facts) -> Option<String> {
 }
 
 fn held_by_x(facts: &Facts) -> bool {
-    graphics(facts).any(|process| server(process) == Some(Server::X))
+    processes(facts, true).into_iter().any(|process| server(process) == Some(Server::X))
 }
 
 fn busy(facts: &Facts) -> Option<String> {
-    // A process that both draws and computes is in both lists.
-    let is_named_server = |process: &Process| process.name.is_some() && server(process).is_some();
-    let computing = facts.compute.iter().flatten().filter(|process| !is_named_server(process));
-    let drawing = graphics(facts).filter(|process| server(process).is_none());
-    let mut users: Vec<_> = computing.chain(drawing).collect();
-    users.sort_by_key(|process| process.pid);
-    users.dedup_by_key(|process| process.pid);
+    let users = processes(facts, false);
     (!users.is_empty()).then(|| listed(users))
 }
 
-fn graphics(facts: &Facts) -> impl Iterator<Item = &Process> {
-    facts.graphics.iter().flatten()
+/// The display servers on a GPU, or everything else on it.
+fn processes(facts: &Facts, servers: bool) -> Vec<&Process> {
+    let drawing = facts.graphics.iter().flatten().filter(|it| server(it).is_some() == servers);
+    // One that only computes is not taken for X just because its name is hidden.
+    let is_server = |process: &Process| process.name.is_some() && server(process).is_some();
+    let computing = facts.compute.iter().flatten().filter(|it| is_server(it) == servers);
+    let mut found: Vec<_> = drawing.collect();
+    // One that does both is in both lists.
+    let others: Vec<_> =
+        computing.filter(|it| found.iter().all(|seen| seen.pid != it.pid)).collect();
+    found.extend(others);
+    found
 }

@@ -1,6 +1,7 @@
 //! For any machine and request, the choice keeps the promises of the state table.
 
 use std::num::NonZeroUsize;
+use std::ops::Range;
 
 use proptest::collection::vec;
 use proptest::option::{of, weighted};
@@ -15,9 +16,9 @@ use crate::lease::{Key, Share};
 
 const NAMES: [&str; 5] = ["Xorg", "gnome-shell", "sway", "python", "blender"];
 
-fn processes() -> impl Strategy<Value = Option<Vec<Process>>> {
+fn processes(pids: Range<u32>) -> impl Strategy<Value = Option<Vec<Process>>> {
     let size = weighted(0.9, select([0, 4, 16, 31, 32, 900].as_slice()));
-    let process = (1..9u32, weighted(0.9, select(NAMES.as_slice())), size);
+    let process = (pids, weighted(0.9, select(NAMES.as_slice())), size);
     let process = process.prop_map(|(pid, name, size)| Process {
         pid,
         name: name.map(Into::into),
@@ -39,8 +40,8 @@ prop_compose! {
             1 => Just(ComputeMode::Prohibited),
         ],
         partitioned in prop::bool::weighted(0.1),
-        graphics in processes(),
-        compute in processes(),
+        graphics in processes(1..9),
+        compute in processes(9..17),
     ) -> Facts {
         Facts {
             minor: Some(0),
@@ -90,8 +91,9 @@ fn is_unusable(gpu: &Gpu) -> bool {
 /// The table's `display` row, worked out afresh. What cannot be read counts against the GPU.
 fn may_drive_a_display(facts: &Facts) -> bool {
     let named = |names: &'static [&str]| {
-        let graphics = facts.graphics.iter().flatten();
-        graphics.filter(|it| it.name.as_deref().is_none_or(|name| names.contains(&name)))
+        let computing = facts.compute.iter().flatten().filter(|it| it.name.is_some());
+        let all = facts.graphics.iter().flatten().chain(computing);
+        all.filter(|it| it.name.as_deref().is_none_or(|name| names.contains(&name)))
     };
     facts.display_active == Some(true)
         || !facts.connectors.is_empty()

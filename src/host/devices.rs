@@ -84,7 +84,10 @@ fn capability_names(mig: &Mig) -> [String; 2] {
 
 fn capability_nodes(minor: u32, mig: &Mig) -> Result<Vec<PathBuf>> {
     const TABLE: &str = "/proc/driver/nvidia-caps/mig-minors";
-    let table = fs::read_to_string(TABLE).context(format!("cannot read {TABLE}"))?;
+    let table =
+        fs::read_to_string(TABLE).context(format!("cannot read {TABLE}")).map_err(|error| {
+            error.hint("a container may hide it; --runtime none does without it, but hides no GPU")
+        })?;
     let node = |name: String| {
         let name = format!("gpu{minor}/{name}");
         let key = format!("{name}/access ");

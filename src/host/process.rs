@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use rustix::process::{Gid, Pid};
 
@@ -17,10 +17,17 @@ pub fn name(pid: u32, title: Option<&str>) -> Option<String> {
     })
 }
 
-/// A title can go on with arguments, which are their owner's business.
+/// A title can go on with arguments, which are their owner's business. An installed Python
+/// script, as some compositors are, goes by its own name.
 fn program_of(title: &str) -> Option<String> {
-    let program = title.split_whitespace().next()?.rsplit('/').next()?;
-    (!program.is_empty()).then(|| program.to_owned())
+    let bare = |word: &str| word.rsplit('/').next().unwrap_or_default().to_owned();
+    let mut words = title.split_whitespace();
+    let program = bare(words.next()?);
+    let script = words.find(|word| !word.starts_with('-')).filter(|word| {
+        program.starts_with("python")
+            && Path::new(word).parent().is_some_and(|it| it.ends_with("bin"))
+    });
+    Some(script.map_or(program, bare)).filter(|name| !name.is_empty())
 }
 
 pub fn owner(pid: u32) -> Option<String> {
@@ -106,6 +113,8 @@ mod tests {
     fn a_title_yields_the_program_and_never_its_arguments() {
         let title = "/opt/chrome/chrome --type=gpu --token=/secret/abc";
         assert_eq!(program_of(title).as_deref(), Some("chrome"));
+        assert_eq!(program_of("python3 /home/a/secret.py").as_deref(), Some("python3"));
+        assert_eq!(program_of("python3 -sP /usr/bin/qtile start").as_deref(), Some("qtile"));
         assert_eq!(program_of(""), None);
     }
 }

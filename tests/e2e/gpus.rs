@@ -98,6 +98,10 @@ fn cuda_visible_devices_asks_for_what_it_lists(user: User) {
     under("0", "").exits(125).says("no GPU is free of a display");
     under("9", "").exits(125).says("outside CUDA_VISIBLE_DEVICES=9");
     under("1", "--gpu 2").exits(125).says("unset CUDA_VISIBLE_DEVICES");
+
+    user.sits_at("one-card-dead");
+    let dead_first = [0, 2].map(|index| machine::uuid(user.number, index)).join(",");
+    assert_eq!(picked(&under(&dead_first, "").exits(0)), "2");
 }
 
 fn a_display_gpu_is_the_last_choice_and_needs_the_flag(user: User) {

@@ -126,6 +126,7 @@ fn a_shared_gpu_stays_held_after_its_first_holder(user: User) {
     let first = hold(&user, "--allow-display");
     user.boxed("run --allow-display true").run().exits(125).says("--share");
     user.boxed("run --share true").run().exits(125).says("--allow-display");
+    user.boxed("run --gpu 0 true").run().exits(125).says("--allow-display").says("--share");
     let second = hold(&user, "--allow-display --share --name second");
     first.release().exits(0);
     user.boxed("run --allow-display true").run().exits(125).says("session second");
@@ -250,6 +251,8 @@ fn the_policy_binds_everyone(mut user: User) -> Ready {
         plan(&user, options).run().exits(125).says("outside this machine's policy");
     }
     plan(&user, "--gpu 1,2,3").run().exits(125).says("allows each user 2 GPUs");
+    let listed = plan(&user, "").env("CUDA_VISIBLE_DEVICES", "1,2,3").run();
+    listed.exits(125).says("--gpu-count 2").says("CUDA_VISIBLE_DEVICES");
 
     let held = hold(&user, "--gpu-count all --name both");
     let mut refusal = user.boxed("run true").run();
