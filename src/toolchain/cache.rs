@@ -1,4 +1,4 @@
-//! The user's cache: installs a pinned set whole or not at all, and removes it again.
+//! The user's cache: installs a pinned set whole or not at all.
 
 use std::fs::{self, File, TryLockError};
 use std::io;
@@ -7,12 +7,12 @@ use std::path::{Path, PathBuf};
 use super::lock::{Pinned, Set};
 use super::{download, unpack};
 use crate::error::{Context, Error, Result};
-use crate::host::{entries, storage, toolkit, user};
+use crate::host::{storage, user};
 use crate::settings::Mirror;
 use crate::ui::Ui;
 
 /// Held shared by each session, so that `clean` leaves its toolchain alone.
-const IN_USE: &str = ".in-use";
+pub(super) const IN_USE: &str = ".in-use";
 const LICENCE_NOTICE: &str = "NVIDIA's licence applies to the CUDA tools that cudabox fetches: \
                               https://docs.nvidia.com/cuda/eula/";
 
@@ -48,17 +48,17 @@ impl Cache {
     }
 
     /// Verified downloads, laid out as a channel so that a copy of it serves as a mirror.
-    fn packages(&self) -> PathBuf {
+    pub(super) fn packages(&self) -> PathBuf {
         self.0.join("packages")
     }
 
     /// Work in progress. Only the holder of the lock may touch it.
-    fn partial(&self) -> PathBuf {
-        self.0.join("partial")
+    pub(super) fn partial(&self) -> PathBuf {
+        self.0.join(".partial")
     }
 
     /// Takes the lock under which the cache changes, and clears away any interrupted work.
-    fn lock(&self, ui: Ui) -> io::Result<File> {
+    pub(super) fn lock(&self, ui: Ui) -> io::Result<File> {
         fs::create_dir_all(&self.0)?;
         let lock = File::create(self.0.join("lock"))?;
         if let Err(TryLockError::WouldBlock) = lock.try_lock() {
@@ -67,31 +67,6 @@ impl Cache {
         }
         remove_if_present(&self.partial())?;
         Ok(lock)
-    }
-
-    /// Removes everything but the toolchains of running sessions, which it returns.
-    pub fn clean(&self, ui: Ui) -> Result<Vec<PathBuf>> {
-        let mut in_use = Vec::new();
-        let mut clean = || -> io::Result<()> {
-            let _lock = self.lock(ui)?;
-            for prefix in entries(self.toolchains()) {
-                let users = File::create(prefix.join(IN_USE))?;
-                if let Err(TryLockError::WouldBlock) = users.try_lock() {
-                    in_use.push(prefix);
-                    continue;
-                }
-                // Moved first, so that an interruption leaves no half of a toolchain.
-                fs::rename(&prefix, self.partial())?;
-                drop(users);
-                fs::remove_dir_all(self.partial())?;
-            }
-            remove_if_present(&self.packages())?;
-            remove_if_present(&self.0.join(toolkit::MEMOS))
-        };
-        if self.0.exists() {
-            clean().context(format!("cannot clean {}", self.0.display()))?;
-        }
-        Ok(in_use)
     }
 
     fn check_fit_for_programs(&self) -> Result<()> {

@@ -1,6 +1,7 @@
 //! Finds a cuda-gdb and an nvcc that suit the machine, or fetches pinned ones.
 
 mod cache;
+mod clean;
 mod download;
 mod lock;
 mod select;

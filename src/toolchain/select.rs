@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::lock::{Pinned, Set};
-use super::{Target, Toolchain};
+use super::{Cache, Target, Toolchain};
 use crate::error::{Error, Result};
 use crate::host::toolkit::{self, Tool};
 use crate::settings::{Series, ToolchainChoice};
@@ -32,6 +32,11 @@ pub fn debugger(choice: &ToolchainChoice, target: &Target, ui: Ui) -> Result<Too
     first_suitable(Set::Debugger, host, &pinned, target, ui).map_err(|error| match choice {
         _ if !error.hints.is_empty() => error,
         ToolchainChoice::Auto => error.hint(OWN_TOOLKIT),
+        ToolchainChoice::At(place)
+            if Cache::locate().is_ok_and(|it| place.starts_with(it.path())) =>
+        {
+            error.hint("`cudabox clean` resets the cache")
+        }
         _ => error.hint("with --toolchain auto, cudabox finds or fetches one that suits"),
     })
 }

@@ -25,6 +25,7 @@ tests! {
         both_pinned_debuggers_have_python_and_their_tools,
         a_source_is_compiled_for_the_chosen_gpu,
         launches_at_once_share_one_install_from_a_folder,
+        clean_spares_what_it_did_not_make,
         an_interrupted_install_leaves_nothing_half_made,
         a_proxy_is_used_and_bubblewrap_is_fetched_where_there_is_none,
         a_package_with_the_wrong_checksum_is_refused,
@@ -170,6 +171,19 @@ fn launches_at_once_share_one_install_from_a_folder(user: User) {
     assert!(!user.home.join(".cache/cudabox/packages").exists());
 }
 
+fn clean_spares_what_it_did_not_make(user: User) {
+    let names = [
+        "toolchains/project/notes",
+        "toolchains/.DS_Store",
+        "packages/a/b",
+        "releases/c",
+        "partial/d",
+    ];
+    let files = names.map(|name| user.file(format!(".cache/cudabox/{name}"), ""));
+    afresh(&user, "clean").succeeds();
+    assert!(files.iter().all(|file| file.exists()));
+}
+
 fn an_interrupted_install_leaves_nothing_half_made(user: User) {
     let (address, requests) = serve("libstdcxx");
     user.configure(&format!("mirror: http://{address}/channel"));
@@ -181,7 +195,7 @@ fn an_interrupted_install_leaves_nothing_half_made(user: User) {
     let (address, requests) = serve("nothing");
     user.configure(&format!("mirror: http://{address}/channel/"));
     let linking = Held(afresh(&user, "run true").start());
-    let partial = user.home.join(".cache/cudabox/partial");
+    let partial = user.home.join(".cache/cudabox/.partial");
     eventually("it is unpacking", || partial.join("3").exists());
     linking.signal(Signal::KILL);
     linking.ends();
@@ -212,7 +226,7 @@ fn a_package_with_the_wrong_checksum_is_refused(user: User) {
     user.configure("mirror: ~/mirror");
     afresh(&user, "run true").run().exits(125).says(".conda does not have its pinned checksum");
     assert_eq!(installed(&user), 0);
-    assert!(!user.home.join(".cache/cudabox/partial").exists());
+    assert!(!user.home.join(".cache/cudabox/.partial").exists());
 }
 
 fn a_mirror_that_fails_is_named_without_its_password(user: User) {
