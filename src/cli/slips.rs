@@ -11,6 +11,8 @@ use crate::error::{Error, Kind};
 pub(super) fn explain_usage(mut error: clap::Error) -> clap::Error {
     let tips = [
         ("-ex", "write --ex"),
+        ("-batch", "write --batch"),
+        ("-tui", "write --tui"),
         ("--args", "leave out --args: all that follows the program is its own"),
     ];
     let tip = tips.into_iter().find(|(word, _)| env::args_os().any(|it| it == *word));

@@ -7,7 +7,7 @@ use std::process::Command;
 
 use crate::cli::{self, BoxOptions};
 use crate::error::{Context, Error, Result};
-use crate::host::toolkit;
+use crate::host::{toolkit, user};
 use crate::launch::Launch;
 use crate::plan::editor::Editor;
 use crate::plan::{Task, inside};
@@ -32,7 +32,19 @@ pub fn main(cli::Shim { arguments, is_far }: &cli::Shim) -> Result<u8> {
         return Ok(status.code().unwrap_or(1) as u8);
     }
     let is_outside_a_box = !is_far && launch.settings.runtime != Some(RuntimeChoice::None);
-    launch.finish(Task::Edit(Editor { arguments: arguments.clone(), is_outside_a_box }))
+    let task = Task::Edit(Editor { arguments: arguments.clone(), is_outside_a_box });
+    launch.finish(task).map_err(point_to_settings)
+}
+
+/// All of the shim's arguments are cuda-gdb's.
+fn point_to_settings(error: Error) -> Error {
+    let names_a_flag = error.hints.iter().any(|hint| hint.contains(" --"));
+    error.hints(names_a_flag.then(|| {
+        format!(
+            "an editor cannot pass such flags: write them as keys in {}",
+            user::config_file_name()
+        )
+    }))
 }
 
 /// Keeps cudabox's search for a real cuda-gdb from ever settling on the shim, or looping in it.

@@ -33,7 +33,9 @@ pub fn add_configuration(project: &Path, shim: &Path) -> Result<Option<PathBuf>>
     }
     let old = match fs::read_to_string(&path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => String::new(),
-        read => read.context(&failure).map_err(|error| error.hint("save it as UTF-8"))?,
+        read => read
+            .context(&failure)
+            .map_err(|error| error.hint("it must be a UTF-8 file that you can read"))?,
     };
     // So that the file can be committed, and serve a teammate too.
     let shim = match dirs::home_dir().and_then(|home| shim.strip_prefix(home).ok()) {

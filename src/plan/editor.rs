@@ -24,6 +24,9 @@ end
 define hook-start
 hook-run
 end
+define hook-starti
+hook-run
+end
 "#;
 
 #[derive(Clone)]

@@ -215,6 +215,7 @@ fn a_refusal_is_text_on_standard_error(user: User) {
         refusal
             .says("error: no GPU is free of a display")
             .says("allow_display: true")
+            .says("an editor cannot pass such flags")
             .never_shows("\x1b")
             .stdout,
         ""
@@ -230,6 +231,11 @@ fn another_file_is_not_replaced_by_the_shim(user: User) {
     let real = user.file("bin/cuda-gdb", "the real one");
     user.cudabox("init shim --dir bin").run().exits(125).says("is not cudabox's shim");
     assert_eq!(fs::read_to_string(real).unwrap(), "the real one");
+
+    user.cudabox("init shim --dir own").succeeds();
+    user.shell("sed -i '2a echo mine' own/cuda-gdb; chmod 644 own/cuda-gdb").succeeds();
+    user.cudabox("init shim --dir own").succeeds();
+    user.shell("own/cuda-gdb --version").succeeds().prints("mine").prints("cuda-gdb");
 }
 
 fn a_launch_file_is_kept_whole(user: User) {
@@ -255,4 +261,8 @@ fn a_launch_file_is_kept_whole(user: User) {
     let (refusal, same) = add("{\n\"configurations\": [}");
     refusal.exits(125).says("line 2");
     assert_eq!(same, "{\n\"configurations\": [}");
+
+    let dangling = "ln -sf ../absent.json .vscode/launch.json";
+    user.shell(&format!("{dangling}; ! cudabox init vscode && test -L .vscode/launch.json"))
+        .succeeds();
 }
