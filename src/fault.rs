@@ -45,6 +45,7 @@ impl Fault {
                         .map(Into::into),
                 )
                 .hint("a dump needs a cuda-gdb as new as the driver that wrote it: see --toolchain")
+                .hint("if it is, the file is damaged: make or copy it again")
         })
     }
 

@@ -47,7 +47,7 @@ pub struct Check {
 
 #[derive(Debug, Args)]
 pub struct Core {
-    /// The dump [default: the latest that `run --dump` has saved]
+    /// The dump [default: the latest among your kept files]
     pub file: Option<PathBuf>,
     /// Print where the kernel faulted, as JSON, and open no prompt
     #[arg(long, conflicts_with_all = ["ex", "batch", "tui", "gdb_arg"])]

@@ -29,7 +29,7 @@ pub fn main(arguments: &cli::Core) -> Result<u8> {
 fn latest() -> Result<PathBuf> {
     let kept = Store::existing().flat_map(|store| store.kept_directories());
     dump::find(kept, std::time::UNIX_EPOCH).pop().ok_or_else(|| {
-        Error::new("no dump has been saved on this machine")
+        Error::new("no dump is among your kept files")
             .hint("name a file, or make one with `cudabox run --dump COMMAND`")
     })
 }

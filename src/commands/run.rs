@@ -7,9 +7,11 @@ use std::time::{Duration, SystemTime};
 use crate::cli;
 use crate::error::Result;
 use crate::fault::Fault;
+use crate::host::tmp::TMP;
 use crate::host::{dump, user};
 use crate::launch::Launch;
-use crate::plan::{self, DUMP_FILE, Plan, Task};
+use crate::plan::{DUMP_FILE, Plan, Task};
+use crate::settings::RuntimeChoice;
 use crate::toolchain::ON_PATH;
 use crate::ui::{self, Ui};
 
@@ -38,10 +40,10 @@ pub fn main(arguments: &cli::Run) -> Result<u8> {
 fn report_dumps(plan: &Plan, status: u8, began: SystemTime, ui: Ui) {
     let named =
         plan.job.environment.get(OsStr::new(DUMP_FILE)).map(|it| Path::new(&plan.job.cwd).join(it));
-    let elsewhere = named
-        .filter(|it| !it.ends_with(plan::OWN_DUMP_NAME))
-        .and_then(|it| Some(it.parent()?.to_owned()));
-    let dumps = dump::find(elsewhere.into_iter().chain([plan.site.kept()]), began);
+    let folder = named.as_deref().and_then(Path::parent);
+    // What went to the box's own /tmp has been kept.
+    let elsewhere = folder.filter(|it| *it != TMP || plan.runtime == RuntimeChoice::None);
+    let dumps = dump::find(elsewhere.map(Into::into).into_iter().chain([plan.site.kept()]), began);
     if dumps.is_empty() && status != 0 {
         ui.notice(format!("the command failed with status {status}, and left no GPU dump"));
         ui.notice(

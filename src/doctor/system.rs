@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use super::{Report, Status};
 use crate::error::{Error, Result};
 use crate::host::process::{self, Yama};
-use crate::host::tmp::{TMP, is_litter};
+use crate::host::tmp::{DEBUGGERS, TMP};
 use crate::host::{entries, file_name, read_line, storage, user};
 use crate::ui::{counted, listed};
 
@@ -68,7 +68,7 @@ fn obstacle(path: PathBuf) -> Option<(u32, PathBuf)> {
     let owner = path.symlink_metadata().ok()?.uid();
     // What is inside is usually not ours to see.
     let is_pid = file_name(&path).parse::<u32>().is_ok();
-    let is_in_the_way = (is_pid || is_litter(&path)) && storage::writable(&path).is_err();
+    let is_in_the_way = (is_pid || path.ends_with(DEBUGGERS)) && storage::writable(&path).is_err();
     (owner != user::uid() && is_in_the_way).then_some((owner, path))
 }
 

@@ -7,6 +7,7 @@ use std::time::SystemTime;
 use object::elf::{EM_CUDA, ET_CORE, FileHeader64};
 use object::read::elf::{FileHeader, SectionHeader};
 use object::{LittleEndian, ReadCache, ReadRef};
+use rustix::fs::{Access, access};
 
 use super::entries;
 use crate::error::{Context, Error, Result};
@@ -48,6 +49,14 @@ pub fn check(path: &Path) -> Result<()> {
             "the disk may have filled, or a copy broken off: make it again",
         ),
     }
+}
+
+/// The driver would say nothing if it could not write its dump.
+pub fn check_place(file: &Path) -> Result<()> {
+    let directory = file.parent().unwrap_or(file);
+    access(directory, Access::WRITE_OK | Access::EXEC_OK)
+        .context(format!("cannot write a dump in {}", directory.display()))
+        .map_err(|error| error.hint("have CUDA_COREDUMP_FILE name a file in a directory of yours"))
 }
 
 /// The dumps written in these directories since some time, oldest first.

@@ -9,6 +9,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use super::libraries::GLIBC_LOADER;
 use super::tmp::{HOME, TMP};
 use super::{devices, entries};
 use crate::error::{Context, Error, Result};
@@ -93,6 +94,14 @@ impl Mount {
                 .cause(format!("only one of it and {} is a directory", target.display()))
                 .hint("mount a directory on a directory, and a file on a file"));
         }
+        let loader = Path::new(GLIBC_LOADER).canonicalize().unwrap_or_default();
+        if source.is_dir()
+            && loader.strip_prefix(&target).is_ok_and(|rest| !source.join(rest).exists())
+        {
+            return Err(Error::new(refusal)
+                .cause(format!("it would hide {}, which programs need to start", loader.display()))
+                .hint("choose a target further down; for another system, use --image"));
+        }
         Ok(Self { source, target, read_only: request.read_only })
     }
 }
@@ -108,10 +117,11 @@ pub struct Root {
 impl Root {
     pub fn probe() -> Self {
         let mut root = Self::default();
-        let fresh = ["/dev", "/proc", "/sys", "/tmp", "/.dockerenv"].map(Path::new);
+        let fresh = ["/dev", "/proc", "/sys", "/.dockerenv"].map(Path::new);
         for path in entries("/").into_iter().filter(|path| !fresh.contains(&path.as_path())) {
             match fs::read_link(&path) {
                 Ok(target) => drop(root.links.insert(path, target)),
+                Err(_) if path == Path::new(TMP) => {}
                 Err(_) if path.is_dir() || path.is_file() => root.paths.push(path),
                 Err(_) => {}
             }

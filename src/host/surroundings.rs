@@ -7,7 +7,7 @@ use super::gpu::Gpu;
 use super::mounts::{Mount, MountRequest};
 use super::storage::{self, ScratchRoot};
 use super::tmp::{self, Entry, Survey};
-use super::{devices, display};
+use super::{devices, display, dump};
 use crate::error::{Error, Result};
 
 /// What to find out. Its paths are absolute.
@@ -20,8 +20,8 @@ pub struct Inquiry<'a> {
     pub gpus: Vec<&'a Gpu>,
     /// Present for a box on an image.
     pub project: Option<&'a Path>,
-    /// Whether the box is to see all that the user has in `/tmp`.
-    pub all_of_own_tmp: bool,
+    /// How many of the user's own entries of `/tmp` the box is to see, newest first.
+    pub own_in_tmp: usize,
     /// Where a dump would go, if not to the box's `/tmp`.
     pub dump_file: Option<PathBuf>,
     /// Paths on the command line, which may be inputs or outputs.
@@ -50,6 +50,8 @@ pub struct Surroundings {
     /// The targets of those that are in an image's home, and the kind of each.
     pub in_home: BTreeMap<PathBuf, Entry>,
     pub display_sockets: Vec<PathBuf>,
+    /// Where `/tmp` leads.
+    pub real_tmp: PathBuf,
     /// The entries of the host's `/tmp` that each list of the inquiry leads through.
     pub named: Survey,
     pub needed: Survey,
@@ -81,9 +83,14 @@ impl Surroundings {
         needed.extend(others.into_iter().map(|mount| mount.target.clone()));
         let kind = |source: &Path| if source.is_dir() { Entry::Directory } else { Entry::File };
         let in_home = in_home.into_iter().map(|it| (it.target.clone(), kind(&it.source))).collect();
-        if inquiry.all_of_own_tmp {
-            needed.extend(tmp::own_entries());
+        if inquiry.own_in_tmp > 0 {
+            needed.extend(tmp::own_entries().take(inquiry.own_in_tmp));
         }
+        // In an image, or under a mount, the host cannot tell.
+        let is_hosts = |file: &&PathBuf| {
+            inquiry.project.is_none() && !mounts.iter().any(|it| file.starts_with(&it.target))
+        };
+        inquiry.dump_file.iter().filter(is_hosts).try_for_each(|file| dump::check_place(file))?;
         let scratch = storage::scratch_root()?;
         Ok(Self {
             room_for_dump: storage::free_bytes(inquiry.dump_file.as_ref().unwrap_or(&scratch.path)),
@@ -94,6 +101,7 @@ impl Surroundings {
             mounts,
             in_home,
             display_sockets: display::sockets(),
+            real_tmp: tmp::real().into(),
             named: tmp::survey(inquiry.named.clone()),
             needed: tmp::survey(needed),
             promised: tmp::survey(inquiry.promised.clone()),

@@ -6,12 +6,21 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
+use std::sync::OnceLock;
 
 use super::{display, entries, user};
 
 pub const TMP: &str = "/tmp";
+/// cuda-gdb's own directory there.
+pub const DEBUGGERS: &str = "cuda-dbg";
 /// The home of a box on an image, where what a program writes is kept.
 pub const HOME: &str = "/tmp/home";
+
+/// Where `/tmp` leads. Some clusters make it a link to a scratch disk.
+pub fn real() -> &'static Path {
+    static REAL: OnceLock<PathBuf> = OnceLock::new();
+    REAL.get_or_init(|| Path::new(TMP).canonicalize().unwrap_or_else(|_| TMP.into()))
+}
 
 /// What stands at a name directly under `/tmp`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,7 +37,7 @@ impl Entry {
     fn probe(name: &OsStr) -> Self {
         let path = Path::new(TMP).join(name);
         let ours = *name == *format!("cudabox-{}", user::uid());
-        if ours || is_litter(&path) || path == Path::new(display::X_SOCKETS) {
+        if ours || name == DEBUGGERS || is_litter(&path) || path == Path::new(display::X_SOCKETS) {
             return Self::Unwanted;
         }
         match path.symlink_metadata() {
@@ -70,7 +79,7 @@ fn walk_to_first_link(path: &Path, names: &mut BTreeSet<OsString>) -> Option<Pat
         match component {
             Component::ParentDir => drop(here.pop()),
             Component::Normal(name) => {
-                if here == Path::new(TMP) {
+                if here == real() {
                     names.insert(name.to_owned());
                 }
                 if let Ok(target) = fs::read_link(here.join(name)) {
@@ -84,13 +93,16 @@ fn walk_to_first_link(path: &Path, names: &mut BTreeSet<OsString>) -> Option<Pat
     None
 }
 
+/// The user's own entries, newest first.
 pub fn own_entries() -> impl Iterator<Item = PathBuf> {
-    entries(TMP)
-        .into_iter()
-        .filter(|path| path.symlink_metadata().is_ok_and(|file| file.uid() == user::uid()))
+    let dated = entries(TMP).into_iter().filter_map(|path| {
+        let file = path.symlink_metadata().ok().filter(|file| file.uid() == user::uid())?;
+        Some((file.ctime(), path))
+    });
+    BTreeSet::from_iter(dated).into_iter().rev().map(|(_, path)| path)
 }
 
-/// Whether a top-level entry is cuda-gdb's: `cuda-dbg`, or `PID/sessionN/` with the driver's
+/// Whether a top-level entry is all cuda-gdb's: `cuda-dbg/PID`, or `PID/sessionN/` with the driver's
 /// debug agent. A user's `2024/session1/notes` is not.
 pub fn is_litter(path: &Path) -> bool {
     let name = |path: &Path| path.file_name().unwrap_or_default().as_bytes().to_owned();
@@ -104,7 +116,12 @@ pub fn is_litter(path: &Path) -> bool {
         let sessions = entries(path);
         !sessions.is_empty() && sessions.iter().all(is_session)
     };
-    name(path) == b"cuda-dbg" || (is_number(&name(path)) && is_agent_directory())
+    let is_debuggers =
+        |entry: &PathBuf| is_number(&name(entry)) || name(entry).starts_with(b"cuda-gdb");
+    match name(path) == DEBUGGERS.as_bytes() {
+        true => path.is_dir() && entries(path).iter().all(is_debuggers),
+        false => is_number(&name(path)) && is_agent_directory(),
+    }
 }
 
 #[cfg(test)]
@@ -116,6 +133,7 @@ mod tests {
         let root = tempfile::tempdir().unwrap();
         for (file, litter) in [
             ("cuda-dbg/1/session1/anything", true),
+            ("cuda-dbg/notes.txt", false),
             ("4242/session1/NvDebugAgent", true),
             ("2024/session1/notes.txt", false),
             ("2025/session1", false),

@@ -13,6 +13,7 @@ mod job;
 mod lodger;
 mod pty;
 mod reap;
+mod salvage;
 mod stagger;
 
 use std::os::fd::{AsFd, OwnedFd};
@@ -50,6 +51,8 @@ struct Init {
     first: Pid,
     pty: Option<Pty>,
     front: Option<Front>,
+    /// The job, if it has anything to salvage.
+    salvage: Option<Box<Job>>,
 }
 
 /// What the session shows to the rest of the machine.
@@ -67,13 +70,14 @@ impl Init {
         // Without a PID namespace, orphans would otherwise slip away to the host's init.
         let _ = process::set_child_subreaper(Some(process::getpid()));
         let signals = signals.context("cannot catch signals")?;
-        Ok(Self { channel, signals, first, pty: None, front: None })
+        Ok(Self { channel, signals, first, pty: None, front: None, salvage: None })
     }
 
     fn attend(&mut self) {
         let outcome = self.serve();
         reap::everything();
         self.front = None;
+        let outcome = self.salvage.as_deref().map_or(Ok(()), salvage::salvage).and(outcome);
         let delivered = self.channel.send(&FromInit::Ended(outcome), &[]);
         if let (Err(_), Some(pty)) = (delivered, &self.pty) {
             pty.rescue_users_terminal();
@@ -108,6 +112,7 @@ impl Init {
                 }
             }
         };
+        self.salvage = (!job.salvage.is_empty()).then(|| job.clone());
         job.unprobed.map(|_| image::check_glibc()).transpose()?;
         if let Some(compile) = &job.compile {
             match self.supervise(launcher.start_aside(compile)?, &job)? {

@@ -13,7 +13,10 @@ use crate::host::gpu::Release;
 
 /// Where the driver writes it. Unless the user sets this, it goes to the box's `/tmp`, to be kept.
 pub const DUMP_FILE: &str = "CUDA_COREDUMP_FILE";
-pub const OWN_DUMP_NAME: &str = "gpu-%p.nvcudmp";
+const OWN_DUMP_NAME: &str = "gpu-%p.nvcudmp";
+/// What to leave out, and the switch of drivers before CUDA 12.4 that leaves out memory.
+const FLAGS: &str = "CUDA_COREDUMP_GENERATION_FLAGS";
+const LIGHTWEIGHT: &str = "CUDA_ENABLE_LIGHTWEIGHT_COREDUMP";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Dump {
@@ -38,9 +41,14 @@ impl Dump {
         }
         let skipped = "skip_global_memory,skip_shared_memory,skip_constbank_memory,skip_nonrelocated_elf_images";
         let knows_flags = wish.driver.as_ref().is_none_or(|driver| driver.cuda >= Release(12, 4));
+        // Those that the user passes with --env stand. Any left in their shell do not.
+        for name in [FLAGS, LIGHTWEIGHT].into_iter().filter(|name| !wish.sets(name)) {
+            variables.unset(name);
+        }
         match self {
-            Self::Small if knows_flags => variables.set("CUDA_COREDUMP_GENERATION_FLAGS", skipped),
-            Self::Small => variables.set("CUDA_ENABLE_LIGHTWEIGHT_COREDUMP", "1"),
+            Self::Small if wish.sets(FLAGS) || wish.sets(LIGHTWEIGHT) => {}
+            Self::Small if knows_flags => variables.set(FLAGS, skipped),
+            Self::Small => variables.set(LIGHTWEIGHT, "1"),
             Self::Full => return check_room(wish, room),
         }
         Ok(())

@@ -42,8 +42,7 @@ impl Variables {
         let mut variables =
             Self { environment: wish.inherited_environment(), changes: passed.collect() };
         for name in Variable::DISPLAY {
-            let removed = variables.environment.remove(OsStr::new(name));
-            variables.changes.extend(removed.map(|_| format!("{name} is unset")));
+            variables.unset(name);
         }
         variables
             .set("CUDA_VISIBLE_DEVICES", visible_devices(&wish.gpus.gpus(), others_are_hidden));
@@ -67,6 +66,11 @@ impl Variables {
         let value = value.into();
         self.changes.push(format!("{name}={}", value.display()));
         self.environment.insert(name.into(), value);
+    }
+
+    pub fn unset(&mut self, name: &str) {
+        let removed = self.environment.remove(OsStr::new(name));
+        self.changes.extend(removed.map(|_| format!("{name} is unset")));
     }
 
     pub fn prepend(&mut self, name: &str, directory: &Path) {

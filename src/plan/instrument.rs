@@ -59,7 +59,7 @@ impl GdbOptions {
     /// The words in them that may name files.
     pub(super) fn paths(&self) -> impl Iterator<Item = &OsStr> {
         let in_commands = self.commands.iter().flat_map(|command| {
-            command.as_bytes().split(|byte| b" <>".contains(byte)).map(OsStr::from_bytes)
+            command.as_bytes().split(|byte| b" <>'\"".contains(byte)).map(OsStr::from_bytes)
         });
         self.arguments.iter().map(AsRef::as_ref).chain(in_commands)
     }

@@ -45,22 +45,27 @@ impl Layout {
         furnishings: &Furnishings,
     ) -> Result<Self> {
         let image = wish.image.as_ref();
+        let place = if image.is_some() { Path::new(TMP) } else { &found.real_tmp };
+        let bound: Vec<_> = tmp
+            .bound()
+            .map(|name| Mount::writable(Path::new(TMP).join(name), place.join(name)))
+            .collect();
         let mut mounts = vec![
             Mount::read_only(&found.cudabox, inside::INIT),
             Mount::writable(site.directory().join(Site::SOCKET), inside::SOCKET),
-            Mount::writable(site.tmp(), TMP),
+            Mount::writable(site.tmp(), place),
         ];
-        mounts.extend(tmp.bound().map(|path| Mount::writable(&path, &path)));
+        mounts.extend(bound.clone());
         for mount in &found.mounts {
-            check(mount, &found.display_sockets)?;
+            check(mount, &found.display_sockets, place)?;
         }
         for mount in furnishings.mounts.iter().chain(&found.mounts) {
             mounts.retain(|earlier| earlier.target != mount.target);
             mounts.push(mount.clone());
         }
         let is_in_view = |socket: &&PathBuf| {
-            let shown = match socket.starts_with(TMP) {
-                true => tmp.bound().any(|it| socket.starts_with(it)),
+            let shown = match socket.starts_with(place) {
+                true => bound.iter().any(|it| socket.starts_with(&it.target)),
                 false => image.is_none_or(|image| socket.starts_with(&image.project)),
             };
             shown && !found.mounts.iter().any(|mount| socket.starts_with(&mount.target))
@@ -82,7 +87,7 @@ impl Layout {
 }
 
 /// A `--mount` must not undo what the box is for.
-fn check(mount: &Mount, display_sockets: &[PathBuf]) -> Result<()> {
+fn check(mount: &Mount, display_sockets: &[PathBuf], tmp: &Path) -> Result<()> {
     let Mount { source, target, .. } = mount;
     let holds = |path: &Path, inner: &Path| inner.starts_with(path);
     let is_shared_memory = |path: &Path| path.parent().is_some_and(|it| it.starts_with("/dev/shm"));
@@ -96,7 +101,7 @@ fn check(mount: &Mount, display_sockets: &[PathBuf]) -> Result<()> {
         ("it would bring in the host's processes", "the box has a /proc of its own")
     } else if sockets.any(|socket| holds(source, socket)) {
         ("it would bring in a display's socket", "mount only the entries in it that you need")
-    } else if is_dev(target) || target.starts_with("/proc") || target == Path::new(TMP) {
+    } else if is_dev(target) || target.starts_with("/proc") || target == tmp {
         ("its target must stay the box's own", "choose another target")
     } else {
         return Ok(());
@@ -129,7 +134,7 @@ mod tests {
             ("/data", "/dev/dri", false),
             ("/data", "/", false),
         ] {
-            let verdict = check(&Mount::writable(source, target), &sockets);
+            let verdict = check(&Mount::writable(source, target), &sockets, TMP.as_ref());
             assert_eq!(verdict.is_ok(), allowed, "{source} at {target}");
         }
     }

@@ -9,6 +9,7 @@ mod instrument;
 mod layout;
 mod notes;
 mod preflight;
+mod shm;
 mod site;
 mod task;
 mod tmp;
@@ -17,7 +18,7 @@ mod wish;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
-pub use self::dump::{DUMP_FILE, Dump, OWN_DUMP_NAME};
+pub use self::dump::{DUMP_FILE, Dump};
 use self::editor::Editor;
 use self::environment::Variables;
 pub use self::environment::users_environment;
@@ -26,6 +27,7 @@ pub use self::image::{Image, ImageWish};
 pub use self::instrument::{Check, GdbOptions, Instrument};
 pub use self::layout::{Layout, inside};
 pub use self::preflight::preflight;
+use self::shm::ShmPlan;
 pub use self::site::Site;
 use self::task::Workshop;
 pub use self::task::{Subject, Task};
@@ -94,10 +96,13 @@ impl Plan {
         let editor = wish.task.editor();
         editor.inspect(|editor| editor.furnish(&mut furnishings, &site));
 
-        let (mut tmp, mut layout) = (TmpPlan::default(), Layout::default());
+        let (mut tmp, mut shm, mut layout) = <(TmpPlan, ShmPlan, Layout)>::default();
         let (own, tmpdir) = if boxed {
-            tmp = TmpPlan::new(&wish, &found);
+            tmp = TmpPlan::new(&wish, &found)?;
+            shm = ShmPlan::new(&wish, &found)?;
+            notes.extend(shm.note());
             notes.extend(notes::about_rebuilding(&wish));
+            furnishings.mounts.extend(shm.mount.take());
             layout = Layout::new(&wish, &site, &tmp, &found, &furnishings)?;
             (inside::OWN.into(), tmpdir_in_box(&found, &mut notes))
         } else {
@@ -141,6 +146,7 @@ impl Plan {
             compile: steps.compile,
             command: steps.command,
             unprobed: image.map(|_| steps.program),
+            salvage: shm.named.into_iter().map(Into::into).collect(),
             debugger,
             release: Some(wish.tools.debugger.release()),
         };

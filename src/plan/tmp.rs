@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::Wish;
+use crate::error::{Error, Result};
 use crate::host::libraries::Environment;
 use crate::host::surroundings::Surroundings;
 use crate::host::tmp::{Entry, TMP};
@@ -15,6 +16,9 @@ use crate::settings::Variable;
 /// Variables whose paths a program cannot do without.
 const LOCATIONS: [&str; 7] =
     ["HOME", "PATH", "LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONPATH", "SSH_AUTH_SOCK", "KRB5CCNAME"];
+
+/// Each shared entry is a mount, and bubblewrap's time grows with the square of their number.
+pub(super) const MOST_SHARED: usize = 1000;
 
 /// Names are of entries directly under `/tmp`.
 #[derive(Clone, Debug, Default)]
@@ -30,7 +34,7 @@ pub struct TmpPlan {
 }
 
 impl TmpPlan {
-    pub(super) fn new(wish: &Wish, found: &Surroundings) -> Self {
+    pub(super) fn new(wish: &Wish, found: &Surroundings) -> Result<Self> {
         let cache = wish.image.is_none().then(|| inductor_cache(&wish.environment));
         let mut plan = Self { cache, in_home: found.in_home.clone(), ..Self::default() };
         let promised = found.promised.iter().map(|(name, entry)| match entry {
@@ -46,7 +50,14 @@ impl TmpPlan {
         plan.outputs = missing.map(|(name, _)| name.clone()).collect();
         plan.outputs.retain(|name| !plan.shared.contains_key(name));
         plan.cache.take_if(|name| plan.shared.contains_key(name));
-        plan
+        if plan.shared.len() > MOST_SHARED {
+            return Err(Error::new(format!(
+                "a box can share {MOST_SHARED} entries of the host's /tmp"
+            ))
+            .cause(format!("the working directory and the arguments take {}", plan.shared.len()))
+            .hint("work in a subdirectory of /tmp, which counts as one"));
+        }
+        Ok(plan)
     }
 
     /// Whether the box sees the directory in which an MPS server usually listens.
@@ -61,9 +72,9 @@ impl TmpPlan {
         self.shared.iter().map(|(name, entry)| (name.as_ref(), entry)).chain(deeper)
     }
 
-    pub fn bound(&self) -> impl Iterator<Item = PathBuf> {
+    pub fn bound(&self) -> impl Iterator<Item = &OsString> {
         let bound = self.shared.iter().filter(|(_, entry)| !matches!(entry, Entry::Link(_)));
-        bound.map(|(name, _)| Path::new(TMP).join(name))
+        bound.map(|(name, _)| name)
     }
 }
 
@@ -103,19 +114,23 @@ pub(super) fn paths_in_words(words: Vec<&OsStr>, cwd: &Path) -> Vec<PathBuf> {
 /// `PATH`, `key=PATH`, `-oPATH`, `@PATH`, and lists of those. The text of a script is not
 /// searched: its `/tmp` is meant to be private.
 fn paths_in_word(word: &[u8]) -> Vec<&[u8]> {
-    let key_end = word.iter().position(|byte| b"=/ \t\n".contains(byte));
-    let value = match key_end.map(|end| (&word[..end], &word[end..])) {
-        Some((_, [b'=', value @ ..])) => value,
-        Some(([b'-', _] | [b'@'], path @ [b'/', ..])) => path,
-        _ => word,
-    };
+    let value = value_of(word);
     let mut paths = vec![word, value];
     if !value.iter().any(u8::is_ascii_whitespace) {
-        paths.extend(value.split(|byte| b",:".contains(byte)));
+        paths.extend(value.split(|byte| b",:".contains(byte)).map(value_of));
     }
     paths.retain(|path| !path.is_empty() && !path.starts_with(b"-"));
     paths.dedup();
     paths
+}
+
+fn value_of(word: &[u8]) -> &[u8] {
+    let key_end = word.iter().position(|byte| b"=/ \t\n".contains(byte));
+    match key_end.map(|end| (&word[..end], &word[end..])) {
+        Some((_, [b'=', value @ ..])) => value,
+        Some(([b'-', _] | [b'@'], path @ [b'/', ..])) => path,
+        _ => word,
+    }
 }
 
 #[cfg(test)]
@@ -124,13 +139,15 @@ mod tests {
 
     #[test]
     fn finds_paths_in_the_usual_forms_of_argument() {
-        let cases: [(&str, &[&str]); 9] = [
+        let cases: [(&str, &[&str]); 11] = [
             ("/tmp/a b/c", &["/tmp/a b/c"]),
             ("--out=/tmp/a=b", &["/tmp/a=b"]),
             ("of=/tmp/a", &["/tmp/a"]),
             ("-o/tmp/a", &["/tmp/a"]),
             ("@/tmp/a", &["/tmp/a"]),
             ("--in=/tmp/a,/tmp/b", &["/tmp/a,/tmp/b", "/tmp/a", "/tmp/b"]),
+            ("n=1,out=/tmp/a", &["/tmp/a"]),
+            ("-I/usr,-I/tmp/a", &["/tmp/a"]),
             ("echo 1 >/tmp/a", &[]),
             ("data/tmp/a", &[]),
             ("--verbose", &[]),

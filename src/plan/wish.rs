@@ -10,7 +10,7 @@ use crate::gpu::Chosen;
 use crate::host::driver::Driver;
 use crate::host::libraries::Environment;
 use crate::host::surroundings::Inquiry;
-use crate::host::tmp::TMP;
+use crate::host::tmp::{TMP, real};
 use crate::lease::{SessionId, SessionName};
 use crate::settings::{RuntimeChoice, Settings};
 use crate::toolchain::Toolchain;
@@ -77,12 +77,18 @@ impl Wish {
             needed.extend(tmp::customary_paths(&self.environment));
         }
         Inquiry {
-            // An editor names the program only once the box is open.
-            all_of_own_tmp: self.cwd == Path::new(TMP) || self.task.editor().is_some(),
+            own_in_tmp: match self.task.editor() {
+                // An editor names the program only once the box is open.
+                Some(_) => tmp::MOST_SHARED / 4,
+                None if self.cwd == Path::new(TMP) || self.cwd == real() => usize::MAX,
+                None => 0,
+            },
             dump_file: self
                 .environment
                 .get(OsStr::new(DUMP_FILE))
-                .filter(|_| self.sets(DUMP_FILE))
+                .filter(|_| {
+                    self.sets(DUMP_FILE) && matches!(self.task, Task::Run { dump: Some(_), .. })
+                })
                 .map(|it| self.cwd.join(it)),
             is_boxed: self.settings.runtime != Some(RuntimeChoice::None),
             devices: &self.settings.devices,

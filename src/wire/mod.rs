@@ -61,6 +61,8 @@ pub struct Job {
     pub command: Vec<OsString>,
     /// In an image, where cudabox cannot look: which word of the command init must find and check.
     pub unprobed: Option<usize>,
+    /// Paths that would end with the box, for init to move to where files are kept.
+    pub salvage: Vec<OsString>,
     /// The words that start cuda-gdb, for `attach`.
     pub debugger: Vec<OsString>,
     pub release: Option<Release>,

@@ -98,6 +98,7 @@ fn options_that_would_undo_the_box(user: User) {
         ("--mount /dev/dri", "the host's devices"),
         ("--mount /:/srv", "the host's devices"),
         ("--mount /tmp", "a display's socket"),
+        ("--mount run:/usr", "which programs need to start"),
         ("--mount missing", "No such file"),
         ("--mount run:/srv/missing", "the target /srv/missing does not exist"),
         ("--mount nvml:/srv", "only one of it and /srv is a directory"),

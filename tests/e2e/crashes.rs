@@ -19,6 +19,7 @@ tests! {
         a_truncated_or_foreign_file_is_refused,
         a_failure_without_a_dump_is_said_to_be_one,
         a_full_dump_needs_room,
+        a_dump_goes_where_the_user_says_or_is_refused,
         check_runs_the_sanitizer_and_fails_with_it,
     ],
 }
@@ -34,7 +35,7 @@ fn bad_line() -> usize {
 
 /// The script stands in for the driver, which writes where that variable says.
 fn a_fault_is_saved_summed_up_and_reopened(user: User) {
-    user.boxed("core").run().exits(125).says("no dump has been saved");
+    user.boxed("core").run().exits(125).says("no dump is among your kept files");
     user.file("recorded", recorded());
     let script = "test $CUDA_ENABLE_COREDUMP_ON_EXCEPTION = 1 && cp recorded $CUDA_COREDUMP_FILE; kill -ABRT $$";
     let ended = user
@@ -98,8 +99,19 @@ fn a_full_dump_needs_room(mut user: User) {
     user.nvml_answers("1.memory=2000 2000");
     user.file("recorded", recorded());
     let script = "test -z $CUDA_COREDUMP_GENERATION_FLAGS && cp recorded $CUDA_COREDUMP_FILE";
-    let ended = user.script("--dump=full --env CUDA_COREDUMP_FILE=big-dump", script).succeeds();
-    ended.says("in kernel shift_left").says("big-dump");
+    let mut full = user.script("--dump=full --env CUDA_COREDUMP_FILE=big-dump", script);
+    full.env("CUDA_COREDUMP_GENERATION_FLAGS", "skip_global_memory");
+    full.succeeds().says("in kernel shift_left").says("big-dump");
+}
+
+fn a_dump_goes_where_the_user_says_or_is_refused(user: User) {
+    user.file("recorded", recorded());
+    let options = "--dump --env CUDA_COREDUMP_FILE=disk/gpu-%p.nvcudmp \
+                   --env CUDA_COREDUMP_GENERATION_FLAGS=skip_abort";
+    let script = "echo $CUDA_COREDUMP_GENERATION_FLAGS; cp recorded disk/gpu-2.nvcudmp";
+    user.script(options, script).run().exits(125).says("cannot write a dump in");
+    user.directory("disk");
+    user.script(options, script).succeeds().prints("skip_abort").says("disk/gpu-2.nvcudmp");
 }
 
 /// On a stand-in GPU it can only find that the program made no CUDA call, and fail.

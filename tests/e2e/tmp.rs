@@ -5,6 +5,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::os::unix::net::UnixListener;
 use std::path::PathBuf;
 
+use crate::lab::engines::installed;
 use crate::lab::user::{User, entries};
 use crate::streams::Held;
 use crate::support::namespace::Change;
@@ -21,9 +22,13 @@ tests! {
         as_the_working_directory_it_shows_the_users_own_entries,
         agents_tickets_and_pytorchs_cache_stay_reachable,
         another_users_cuda_dbg_stops_only_the_bare_debugger,
+        what_is_named_in_shared_memory_is_not_lost,
     ],
     ONCE: [
         an_output_never_overwrites,
+        a_file_with_the_debuggers_name_is_kept,
+        it_may_be_a_link,
+        too_many_entries_are_refused_at_once,
         a_rebuild_is_seen_or_the_launch_says_that_it_will_not_be,
         an_output_that_does_not_fit_is_kept,
         a_kill_during_delivery_leaves_no_half_copy,
@@ -213,4 +218,45 @@ fn clean_removes_kept_files_only_when_asked(user: User) {
     assert!(only_kept(&user).join("locked/note").exists());
     clean("clean --kept").says("removed 1 file");
     assert!(entries(user.store().join("kept")).is_empty());
+}
+
+fn what_is_named_in_shared_memory_is_not_lost(user: User) {
+    let directory = user.directory(format!("/dev/shm/work-{}", user.number));
+    user.script("", "echo one >out").current_dir(&directory).succeeds();
+    assert_eq!(read(directory.join("out")), "one\n");
+
+    user.file("result", "two");
+    user.boxed("run mv result /dev/shm/result").succeeds().says("add --mount /dev/shm/result");
+    assert_eq!(read(only_kept(&user).join("dev-shm/result")), "two");
+    user.boxed("run true").current_dir("/dev/shm").run().exits(125).says("from a subdirectory");
+}
+
+fn a_file_with_the_debuggers_name_is_kept(user: User) {
+    user.file("result", "mine");
+    user.boxed("run mv result /tmp/cuda-dbg").succeeds();
+    assert_eq!(read(only_kept(&user).join("cuda-dbg")), "mine");
+}
+
+/// An outer bubblewrap stands in for a machine whose `/tmp` leads to a scratch disk.
+fn it_may_be_a_link(user: User) -> Ready {
+    installed(&["bwrap"])?;
+    let disk = user.directory("disk");
+    user.file("disk/input", "read\n");
+    user.file("disk/other", "");
+    let mut machine = user.command("bwrap");
+    for path in entries("/").iter().filter(|path| *path != "/tmp" && path.is_dir()) {
+        machine.arg("--dev-bind").args([path, path]);
+    }
+    machine.arg("--symlink").arg(&disk).args(["/tmp", "cudabox", "run", "sh", "-c"]);
+    machine.args(["cp $0 $1; ls /tmp", "/tmp/input", "/tmp/output"]);
+    assert_eq!(machine.succeeds().stdout, "input\noutput\n");
+    assert_eq!(read(disk.join("output")), "read\n");
+    Ok(())
+}
+
+fn too_many_entries_are_refused_at_once(mut user: User) {
+    let crowded = user.covers("/tmp", &[]);
+    (0..1001).for_each(|number| drop(user.file(crowded.join(format!("f{number}")), "")));
+    let words = Vec::from_iter((0..1001).map(|number| format!("/tmp/f{number}")));
+    user.boxed("run true").args(words).run().exits(125).says("work in a subdirectory");
 }
