@@ -260,6 +260,7 @@ impl User {
 impl Drop for User {
     fn drop(&mut self) {
         if !is_root() {
+            Command::new("chmod").args(["-R", "u+rwx", "/tmp", "/var/tmp"]).run();
             Command::new("find").args(["/tmp", "/var/tmp", "-mindepth", "1", "-delete"]).run();
         }
     }
