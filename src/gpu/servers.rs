@@ -1,6 +1,6 @@
 //! Tells display servers and compositors from other programs, by name.
 
-use crate::host::gpu::Process;
+use crate::host::gpu::{Facts, Process};
 
 const X_SERVERS: &[&str] = &[
     "xorg",
@@ -68,18 +68,47 @@ const COMPOSITORS: &[&str] = &[
     "ubuntu-frame",
 ];
 
+/// The processes on a GPU.
+#[derive(Default)]
+pub struct Occupants<'a> {
+    pub servers: Vec<&'a Process>,
+    /// Whether X is among the servers.
+    pub has_x: bool,
+    pub others: Vec<&'a Process>,
+}
+
+impl<'a> Occupants<'a> {
+    pub fn of(facts: &'a Facts) -> Self {
+        let mut found = Self::default();
+        for process in facts.graphics.iter().flatten() {
+            // X is what another user's graphics process usually is, and the safe guess.
+            found.add(process, process.name.as_deref().map_or(Some(Server::X), server));
+        }
+        let (servers, others) = (found.servers.clone(), found.others.clone());
+        for process in facts.compute.iter().flatten() {
+            let kind = process.name.as_deref().and_then(server);
+            // One that draws too is in both lists.
+            let drawing = if kind.is_some() { &servers } else { &others };
+            if drawing.iter().all(|seen| seen.pid != process.pid) {
+                found.add(process, kind);
+            }
+        }
+        found
+    }
+
+    fn add(&mut self, process: &'a Process, kind: Option<Server>) {
+        self.has_x |= kind == Some(Server::X);
+        if kind.is_some() { &mut self.servers } else { &mut self.others }.push(process);
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Server {
+enum Server {
     X,
     Compositor,
 }
 
-/// What kind of display server a graphics process is, if any. One whose name is hidden from us
-/// counts as X: that is what another user's graphics process usually is, and the safe guess.
-pub fn server(process: &Process) -> Option<Server> {
-    let Some(name) = &process.name else {
-        return Some(Server::X);
-    };
+fn server(name: &str) -> Option<Server> {
     // The kernel keeps only so much of a name.
     let truncated = name.len() == 15;
     // Nix runs `.sway-wrapped` in place of `sway`, with a dot for each wrapper.

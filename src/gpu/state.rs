@@ -5,8 +5,8 @@ use std::fmt;
 use serde::Serialize;
 
 use super::circumstances::{Bound, Circumstances, Tenure};
-use super::servers::{Server, server};
-use crate::host::gpu::{Capability, ComputeMode, Facts, Gpu, Mebibytes, Process};
+use super::servers::Occupants;
+use crate::host::gpu::{Capability, ComputeMode, Facts, Gpu, Mebibytes};
 use crate::lease::Key;
 use crate::ui::listed;
 
@@ -65,7 +65,7 @@ impl Verdict {
         self.first_row().map_or(State::Free, |(state, _)| state)
     }
 
-    pub fn reason(&self) -> &str {
+    fn reason(&self) -> &str {
         let unlisted = self.gpu.facts.as_ref().is_ok_and(|facts| facts.compute.is_none());
         match self.first_row() {
             Some((_, reason)) => reason,
@@ -97,27 +97,29 @@ pub fn judge(gpus: &[Gpu], circumstances: &Circumstances) -> Vec<Verdict> {
     let verdict = |gpu: &Gpu| {
         let facts = gpu.facts.as_ref();
         let (outside, excluded) = circumstances.exclusion(gpu, gpus).unzip();
-        let display = facts.ok().and_then(display);
+        let occupants = facts.map(Occupants::of).unwrap_or_default();
+        let display = facts.ok().and_then(|facts| display(facts, &occupants));
         let shown = facts.ok().filter(|_| display.is_some());
         Verdict {
             gpu: gpu.clone(),
             unusable: facts.map_or_else(|why| Some(why.clone()), unusable).or(excluded),
-            preemption: shown.map(|facts| preemption(facts, circumstances.x_is_running)),
+            preemption: shown
+                .map(|facts| preemption(facts, &occupants, circumstances.x_is_running)),
             outside,
             display,
             leased: circumstances.leases.get(&Key::of(gpu)).cloned(),
-            busy: facts.ok().and_then(busy),
+            busy: (!occupants.others.is_empty()).then(|| listed(occupants.others)),
         }
     };
     gpus.iter().map(verdict).collect()
 }
 
-fn preemption(facts: &Facts, x_is_running: bool) -> Preemption {
+fn preemption(facts: &Facts, occupants: &Occupants, x_is_running: bool) -> Preemption {
     if facts.capability >= PREEMPTS {
         Preemption::Hardware
     } else if facts.capability >= PREEMPTS_IN_SOFTWARE {
         Preemption::Software
-    } else if held_by_x(facts) || (facts.graphics.is_none() && x_is_running) {
+    } else if occupants.has_x || (facts.graphics.is_none() && x_is_running) {
         Preemption::Freezes
     } else {
         Preemption::Unneeded
@@ -136,11 +138,11 @@ fn unusable(facts: &Facts) -> Option<String> {
     }
 }
 
-fn display(facts: &Facts) -> Option<String> {
-    let servers = processes(facts, true);
+fn display(facts: &Facts, occupants: &Occupants) -> Option<String> {
+    let servers = &occupants.servers;
     // A server whose share the driver does not report may be drawing.
     let held = servers.iter().map(|process| process.memory.unwrap_or(DRAWING).0).sum();
-    let too_old = facts.capability < PREEMPTS && held_by_x(facts);
+    let too_old = facts.capability < PREEMPTS && occupants.has_x;
 
     let mut evidence = Vec::new();
     if facts.display_active == Some(true) {
@@ -160,27 +162,4 @@ fn display(facts: &Facts) -> Option<String> {
         evidence.push("neither its display flag nor its process list can be read".to_owned());
     }
     (!evidence.is_empty()).then(|| evidence.join("; "))
-}
-
-fn held_by_x(facts: &Facts) -> bool {
-    processes(facts, true).into_iter().any(|process| server(process) == Some(Server::X))
-}
-
-fn busy(facts: &Facts) -> Option<String> {
-    let users = processes(facts, false);
-    (!users.is_empty()).then(|| listed(users))
-}
-
-/// The display servers on a GPU, or everything else on it.
-fn processes(facts: &Facts, servers: bool) -> Vec<&Process> {
-    let drawing = facts.graphics.iter().flatten().filter(|it| server(it).is_some() == servers);
-    // One that only computes is not taken for X just because its name is hidden.
-    let is_server = |process: &Process| process.name.is_some() && server(process).is_some();
-    let computing = facts.compute.iter().flatten().filter(|it| is_server(it) == servers);
-    let mut found: Vec<_> = drawing.collect();
-    // One that does both is in both lists.
-    let others: Vec<_> =
-        computing.filter(|it| found.iter().all(|seen| seen.pid != it.pid)).collect();
-    found.extend(others);
-    found
 }
