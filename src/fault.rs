@@ -23,7 +23,7 @@ pub struct Fault {
 }
 
 impl Fault {
-    pub fn read(file: &Path, runtime: RuntimeChoice, debugger: Option<&Path>) -> Result<Self> {
+    pub fn read(file: &Path, runtime: RuntimeChoice, debugger: &Path) -> Result<Self> {
         dump::check(file)?;
         let mut errand = Errand::new("core", runtime, debugger)?;
         errand.0.args([

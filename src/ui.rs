@@ -100,6 +100,13 @@ pub fn report(lines: impl IntoIterator<Item = impl AsRef<str>>) -> Result<()> {
     report_bytes(text.as_bytes())
 }
 
+pub fn report_table<const N: usize>(
+    heading: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> Result<()> {
+    report(table(&Vec::from_iter([heading.map(String::from)].into_iter().chain(rows))))
+}
+
 pub fn report_bytes(bytes: &[u8]) -> Result<()> {
     match io::stdout().write_all(bytes) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),

@@ -22,7 +22,7 @@ pub fn main(arguments: &cli::Core) -> Result<u8> {
     }
     let (debugger, _in_use) = launch.debugger(&Target::default())?;
     let fault =
-        Fault::read(&file, launch.settings.runtime.unwrap_or_default(), Some(&debugger.tool.path))?;
+        Fault::read(&file, launch.settings.runtime.unwrap_or_default(), &debugger.tool.path)?;
     ui::report_json(&fault).map(|()| 0)
 }
 

@@ -31,9 +31,7 @@ pub fn main(arguments: &cli::Report) -> Result<()> {
         Ui::Normal.note("this machine has no NVIDIA GPU");
         return Ok(());
     }
-    let heading = ["GPU", "NAME", "FREE MEMORY", "STATE", "REASON"].map(String::from);
-    let rows: Vec<_> = [heading].into_iter().chain(verdicts.iter().map(row)).collect();
-    ui::report(ui::table(&rows))
+    ui::report_table(["GPU", "NAME", "FREE MEMORY", "STATE", "REASON"], verdicts.iter().map(row))
 }
 
 fn row(verdict: &Verdict) -> [String; 5] {

@@ -33,9 +33,7 @@ pub fn main(arguments: &cli::Report) -> Result<()> {
         Ui::Normal.note("no session is running");
         return Ok(());
     }
-    let heading = ["USER", "SESSION", "GPUS", "PROGRAM", "AGE"].map(String::from);
-    let rows: Vec<_> = [heading].into_iter().chain(sessions.into_iter().map(row)).collect();
-    ui::report(ui::table(&rows))
+    ui::report_table(["USER", "SESSION", "GPUS", "PROGRAM", "AGE"], sessions.into_iter().map(row))
 }
 
 fn row(Entry { holder, state, gpus }: Entry) -> [String; 5] {

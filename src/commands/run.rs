@@ -52,7 +52,7 @@ fn report_dumps(plan: &Plan, status: u8, began: SystemTime, ui: Ui) {
     }
     let runtime = if plan.image.is_some() { Default::default() } else { plan.runtime };
     for file in dumps {
-        match Fault::read(&file, runtime, Some(&plan.tools.debugger.tool.path)) {
+        match Fault::read(&file, runtime, &plan.tools.debugger.tool.path) {
             Ok(fault) => fault.lines().iter().for_each(|line| ui.notice(line)),
             Err(error) => ui.notice(error.summary()),
         }

@@ -51,15 +51,15 @@ fn read(path: &Path, ui: Ui) -> Result<(String, Settings)> {
         let error = yaml::invalid(path, yaml::line_of(&text, "policy"));
         return Err(error.cause(format!("policy: only {SYSTEM_FILE} can set it")));
     }
+    let origin = |key| format!("{} asks for it", yaml::place(path, yaml::line_of(&text, key)));
     if let Some(error) = settings.env.iter().find_map(|variable| variable.check().err()) {
-        return Err(
-            error.cause(format!("{} asks for it", yaml::place(path, yaml::line_of(&text, "env"))))
-        );
+        return Err(error.cause(origin("env")));
     }
     let mut settings = settings.anchored(path.parent().unwrap_or(path));
-    let origin = |key| repeat(yaml::place(path, yaml::line_of(&text, key)));
-    let mounts = settings.mounts.iter().map(|mount| mount.source.clone()).zip(origin("mounts"));
-    let devices = settings.devices.iter().cloned().zip(origin("devices"));
+
+    let mounts =
+        settings.mounts.iter().map(|mount| mount.source.clone()).zip(repeat(origin("mounts")));
+    let devices = settings.devices.iter().cloned().zip(repeat(origin("devices")));
     settings.origins = mounts.chain(devices).collect();
     Ok((text, settings))
 }

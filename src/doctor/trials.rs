@@ -40,7 +40,7 @@ impl Report {
 }
 
 fn open(runtime: RuntimeChoice, debugger: &Path) -> Result<String> {
-    let mut errand = Errand::new("run", runtime, Some(debugger))?;
+    let mut errand = Errand::new("run", runtime, debugger)?;
     errand.0.args(["--quiet", "--no-gpu", "--image=none", "/bin/sh", "-c", ":"]);
     match errand.outcome(PATIENCE) {
         Ok(_) => Ok("it opens a box".into()),
@@ -53,7 +53,7 @@ fn open(runtime: RuntimeChoice, debugger: &Path) -> Result<String> {
 }
 
 fn stop_in_kernel(gpu: &Uuid, debugger: &Path, settings: &Settings) -> Result<String> {
-    let mut errand = Errand::new("debug", settings.runtime.unwrap_or_default(), Some(debugger))?;
+    let mut errand = Errand::new("debug", settings.runtime.unwrap_or_default(), debugger)?;
     let command = &mut errand.0;
     command.args(["--image=none", "--wait=0", "--gpu", &gpu.0]);
     command.args((settings.allow_display == Some(true)).then_some("--allow-display"));

@@ -34,7 +34,7 @@ pub struct Inquiry<'a> {
 
 impl Inquiry<'_> {
     fn blame(&self, path: &Path, error: Error) -> Error {
-        error.causes(self.origins.get(path).map(|place| format!("{place} asks for it")))
+        error.causes(self.origins.get(path).cloned())
     }
 }
 

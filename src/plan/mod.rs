@@ -209,6 +209,6 @@ fn check_without_box(settings: &Settings, found: &Surroundings) -> Result<()> {
     };
     let origin = settings.mounts.iter().find_map(|mount| settings.origins.get(&mount.source));
     Err(Error::new(format!("--runtime none cannot {impossible}"))
-        .causes(origin.map(|place| format!("{place} asks for it")))
+        .causes(origin.cloned())
         .hint("drop that setting, or use another runtime"))
 }

@@ -1,7 +1,7 @@
 //! What a plan is made from.
 
 use std::ffi::{OsStr, OsString};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::dump::DUMP_FILE;
 use super::image::ImageWish;
@@ -10,7 +10,7 @@ use crate::gpu::Chosen;
 use crate::host::driver::Driver;
 use crate::host::libraries::Environment;
 use crate::host::surroundings::Inquiry;
-use crate::host::tmp::{TMP, real};
+use crate::host::tmp::real;
 use crate::lease::{SessionId, SessionName};
 use crate::settings::{RuntimeChoice, Settings};
 use crate::toolchain::Toolchain;
@@ -80,7 +80,7 @@ impl Wish {
             own_in_tmp: match self.task.editor() {
                 // An editor names the program only once the box is open.
                 Some(_) => tmp::MOST_SHARED / 4,
-                None if self.cwd == Path::new(TMP) || self.cwd == real() => usize::MAX,
+                None if self.cwd == real() => usize::MAX,
                 None => 0,
             },
             dump_file: self

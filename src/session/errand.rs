@@ -15,12 +15,10 @@ pub struct Errand(pub Command);
 
 impl Errand {
     /// This very program with a verb that opens a box, on this machine and with this cuda-gdb.
-    pub fn new(verb: &str, runtime: RuntimeChoice, debugger: Option<&Path>) -> Result<Self> {
+    pub fn new(verb: &str, runtime: RuntimeChoice, debugger: &Path) -> Result<Self> {
         let mut command = Command::new(host::own_program()?);
         command.args(["--json-errors", verb, "--host=none", &format!("--runtime={runtime}")]);
-        if let Some(debugger) = debugger {
-            command.arg("--toolchain").arg(debugger).env_remove("PYTHONHOME");
-        }
+        command.arg("--toolchain").arg(debugger).env_remove("PYTHONHOME");
         // A box that hangs must not outlive us.
         die_with_us(&mut command);
         Ok(Self(command))

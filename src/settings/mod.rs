@@ -35,7 +35,7 @@ pub struct Settings {
     pub mounts: Vec<MountRequest>,
     pub devices: Vec<PathBuf>,
     pub env: Vec<Variable>,
-    /// For each mount and device that a file asks for, the place that does.
+    /// For each mount and device that a file asks for, an error's cause that says where.
     pub origins: BTreeMap<PathBuf, String>,
 }
 
