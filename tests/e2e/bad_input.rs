@@ -134,6 +134,7 @@ fn the_usual_slips_are_pointed_out(user: User) {
     user.file("gpu.nvcudmp", "");
     for (words, status, tip) in [
         ("debug -ex run true", 2, "write --ex"),
+        ("debug -batch true", 2, "write --batch"),
         ("run --gpu all true", 2, "write --gpu-count all"),
         ("run --wait 10m true", 127, "write --wait=10m"),
         ("debug true --allow-display", 125, "put --allow-display before the program"),

@@ -7,7 +7,7 @@ use std::os::unix::net::{SocketAddr, UnixListener};
 use rustix::process::Signal;
 use serde_json::Value;
 
-use crate::gpus::{picked, plan, states};
+use crate::gpus::{fit_cards, picked, plan, states};
 use crate::lab::engines::Runtime;
 use crate::lab::user::User;
 use crate::streams::Held;
@@ -121,12 +121,16 @@ fn several_gpus_are_taken_all_or_none(user: User) {
     user.boxed("run --gpu-count all true").succeeds().says("GPUs 0, 2 (");
 }
 
-fn a_shared_gpu_stays_held_after_its_first_holder(user: User) {
+fn a_shared_gpu_stays_held_after_its_first_holder(mut user: User) {
+    fit_cards(&mut user, &[]);
     user.sits_at("one-card-desktop");
-    let first = hold(&user, "--allow-display");
+    let first = hold(&user, "--allow-display --name first");
     user.boxed("run --allow-display true").run().exits(125).says("--share");
     user.boxed("run --share true").run().exits(125).says("--allow-display");
-    user.boxed("run --gpu 0 true").run().exits(125).says("--allow-display").says("--share");
+    let mut both =
+        user.boxed("run --gpu 0 true").run().exits(125).says("--allow-display").says("--share");
+    both.stderr = both.stderr.replace(&format!("{} ", user.name), "ME ");
+    snapshot("named_held_display_gpu", &user, &both);
     let second = hold(&user, "--allow-display --share --name second");
     first.release().exits(0);
     user.boxed("run --allow-display true").run().exits(125).says("session second");

@@ -108,6 +108,7 @@ fn a_card_that_is_switched_off_is_explained(mut user: User) -> Ready {
 fn a_mig_instance_is_a_gpu_of_its_own(mut user: User) {
     user.sits_at("laptop-offloading");
     user.nvml_answers("0.minor=1\n0.mig=1 1\n0.slots=7\n0.graphics=error 4\n0.compute=error 4");
+    snapshot("mig_without_instances", &user, &user.boxed("run true").run());
     let name = |slot| uuid(user.number, slot).replace("GPU", "MIG");
     for (slot, instance, compute) in [(0, 3, "5000009:800"), (2, 5, "")] {
         let answers = format!(
