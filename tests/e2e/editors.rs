@@ -29,6 +29,7 @@ tests! {
         the_version_takes_no_gpu_and_the_shim_never_calls_itself,
         a_refusal_is_text_on_standard_error,
         another_file_is_not_replaced_by_the_shim,
+        a_shim_follows_cudabox_unless_it_was_edited,
         a_launch_file_is_kept_whole,
     ],
 }
@@ -151,6 +152,15 @@ fn new_ui_and_tty_work_on_the_hosts_ptys(user: User) {
     ask(&format!("-inferior-tty-set {second_path}"), "^done");
     ask("-exec-run", "^running");
     until(&mut second, "spinning");
+    ask("-exec-interrupt", "*stopped");
+    for start in ["start", "starti"] {
+        let (mut screen, _screen, path) = pty(&user);
+        ask(&format!("-inferior-tty-set {path}"), "^done");
+        ask(start, "*stopped");
+        ask("-exec-continue", "^running");
+        until(&mut screen, "spinning");
+        ask("-exec-interrupt", "*stopped");
+    }
     ask("-gdb-exit", "^exit");
     console.ends_with(Some(0));
     user.is_left_with_nothing_running();
@@ -238,6 +248,31 @@ fn another_file_is_not_replaced_by_the_shim(user: User) {
     user.shell("own/cuda-gdb --version").succeeds().prints("mine").prints("cuda-gdb");
 }
 
+fn a_shim_follows_cudabox_unless_it_was_edited(user: User) {
+    let path = shim(&user, "");
+    let read = || fs::read_to_string(&path).unwrap();
+    let fresh = read();
+    user.shell(r#"mkdir "it's old" && cp "$(command -v cudabox)" "it's old""#).succeeds();
+    let from_elsewhere = || user.shell(r#""it's old"/cudabox init shim --dir bin"#).run();
+    from_elsewhere().exits(0);
+    assert!(read().contains("old/cudabox"));
+    shim(&user, "");
+    assert_eq!(read(), fresh);
+
+    for (old, new) in [
+        ("exec ", "exec env MINE=1 "),
+        ("-- ", "-- -nx "),
+        ("exec ", "exec 2>>log\nexec "),
+        ("\"$@\"", "\"$@\" # mine"),
+    ] {
+        let edited = fresh.replace(old, new);
+        user.file(&path, &edited);
+        shim(&user, "");
+        from_elsewhere().exits(125).says("has been edited").says("old/cudabox");
+        assert_eq!(read(), edited);
+    }
+}
+
 fn a_launch_file_is_kept_whole(user: User) {
     let add = |old: &str| {
         let path = user.file(".vscode/launch.json", old);
@@ -261,6 +296,13 @@ fn a_launch_file_is_kept_whole(user: User) {
     let (refusal, same) = add("{\n\"configurations\": [}");
     refusal.exits(125).says("line 2");
     assert_eq!(same, "{\n\"configurations\": [}");
+
+    let locked = user.file(".vscode/launch.json", "{}");
+    user.shell("chmod a-w .vscode/launch.json; cudabox init vscode")
+        .run()
+        .exits(125)
+        .says("check that you may write it");
+    assert_eq!(fs::read_to_string(locked).unwrap(), "{}");
 
     let dangling = "ln -sf ../absent.json .vscode/launch.json";
     user.shell(&format!("{dangling}; ! cudabox init vscode && test -L .vscode/launch.json"))
