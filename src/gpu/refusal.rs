@@ -1,6 +1,6 @@
 //! Says why a request for GPUs cannot be met, and what would meet it.
 
-use super::choice::{Allowance, Quota};
+use super::choice::{Allowance, Quota, Request};
 use super::circumstances::Bound;
 use super::desktop::{Desktop, offer_flag};
 use super::id::GpuId;
@@ -24,6 +24,7 @@ impl Refusal {
     pub fn explain(
         &self,
         verdicts: &[Verdict],
+        request: &Request,
         allowance: Allowance,
         can_wait: bool,
         desktop: &Desktop,
@@ -46,7 +47,7 @@ impl Refusal {
             (can_wait || (is_named && it.unusable.is_none())) && !allowance.may_join(it)
         });
 
-        let mut error = self.headline(permitted, !held.is_empty(), !displays.is_empty());
+        let mut error = self.headline(request, permitted, !held.is_empty(), !displays.is_empty());
         error = error.causes(table(&Vec::from_iter(concerned.iter().map(|it| row(it)))));
         if is_named && permitted > 0 {
             error = error.hint("name another with --gpu, or let cudabox pick with --gpu-count 1");
@@ -73,22 +74,19 @@ impl Refusal {
         error.hints(is_hopeless.then(|| WITHOUT_GPU.into()))
     }
 
-    fn headline(&self, permitted: usize, is_held: bool, is_display: bool) -> Error {
+    fn headline(
+        &self,
+        request: &Request,
+        permitted: usize,
+        is_held: bool,
+        is_display: bool,
+    ) -> Error {
         match self {
             Self::Unknown(id) => Error::new(format!("this machine has no GPU {id}"))
                 .hint("give --gpu an index from this list"),
             Self::Ambiguous(id) => Error::new(format!("more than one GPU's UUID starts with {id}"))
                 .hint("give more of the UUID; `cudabox gpus --json` lists them"),
-            Self::OverQuota(Quota { most, held: 0 }) => Error::new(format!(
-                "this machine's policy allows each user {}",
-                counted(*most, "GPU")
-            ))
-            .hint(format!("add --gpu-count {most}; without it, CUDA_VISIBLE_DEVICES asks for all that it lists")),
-            Self::OverQuota(Quota { most, held }) => Error::new(format!(
-                "this machine's policy allows each user {}, and you hold {held}",
-                counted(*most, "GPU")
-            ))
-            .hint("ask for fewer, or end one of the sessions that `cudabox ps` lists"),
+            Self::OverQuota(quota) => over_quota(*quota, request),
             Self::Withheld(id) if is_held => Error::new(format!("GPU {id} is held")),
             Self::Withheld(id) if is_display => Error::new(format!("GPU {id} drives a display")),
             Self::Withheld(id) => Error::new(format!("GPU {id} cannot be used")),
@@ -101,6 +99,22 @@ impl Refusal {
             Self::TooFew { .. } if is_display => Error::new("no GPU is free of a display"),
             Self::TooFew { .. } => Error::new("no GPU can be used"),
         }
+    }
+}
+
+fn over_quota(Quota { most, held }: Quota, request: &Request) -> Error {
+    let rule = format!("this machine's policy allows each user {}", counted(most, "GPU"));
+    match request {
+        _ if most == 0 => Error::new(rule)
+            .hint("ask an administrator to raise max_gpus_per_user")
+            .hint(WITHOUT_GPU),
+        _ if held > 0 => Error::new(format!("{rule}, and you hold {held}"))
+            .hint("ask for fewer, or end one of the sessions that `cudabox ps` lists"),
+        Request::Named(_) => Error::new(rule).hint(format!("name at most {most} with --gpu")),
+        Request::Unstated => Error::new(rule).hint(format!(
+            "add --gpu-count {most}; without it, CUDA_VISIBLE_DEVICES asks for all that it lists"
+        )),
+        _ => Error::new(rule).hint(format!("ask for fewer: --gpu-count {most}")),
     }
 }
 

@@ -131,6 +131,6 @@ impl Survey {
         let integrated = pci::integrated().map(|card| card.address);
         let desktop = Desktop { integrated, wsl: devices::is_wsl() };
         let can_wait = self.when_vacated().try_to_choose().is_ok();
-        refusal.explain(&self.verdicts(), self.allowance, can_wait, &desktop)
+        refusal.explain(&self.verdicts(), &self.request, self.allowance, can_wait, &desktop)
     }
 }

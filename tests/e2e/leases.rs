@@ -254,7 +254,12 @@ fn the_policy_binds_everyone(mut user: User) -> Ready {
     for options in ["--gpu 0 --share --allow-display", "--gpu 0 --runtime none"] {
         plan(&user, options).run().exits(125).says("outside this machine's policy");
     }
-    plan(&user, "--gpu 1,2,3").run().exits(125).says("allows each user 2 GPUs");
+    for (options, remedy) in
+        [("--gpu 1,2,3", "name at most 2 with --gpu"), ("--gpu-count 3", "fewer: --gpu-count 2")]
+    {
+        let refusal = plan(&user, options).run().exits(125).says("allows each user 2 GPUs");
+        refusal.says(remedy).never_shows("CUDA_VISIBLE_DEVICES");
+    }
     let listed = plan(&user, "").env("CUDA_VISIBLE_DEVICES", "1,2,3").run();
     listed.exits(125).says("--gpu-count 2").says("CUDA_VISIBLE_DEVICES");
 
@@ -269,6 +274,10 @@ fn the_policy_binds_everyone(mut user: User) -> Ready {
     held.release();
     starts(&mut waiter);
     waiter.release();
+
+    user.file("covers/etc/cudabox/config.yaml", "policy: {max_gpus_per_user: 0}");
+    plan(&user, "").run().exits(125).says("--no-gpu").never_shows("--gpu-count");
+    plan(&user, "--no-gpu").succeeds();
 
     user.shell("chmod 0 covers/etc/cudabox").succeeds();
     plan(&user, "").run().exits(125).says("cannot read /etc/cudabox/config.yaml");
