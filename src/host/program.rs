@@ -63,6 +63,11 @@ impl Program {
     }
 }
 
+/// Whether a name is that of a CUDA source, which is compiled and not run.
+pub fn is_source(name: impl AsRef<Path>) -> bool {
+    name.as_ref().extension().is_some_and(|extension| extension.eq_ignore_ascii_case("cu"))
+}
+
 /// A source file to compile, by its real path.
 pub fn source(name: &OsStr, cwd: &Path) -> Result<PathBuf> {
     let path = absolute(name, cwd);
@@ -110,8 +115,10 @@ fn locate(name: &OsStr, cwd: &Path, environment: &Environment) -> Result<PathBuf
 
 /// For a file whose name says that no permission would make it run.
 fn remedy_for_data(path: &Path) -> Option<&'static str> {
-    match path.extension()?.to_str()? {
-        "cu" => Some("`cudabox debug` and `cudabox check` compile such a file first"),
+    match &*path.extension()?.to_str()?.to_ascii_lowercase() {
+        _ if is_source(path) => {
+            Some("`cudabox debug` and `cudabox check` compile such a file first")
+        }
         "c" | "cc" | "cpp" | "cxx" => Some("compile it first, with -g"),
         super::dump::EXTENSION => Some("open a dump with `cudabox core`"),
         _ => None,

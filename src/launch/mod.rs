@@ -63,8 +63,7 @@ impl<'a> Launch<'a> {
     /// `command` is a program, a script or a source, and then its arguments.
     pub fn examination(&self, instrument: Instrument, command: &[OsString]) -> Result<Task> {
         let (name, arguments) = (&command[0], command[1..].to_vec());
-        if Path::new(name).extension().is_some_and(|extension| extension.eq_ignore_ascii_case("cu"))
-        {
+        if program::is_source(name) {
             let subject = Subject::Source(program::source(name, &self.cwd)?);
             return Ok(Task::Examine { instrument, subject, arguments });
         }

@@ -27,6 +27,7 @@ tests! {
         sync_copies_the_project_and_then_only_changes,
         sync_follows_the_project_and_loses_no_output,
         sync_leaves_a_python_environment_in_its_place,
+        sync_takes_an_ignored_source_in_any_letter_case,
         a_signal_to_the_whole_group_reaches_the_far_command,
         a_lost_connection_frees_the_gpu,
         the_shim_debugs_on_the_far_machine,
@@ -190,6 +191,17 @@ fn sync_leaves_a_python_environment_in_its_place(user: User) -> Ready {
     let mut launch = user.cudabox("run --host server --sync");
     let ended = launch.arg(&python).current_dir(user.directory("project")).succeeds();
     assert_eq!(ended.stdout.trim(), python.display().to_string());
+    Ok(())
+}
+
+fn sync_takes_an_ignored_source_in_any_letter_case(user: User) -> Ready {
+    let _sshd = connect(&user, &user, PATH)?;
+    user.file("project/.git/HEAD", "");
+    user.file("project/.gitignore", "made*");
+    user.file("project/made.CU", "int main() { return 7; }");
+    let launch = |words| user.cudabox(words).current_dir(user.home.join("project")).run();
+    launch("debug --host server --sync --batch --ex run made.CU").prints("exited with code 07");
+    launch("run ./made.CU").exits(126).says("compile such a file first");
     Ok(())
 }
 

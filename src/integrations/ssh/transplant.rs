@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use super::Request;
 use super::sync::Copy;
 use crate::cli::Verb;
-use crate::host::program::Program;
+use crate::host::program::{Program, is_source};
 use crate::host::{entries, file_name};
 
 /// The program, if it is the user's own, and then the project's files that it needs to start.
@@ -19,7 +19,7 @@ pub fn needed_files(name: &OsString, cwd: &Path, project: &Path) -> Vec<PathBuf>
     else {
         return Vec::new();
     };
-    let is_path = name.as_bytes().contains(&b'/') || path.extension().is_some_and(|it| it == "cu");
+    let is_path = name.as_bytes().contains(&b'/') || is_source(name);
     if !is_path || is_installed(&path, project) {
         return Vec::new();
     }
