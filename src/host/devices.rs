@@ -92,7 +92,10 @@ fn capability_nodes(minor: u32, mig: &Mig) -> Result<Vec<PathBuf>> {
         let name = format!("gpu{minor}/{name}");
         let key = format!("{name}/access ");
         let number = table.lines().find_map(|line| line.strip_prefix(&key));
-        let number = number.ok_or_else(|| Error::new(format!("{TABLE} does not list {name}")))?;
+        let number = number.ok_or_else(|| {
+            Error::new(format!("{TABLE} does not list {name}"))
+                .hint("check with `nvidia-smi -L` that the instance still exists")
+        })?;
         Ok(format!("/dev/nvidia-caps/nvidia-cap{}", number.trim()).into())
     };
     capability_names(mig).into_iter().map(node).collect()

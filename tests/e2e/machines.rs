@@ -131,6 +131,11 @@ fn a_mig_instance_is_a_gpu_of_its_own(mut user: User) {
     assert_eq!(user.script("", script).succeeds().says("GPU 0:2").stdout, expected);
     assert_eq!(picked(&plan(&user, "--gpu 0:0").succeeds()), "0:0");
     plan(&user, "--gpu 0").run().exits(125).says("MIG is on");
+
+    let table = user.file("covers/proc/driver/nvidia-caps/mig-minors", "");
+    plan(&user, "").run().exits(125).says("does not list gpu1/gi5").says("nvidia-smi -L");
+    std::fs::remove_file(table).unwrap();
+    plan(&user, "").run().exits(125).says("a container may hide it");
 }
 
 fn a_box_joins_mps_only_when_asked(user: User) {
