@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use rustix::process::Signal;
+
 use crate::cli::{self, BoxOptions};
 use crate::error::{Error, Result};
 use crate::fault::Fault;
@@ -18,12 +20,25 @@ pub fn main(arguments: &cli::Core) -> Result<u8> {
     let file = launch.cwd().join(arguments.file.clone().map_or_else(latest, Ok)?);
     dump::check(&file)?;
     if !arguments.json {
-        return launch.finish(Task::OpenDump { file, options: arguments.debugger.options() });
+        let task = Task::OpenDump { file, options: arguments.debugger.options() };
+        let status = launch.finish(task)?;
+        if is_crash(status) {
+            options.ui().notice(
+                "cuda-gdb crashed, as it can on a damaged dump: make or copy it again, \
+                 or try another --toolchain",
+            );
+        }
+        return Ok(status);
     }
     let (debugger, _in_use) = launch.debugger(&Target::default())?;
     let fault =
         Fault::read(&file, launch.settings.runtime.unwrap_or_default(), &debugger.tool.path)?;
     ui::report_json(&fault).map(|()| 0)
+}
+
+fn is_crash(status: u8) -> bool {
+    let crashes = [Signal::ABORT, Signal::BUS, Signal::FPE, Signal::SEGV];
+    crashes.iter().any(|signal| i32::from(status) == 128 + signal.as_raw())
 }
 
 fn latest() -> Result<PathBuf> {

@@ -83,6 +83,11 @@ fn a_truncated_or_foreign_file_is_refused(user: User) {
         user.file("dump", content);
         user.cudabox("core dump").run().exits(125).says(why);
     }
+    let mut blanked = whole.clone();
+    blanked[64..whole.len() / 2].fill(0);
+    user.file("dump", blanked);
+    user.cudabox("core --json dump").run().exits(125).says("make or copy it again");
+    user.cudabox("core dump").run().exits(134).says("as it can on a damaged dump");
     user.cudabox("core missing").run().exits(125).says("No such file");
     user.cudabox("core .").run().exits(125).says("not a regular file");
 }
