@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// How a hint starts if it continues the one before it.
-pub const VERBATIM: &str = "        ";
+pub const CONTINUATION: &str = "        ";
 
 /// Whose fault an error is, which decides the exit status.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -59,7 +59,7 @@ impl Error {
 
     /// Continues the last hint with lines that are there to be copied.
     pub fn verbatim(self, lines: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
-        self.hints(lines.into_iter().map(|line| format!("{VERBATIM}{}", line.as_ref())))
+        self.hints(lines.into_iter().map(|line| format!("{CONTINUATION}{}", line.as_ref())))
     }
 
     /// Adds the whole chain of a library's error as one cause.

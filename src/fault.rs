@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use crate::config::RuntimeChoice;
 use crate::error::{Error, Result};
-use crate::host::dump;
+use crate::probe::dump;
 use crate::session::Errand;
-use crate::settings::RuntimeChoice;
 
 #[derive(Debug, PartialEq, Eq, Serialize)]
 pub struct Fault {

@@ -22,30 +22,29 @@
 //! | shared | `wire`, `events`, `error`, `ui` | messages to init, waiting, errors, output |
 
 mod cli;
-mod commands;
 mod config;
+mod devcontainer;
 mod doctor;
+mod editors;
 mod error;
-mod events;
 mod fault;
 #[cfg(test)]
 mod fuzz;
-mod gpu;
-mod host;
 mod images;
 mod init;
-mod integrations;
 mod launch;
 mod lease;
 mod plan;
-#[cfg(test)]
-mod reference;
+mod probe;
+mod protocol;
+mod remote;
 mod runtime;
+mod select;
 mod session;
-mod settings;
+mod sys;
+mod text;
 mod toolchain;
 mod ui;
-mod wire;
 
 use std::process::ExitCode;
 
@@ -53,7 +52,7 @@ use std::process::ExitCode;
 pub fn main() -> ExitCode {
     let cli = cli::Cli::read();
     let show = if cli.json_errors { ui::error_as_json } else { ui::error };
-    let status = commands::dispatch(cli.verb).unwrap_or_else(|error| {
+    let status = cli::dispatch(cli.verb).unwrap_or_else(|error| {
         show(&error);
         error.kind as u8
     });

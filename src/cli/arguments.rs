@@ -5,9 +5,9 @@ use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
 
-use super::options::{BoxOptions, DebuggerOptions, Place, ToolOptions};
+use super::options::{BoxOptions, DebuggerOptions, HostOption, ToolOptions};
+use crate::config::{Reference, RuntimeChoice, Series};
 use crate::plan::{self, Dump};
-use crate::settings::{Reference, RuntimeChoice, Series};
 
 #[derive(Debug, Args)]
 pub struct Debug {
@@ -57,7 +57,7 @@ pub struct Core {
     #[command(flatten)]
     pub tools: ToolOptions,
     #[command(flatten)]
-    pub place: Place,
+    pub place: HostOption,
 }
 
 #[derive(Debug, Args)]
@@ -83,7 +83,7 @@ pub struct Report {
     #[arg(long)]
     pub json: bool,
     #[command(flatten)]
-    pub place: Place,
+    pub place: HostOption,
 }
 
 #[derive(Debug, Args)]
@@ -103,7 +103,7 @@ pub struct Exec {
     #[arg(value_name = "COMMAND", trailing_var_arg = true)]
     pub command: Vec<OsString>,
     #[command(flatten)]
-    pub place: Place,
+    pub place: HostOption,
 }
 
 #[derive(Debug, Args)]
@@ -118,7 +118,7 @@ pub struct Attach {
     #[command(flatten)]
     pub debugger: DebuggerOptions,
     #[command(flatten)]
-    pub place: Place,
+    pub place: HostOption,
 }
 
 #[derive(Debug, Args)]
@@ -126,7 +126,7 @@ pub struct Stop {
     /// The session's name
     pub session: String,
     #[command(flatten)]
-    pub place: Place,
+    pub place: HostOption,
 }
 
 const SLIM_BASE: &str = "debian:12-slim";

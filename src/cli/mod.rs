@@ -1,8 +1,27 @@
 //! The command line.
 
 mod arguments;
+mod attach;
+mod build;
+mod check;
+mod clean;
+mod core;
+mod debug;
+mod dispatch;
+mod doctor;
+mod exec;
+mod generate;
+mod gpus;
+mod init;
 mod options;
-pub mod slips;
+mod ps;
+#[cfg(test)]
+mod reference;
+mod remote;
+mod run;
+mod shim;
+mod stop;
+mod usage_hints;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -10,7 +29,8 @@ use std::path::PathBuf;
 use clap::{Parser, Subcommand};
 
 pub use self::arguments::*;
-pub use self::options::{BoxOptions, Place};
+pub use self::dispatch::dispatch;
+pub use self::options::{BoxOptions, HostOption};
 
 /// cuda-gdb in a headless box: a GPU that drives no display, a private /tmp, and no root
 #[derive(Debug, Parser)]
@@ -102,7 +122,7 @@ impl Verb {
     }
 
     /// `None` for a verb that acts only on this machine.
-    pub fn place(&self) -> Option<Place> {
+    pub fn place(&self) -> Option<HostOption> {
         match self {
             Self::Gpus(Report { place, .. })
             | Self::Ps(Report { place, .. })
@@ -110,7 +130,7 @@ impl Verb {
             | Self::Attach(Attach { place, .. })
             | Self::Stop(Stop { place, .. })
             | Self::Core(Core { place, .. }) => Some(place.clone()),
-            Self::Shim(_) => Some(Place::default()),
+            Self::Shim(_) => Some(HostOption::default()),
             _ => self.launch().map(|(options, _)| options.place.clone()),
         }
     }
@@ -123,7 +143,7 @@ impl Cli {
             [verb, socket] if verb == "box-init" => {
                 Self { verb: Verb::BoxInit { socket: socket.into() }, json_errors: false }
             }
-            _ => Self::try_parse().unwrap_or_else(|error| slips::explain_usage(error).exit()),
+            _ => Self::try_parse().unwrap_or_else(|error| usage_hints::explain_usage(error).exit()),
         }
     }
 }

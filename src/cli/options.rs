@@ -6,13 +6,13 @@ use std::path::PathBuf;
 use clap::Args;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 
-use crate::gpu::{Count, GpuId, Request};
-use crate::host::mounts::MountRequest;
-use crate::lease::{SessionName, Share};
-use crate::plan::GdbOptions;
-use crate::settings::{
+use crate::config::{
     HostChoice, ImageChoice, Network, RuntimeChoice, Settings, ToolchainChoice, Variable, Wait,
 };
+use crate::lease::{SessionName, Share};
+use crate::plan::GdbOptions;
+use crate::probe::mounts::MountRequest;
+use crate::select::gpu::{Count, GpuId, Request};
 use crate::ui::Ui;
 
 #[derive(Debug, Args)]
@@ -50,7 +50,7 @@ pub struct ToolOptions {
 }
 
 #[derive(Clone, Debug, Default, Args)]
-pub struct Place {
+pub struct HostOption {
     /// Do this on another machine, through your own ssh
     #[arg(long, value_name = "SSH_TARGET|none")]
     pub host: Option<HostChoice>,
@@ -102,7 +102,7 @@ pub struct BoxOptions {
     #[arg(long, value_enum, ignore_case = true)]
     network: Option<Network>,
     #[command(flatten)]
-    pub place: Place,
+    pub place: HostOption,
     /// Copy the project to --host's machine, and work in that copy
     #[arg(long)]
     sync: bool,

@@ -1,16 +1,23 @@
 //! Finds the configuration files and layers them: the system's, the user's, the project's.
 
+mod image;
 mod project;
 mod schema;
+mod settings;
+mod values;
+mod variable;
 mod yaml;
 
 use std::iter::repeat;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+pub use self::image::{ImageChoice, Reference};
+pub use self::settings::Settings;
+pub use self::values::*;
+pub use self::variable::Variable;
 use crate::error::Result;
-use crate::host::user;
-use crate::settings::Settings;
+use crate::probe::user;
 use crate::ui::Ui;
 
 const SYSTEM_FILE: &str = "/etc/cudabox/config.yaml";

@@ -3,11 +3,11 @@
 use std::path::Path;
 
 use super::yaml;
+use crate::config::{HostChoice, ImageChoice, RuntimeChoice, Settings, ToolchainChoice};
 use crate::error::{Error, Result};
-use crate::host::mounts::MountRequest;
-use crate::host::user;
 use crate::lease::Share;
-use crate::settings::{HostChoice, ImageChoice, RuntimeChoice, Settings, ToolchainChoice};
+use crate::probe::mounts::MountRequest;
+use crate::probe::user;
 
 pub fn check(path: &Path, text: &str, layer: &Settings) -> Result<()> {
     let Some((key, attempt, line)) = overreach(layer, path.parent().unwrap_or(path)) else {

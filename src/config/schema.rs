@@ -9,13 +9,13 @@ use std::str::FromStr;
 use serde::Deserialize;
 use serde::de::{self, Deserializer, SeqAccess, Visitor};
 
-use crate::gpu::{Count, GpuId, Policy, Request};
-use crate::host::mounts::MountRequest;
-use crate::lease::Share;
-use crate::settings::{
+use crate::config::{
     HostChoice, ImageChoice, Mirror, Network, RuntimeChoice, Settings, ToolchainChoice, Variable,
     Wait,
 };
+use crate::lease::Share;
+use crate::probe::mounts::MountRequest;
+use crate::select::gpu::{Count, GpuId, Policy, Request};
 
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "lines of the form `key: value`")]

@@ -5,12 +5,13 @@ use std::path::Path;
 
 use super::{Report, Status};
 use crate::error::{Error, Result};
-use crate::gpu::{Chosen, State, Verdict};
-use crate::host::driver::{self, Driver};
-use crate::host::libraries::Environment;
-use crate::host::machine::Machine;
-use crate::host::{devices, file_name};
-use crate::ui::listed;
+use crate::probe::devices;
+use crate::probe::driver::{self, Driver};
+use crate::probe::libraries::Environment;
+use crate::probe::machine::Machine;
+use crate::select::gpu::{ChosenGpus, GpuStatus, State};
+use crate::sys::fs::file_name;
+use crate::text::listed;
 
 impl Report {
     /// Returns the machine, which has no GPU if its driver does not work.
@@ -56,8 +57,8 @@ impl Report {
     }
 
     /// Returns the GPUs that a box would get.
-    pub fn gpus(&mut self, verdicts: &[Verdict], choice: Result<Chosen>) -> Chosen {
-        for verdict in verdicts {
+    pub fn gpus(&mut self, statuses: &[GpuStatus], choice: Result<ChosenGpus>) -> ChosenGpus {
+        for verdict in statuses {
             let (gpu, state) = (&verdict.gpu, verdict.state());
             let detail = format!("{}, {state}: {}", gpu.name, verdict.evidence());
             let is_dead = state == State::Unusable && gpu.facts.is_err();
@@ -68,17 +69,18 @@ impl Report {
                 if is_dead { Err(dead) } else { Ok(detail) },
             );
         }
-        if verdicts.is_empty() {
-            return Chosen::default();
+        if statuses.is_empty() {
+            return ChosenGpus::default();
         }
         let choice = choice.and_then(|chosen| match chosen.gpus().as_slice() {
             [] => Err(Error::new("a box would get no GPU")
                 .hint("unset CUDA_VISIBLE_DEVICES, and any `no_gpu` setting")),
             _ => Ok(chosen),
         });
-        let labels = |it: &Chosen| format!("GPU {}", listed(it.gpus().iter().map(|it| it.label())));
+        let labels =
+            |it: &ChosenGpus| format!("GPU {}", listed(it.gpus().iter().map(|it| it.label())));
         let Some(chosen) = self.require("choice", choice, labels) else {
-            return Chosen::default();
+            return ChosenGpus::default();
         };
         devices::make_missing(&chosen.gpus());
         let nodes = devices::for_gpus(&chosen.gpus()).and_then(|nodes| {

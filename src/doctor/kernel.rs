@@ -7,7 +7,7 @@ use std::ptr::{null, null_mut};
 use libloading::Library;
 
 use crate::error::{Context, Error, Result};
-use crate::host::driver;
+use crate::probe::driver;
 
 pub const NAME: &str = "cudabox_doctor";
 

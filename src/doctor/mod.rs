@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde::ser::SerializeStruct;
 
 pub use self::kernel::launch_kernel;
-use crate::error::{Error, Result, VERBATIM};
+use crate::error::{CONTINUATION, Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -74,7 +74,7 @@ impl Report {
         for Check { name, status, detail, causes, remedies } in &self.0 {
             let status = format!("{status:?}").to_lowercase();
             lines.push(format!("{status:7}  {name:width$}  {detail}"));
-            let hints = remedies.iter().map(|remedy| match remedy.starts_with(VERBATIM) {
+            let hints = remedies.iter().map(|remedy| match remedy.starts_with(CONTINUATION) {
                 true => remedy.clone(),
                 false => format!("hint: {remedy}"),
             });

@@ -7,10 +7,11 @@ use std::path::{Path, PathBuf};
 
 use super::{Report, Status};
 use crate::error::{Error, Result};
-use crate::host::process::{self, Yama};
-use crate::host::tmp::{DEBUGGERS, TMP};
-use crate::host::{entries, file_name, read_line, storage, user};
-use crate::ui::{counted, listed};
+use crate::probe::process::{self, Yama};
+use crate::probe::tmp::{DEBUGGERS, TMP};
+use crate::probe::{storage, user};
+use crate::sys::fs::{entries, file_name, read_line};
+use crate::text::{counted, listed};
 
 impl Report {
     pub fn system(&mut self) {

@@ -5,11 +5,11 @@ use std::thread;
 use std::time::Duration;
 
 use super::{Report, Status, kernel};
+use crate::config::{RuntimeChoice, Settings};
 use crate::error::{Error, Result};
-use crate::host::{self, gpu::Uuid};
 use crate::lease::Share;
+use crate::probe::gpu::Uuid;
 use crate::session::Errand;
-use crate::settings::{RuntimeChoice, Settings};
 
 const PATIENCE: Duration = Duration::from_secs(20);
 const RUNTIMES: [RuntimeChoice; 3] =
@@ -65,7 +65,7 @@ fn stop_in_kernel(gpu: &Uuid, debugger: &Path, settings: &Settings) -> Result<St
         "--gdb-arg=set auto-load python-scripts off",
     ]);
     command.args(["--ex", "set cuda break_on_launch application", "--ex", "run"]);
-    command.arg(host::own_program()?).arg("box-kernel");
+    command.arg(crate::sys::fs::own_program()?).arg("box-kernel");
     let said = errand.outcome(PATIENCE)?;
     if said.contains("Switching focus to CUDA kernel") && said.contains(kernel::NAME) {
         return Ok("cuda-gdb stopped in a real kernel, inside a box".into());

@@ -1,6 +1,6 @@
 //! What a Dockerfile takes from outside itself: images, and files of its context.
 
-use crate::settings::Reference;
+use crate::config::Reference;
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Inputs {
@@ -50,7 +50,7 @@ mod tests {
                     COPY --chown=1 one \\\r\n  # why\r\n\r\n  two/*.txt /to/\r\nadd [\"a b\", \"/c\"]\r\n\
                     COPY --from=tools /x /y\r\nADD https://example.invalid/z /z\r\nCOPY $DIR /d";
         let Inputs { bases, sources } = inputs(text);
-        assert_eq!(crate::ui::listed(bases), "base:1, tools");
+        assert_eq!(crate::text::listed(bases), "base:1, tools");
         assert_eq!(sources, ["one", "two/*.txt", "a b", "."]);
     }
 

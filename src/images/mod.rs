@@ -10,11 +10,11 @@ use std::io;
 
 use self::project::Project;
 pub use self::toolchain::with_toolchain;
+use crate::config::{ImageChoice, RuntimeChoice};
 use crate::error::{Context, Result};
-use crate::host::storage;
 use crate::plan::Image;
+use crate::probe::storage;
 use crate::runtime::Connection;
-use crate::settings::{ImageChoice, RuntimeChoice};
 use crate::ui::Ui;
 
 /// With `only_look`, an image that is missing stays so.
@@ -45,7 +45,7 @@ pub fn provide(
         ImageChoice::Built(dockerfile) => {
             let project = Project::read(dockerfile)?;
             let connection = Connection::first(runtime)?;
-            if let Some(image) = promised(&connection, &project.recipe.name, "built")? {
+            if let Some(image) = promised(&connection, &project.spec.name, "built")? {
                 return Ok(Some(image));
             }
             ui.note(format!("building {}", dockerfile.display()));
@@ -53,7 +53,7 @@ pub fn provide(
             // Podman's service would not sit idle while a large context is packed.
             drop(connection);
             let context = archive(|archive| project.pack(archive))?;
-            Connection::to(engine)?.build(&project.recipe, context, ui).map(Some)
+            Connection::to(engine)?.build(&project.spec, context, ui).map(Some)
         }
     }
 }

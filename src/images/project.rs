@@ -13,11 +13,11 @@ use sha2::{Digest, Sha256};
 use super::context::copied;
 use super::dockerfile;
 use crate::error::{Context, Error, Result};
-use crate::host::file_name;
-use crate::runtime::{OWN_IMAGES, Recipe};
+use crate::runtime::{BuildSpec, OWN_IMAGES};
+use crate::sys::fs::file_name;
 
 pub struct Project {
-    pub recipe: Recipe,
+    pub spec: BuildSpec,
     context: PathBuf,
     /// Relative to the context.
     files: Vec<PathBuf>,
@@ -44,8 +44,8 @@ impl Project {
         files.push(dockerfile.clone().into());
         let hash = hash(&context, &files).context(failure)?;
         let name = format!("{OWN_IMAGES}-project:{hash}");
-        let recipe = Recipe { name, dockerfile, arguments: HashMap::new(), bases: inputs.bases };
-        Ok(Self { recipe, context, files })
+        let spec = BuildSpec { name, dockerfile, arguments: HashMap::new(), bases: inputs.bases };
+        Ok(Self { spec, context, files })
     }
 
     pub fn pack(&self, archive: &mut tar::Builder<File>) -> io::Result<()> {

@@ -6,10 +6,10 @@ use std::path::Path;
 use sha2::{Digest, Sha256};
 use tar::EntryType;
 
+use crate::config::{Reference, Settings};
 use crate::error::Result;
 use crate::plan::Image;
-use crate::runtime::{Connection, OWN_IMAGES, Recipe, tar_header};
-use crate::settings::{Reference, Settings};
+use crate::runtime::{BuildSpec, Connection, OWN_IMAGES, tar_header};
 use crate::toolchain::{ON_PATH, Pinned};
 use crate::ui::Ui;
 
@@ -26,13 +26,13 @@ pub fn with_toolchain(
     let content =
         [DOCKERFILE, &connection.find_or_pull(base, ui)?.id, &pinned.checksums()].concat();
     let hash = hex::encode(&Sha256::digest(content)[..6]);
-    let recipe = Recipe {
+    let spec = BuildSpec {
         name: format!("{OWN_IMAGES}-toolchain:{}-{hash}", pinned.release),
         dockerfile: "Dockerfile".into(),
         arguments: HashMap::from([("BASE".into(), base.to_string())]),
         bases: Vec::new(),
     };
-    if let Some(image) = connection.find(&recipe.name)? {
+    if let Some(image) = connection.find(&spec.name)? {
         ui.note("the image is up to date");
         return Ok((connection, image));
     }
@@ -44,7 +44,7 @@ pub fn with_toolchain(
     let context = pinned.export(place, settings.mirror.as_ref(), ui, |prefix| {
         super::archive(|archive| {
             let mut header = tar_header(EntryType::Regular, DOCKERFILE.len());
-            archive.append_data(&mut header, &recipe.dockerfile, DOCKERFILE.as_bytes())?;
+            archive.append_data(&mut header, &spec.dockerfile, DOCKERFILE.as_bytes())?;
             archive.append_dir_all("cudabox/toolchain", prefix)?;
             // The prefix's own `bin` would put a second Python on PATH.
             ON_PATH.iter().try_for_each(|tool| {
@@ -54,6 +54,6 @@ pub fn with_toolchain(
         })
     })?;
     let connection = Connection::to(engine)?;
-    let image = connection.build(&recipe, context, ui)?;
+    let image = connection.build(&spec, context, ui)?;
     Ok((connection, image))
 }

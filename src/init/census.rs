@@ -6,12 +6,13 @@ use std::os::unix::ffi::OsStrExt;
 
 use rustix::process::Pid;
 
-use crate::host::slurm::RANKS;
-use crate::host::{entries, process};
-use crate::wire::Inmate;
+use crate::probe::process;
+use crate::probe::slurm::RANKS;
+use crate::protocol::ProcessInfo;
+use crate::sys::fs::entries;
 
 /// The living descendants of init, less its own copies of itself.
-pub fn take(init: Pid) -> Vec<Inmate> {
+pub fn take(init: Pid) -> Vec<ProcessInfo> {
     let number = |pid: Pid, field| process::status(pid, field)?.parse::<u32>().ok();
     let parents: BTreeMap<u32, u32> = process::all()
         .filter_map(|pid| Some((pid.as_raw_pid().unsigned_abs(), number(pid, "PPid")?)))
@@ -28,7 +29,7 @@ pub fn take(init: Pid) -> Vec<Inmate> {
         let words = fs::read(format!("/proc/{pid}/cmdline")).ok();
         // A dead process has no words.
         words.filter(|words| !words.is_empty() && Some(words) != own_words.as_ref())?;
-        Some(Inmate {
+        Some(ProcessInfo {
             pid,
             parent,
             name: process::name(pid, None)?,

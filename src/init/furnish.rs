@@ -7,7 +7,7 @@ use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::path::Path;
 
 use crate::error::{Context, Result};
-use crate::wire::Job;
+use crate::protocol::Job;
 
 pub const SHELL: &str = "/bin/sh";
 

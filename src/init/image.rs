@@ -5,10 +5,10 @@ use std::path::Path;
 
 use super::furnish::SHELL;
 use crate::error::{Error, Kind, Result};
-use crate::host::libraries::GLIBC_LOADER;
-use crate::host::program::Program;
-use crate::host::{entries, file_name};
-use crate::wire::Job;
+use crate::probe::libraries::GLIBC_LOADER;
+use crate::probe::program::Program;
+use crate::protocol::Job;
+use crate::sys::fs::{entries, file_name};
 
 pub fn check_glibc() -> Result<()> {
     if Path::new(GLIBC_LOADER).exists() {

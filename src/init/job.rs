@@ -13,8 +13,8 @@ use rustix::thread::{CpuSet, sched_setaffinity};
 
 use super::pty::Pty;
 use crate::error::{Context, Error, Kind, Result};
-use crate::host::libraries::Environment;
-use crate::wire::{Inheritance, Job, LIMITS};
+use crate::probe::libraries::Environment;
+use crate::protocol::{Inheritance, Job, LIMITS};
 
 pub struct Launcher {
     environment: Environment,

@@ -11,18 +11,19 @@ use rustix::process::{Signal, WaitOptions, getpid};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Context, Error, Result};
-use crate::events::{Signals, readable, wait};
-use crate::host::process;
-use crate::lease::{Badge, Lease, Want};
+use crate::lease::{Lease, LeaseRequest, SessionInfo};
 use crate::plan::inside;
+use crate::probe::process;
+use crate::protocol::Job;
+use crate::sys::poll::{readable, wait};
+use crate::sys::signals::Signals;
 use crate::toolchain::InUse;
-use crate::wire::Job;
 
 /// What the host has decided for one start of the container. It holds no variable's value.
 #[derive(Serialize, Deserialize)]
-pub struct Lodging {
+pub struct StartPermit {
     pub name: String,
-    pub gpus: Vec<Want>,
+    pub gpus: Vec<LeaseRequest>,
     pub most_gpus: Option<usize>,
     pub toolchain: PathBuf,
     pub job: Job,
@@ -30,7 +31,7 @@ pub struct Lodging {
     pub predecessor: Option<String>,
 }
 
-impl Lodging {
+impl StartPermit {
     /// Its name in the control directory. One start uses it up.
     pub const PERMIT: &str = "permit";
     /// Long enough to pull an image in between.
@@ -50,21 +51,21 @@ const REOPEN: &str = "reopen the folder in the editor, or run `devcontainer up`"
 pub fn lodge() -> Result<()> {
     let signals = Signals::catch([Signal::TERM, Signal::INT, Signal::HUP, Signal::CHILD]);
     let mut signals = signals.context("cannot catch signals")?;
-    let permit = Path::new(inside::SOCKET).join(Lodging::PERMIT);
-    let lodging = Lodging::read(&permit)
+    let permit = Path::new(inside::SOCKET).join(StartPermit::PERMIT);
+    let lodging = StartPermit::read(&permit)
         .filter(|it| !it.predecessor.as_deref().is_some_and(is_this_container));
     let lodging = lodging.ok_or_else(|| {
         Error::new("this start has not been prepared by cudabox")
             .cause("only the host can tell whether the container's GPU now drives a display")
             .hint(REOPEN)
     })?;
-    let badge = Badge::new(lodging.name.parse().ok(), "devcontainer".as_ref());
+    let info = SessionInfo::new(lodging.name.parse().ok(), "devcontainer".as_ref());
     let lease = match lodging.gpus.is_empty() {
         true => None,
         false => Some(Lease::take_at(
-            Lodging::LEASES.as_ref(),
+            StartPermit::LEASES.as_ref(),
             &lodging.gpus,
-            badge.id,
+            info.id,
             lodging.most_gpus,
         )?),
     };
@@ -72,7 +73,7 @@ pub fn lodge() -> Result<()> {
     if let Some(None) = lease {
         return Err(Error::new("another session has just taken this container's GPU").hint(REOPEN));
     }
-    let (worn, _in_use) = (badge.wear()?, InUse::of(&lodging.toolchain));
+    let (worn, _in_use) = (info.announce()?, InUse::of(&lodging.toolchain));
     super::furnish::furnish(&lodging.job)?;
     let _range = super::stagger::stagger();
 

@@ -25,11 +25,12 @@ use nix::unistd::{ForkResult, fork};
 use rustix::process::{self, Pid, Signal};
 
 use self::job::Launcher;
-pub use self::lodger::{Lodging, lodge};
+pub use self::lodger::{StartPermit, lodge};
 use self::pty::Pty;
 use crate::error::{Context, Error, Result};
-use crate::events::{FORWARDED, Signals, readable, status_after, wait};
-use crate::wire::{Channel, FromInit, Job, ToInit, Welcome};
+use crate::protocol::{Channel, FromInit, Job, ToInit, Welcome};
+use crate::sys::poll::{readable, wait};
+use crate::sys::signals::{FORWARDED, Signals, status_after};
 
 const LIFELINE: &str = "the box has lost its connection to cudabox";
 /// How a visitor's copy of init asks the real one to end the session.
@@ -58,7 +59,7 @@ struct Init {
 /// What the session shows to the rest of the machine.
 struct Front {
     door: UnixListener,
-    badge: UnixListener,
+    info: UnixListener,
     _lease: Option<OwnedFd>,
 }
 
@@ -89,9 +90,9 @@ impl Init {
             match self.channel.receive().context(LIFELINE)? {
                 (ToInit::Keep, files) => {
                     let mut files = files.into_iter();
-                    self.front = files.next().zip(files.next()).map(|(door, badge)| Front {
+                    self.front = files.next().zip(files.next()).map(|(door, info)| Front {
                         door: door.into(),
-                        badge: badge.into(),
+                        info: info.into(),
                         _lease: files.next(),
                     });
                 }
@@ -139,9 +140,9 @@ impl Init {
         let mut deadline: Option<Instant> = None;
         loop {
             let front = self.front.as_ref();
-            let (door, badge) =
-                front.map(|it| (readable(&it.door), readable(&it.badge))).unwrap_or_default();
-            let interests = [readable(&self.channel), readable(&self.signals), door, badge];
+            let (door, info) =
+                front.map(|it| (readable(&it.door), readable(&it.info))).unwrap_or_default();
+            let interests = [readable(&self.channel), readable(&self.signals), door, info];
             let left = deadline.map(|it| it.saturating_duration_since(Instant::now()));
             let [message, _, visitor, onlooker] = wait(interests, left).context("cannot wait")?;
             if left.is_some_and(|left| left.is_zero()) {
@@ -156,7 +157,7 @@ impl Init {
                 _ => {}
             }
             // An onlooker has learnt all there is to learn by connecting.
-            front.filter(|_| onlooker).map(|front| front.badge.accept());
+            front.filter(|_| onlooker).map(|front| front.info.accept());
             if let Some(Ok((stream, _))) = front.filter(|_| visitor).map(|it| it.door.accept()) {
                 self.admit(Channel(stream), job);
             }
@@ -202,7 +203,7 @@ impl Init {
             let welcome = Welcome {
                 job: job.for_visitor(),
                 processes: census::take(self.first),
-                pid_namespace: crate::host::process::pid_namespace("self"),
+                pid_namespace: crate::probe::process::pid_namespace("self"),
             };
             if self.channel.send(&FromInit::Welcome(welcome.into()), &[]).is_ok() {
                 self.attend();

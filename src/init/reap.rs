@@ -2,7 +2,7 @@
 
 use rustix::process::{Pid, Signal, WaitOptions, WaitStatus, getpid, kill_process, wait};
 
-use crate::host::process;
+use crate::probe::process;
 
 /// Reaps whatever has died, and yields what has happened to one process.
 pub fn changes_of(command: Pid) -> impl Iterator<Item = WaitStatus> {
@@ -25,7 +25,7 @@ pub fn everything() {
         }
         let is_child = |pid: &Pid| process::status(*pid, "PPid").as_ref() == Some(&me);
         // This list has those that `hidepid` hides, but some kernels lack it.
-        let listed = crate::host::read_line("/proc/thread-self/children").unwrap_or_default();
+        let listed = crate::sys::fs::read_line("/proc/thread-self/children").unwrap_or_default();
         let listed = listed.split_whitespace().filter_map(|pid| Pid::from_raw(pid.parse().ok()?));
         let children = listed.chain(process::all().filter(is_child));
         let killed: Vec<_> = children.map(|child| kill_process(child, Signal::KILL)).collect();

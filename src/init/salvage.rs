@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::Command;
 
 use crate::error::{Context, Error, Result};
-use crate::wire::Job;
+use crate::protocol::Job;
 
 const PLACE: &str = "/tmp/dev-shm";
 

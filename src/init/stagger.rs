@@ -10,7 +10,7 @@ use std::thread;
 
 use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 
-use crate::host::devices;
+use crate::probe::devices;
 
 /// More IDs than a debugger, a compilation and some runs take.
 const STRIDE: u32 = 499;

@@ -8,24 +8,25 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use self::claim::Claim;
-pub use self::survey::Survey;
+pub use self::survey::GpuSurvey;
 use crate::cli::BoxOptions;
+use crate::config;
+use crate::config::{ImageChoice, Settings, Wait};
 use crate::error::{Error, Result};
-use crate::gpu::{Chosen, Request};
-use crate::host::imports::{self, Imports};
-use crate::host::libraries::Environment;
-use crate::host::machine::Machine;
-use crate::host::prerequisites::Prerequisites;
-use crate::host::program::{self, Program};
-use crate::host::surroundings::Surroundings;
-use crate::host::user;
-use crate::lease::{self, Badge, Session};
-use crate::plan::{self, Image, ImageWish, Instrument, Plan, Subject, Task, Tools, Wish};
+use crate::images;
+use crate::lease::{self, ListedSession, SessionInfo};
+use crate::plan::{self, Image, ImageInputs, Instrument, Plan, PlanInputs, Subject, Task, Tools};
+use crate::probe::facts::HostFacts;
+use crate::probe::imports::{self, Imports};
+use crate::probe::libraries::Environment;
+use crate::probe::machine::Machine;
+use crate::probe::prerequisites::Prerequisites;
+use crate::probe::program::{self, Program};
+use crate::probe::user;
+use crate::select::gpu::{ChosenGpus, Request};
 use crate::session::{self, Inherited, Standing};
-use crate::settings::{ImageChoice, Settings, Wait};
 use crate::toolchain::{self, InUse, Target, Toolchain};
 use crate::ui::{self, Ui};
-use crate::{config, images};
 
 pub struct Launch<'a> {
     options: &'a BoxOptions,
@@ -80,11 +81,11 @@ impl<'a> Launch<'a> {
         imports::project_directory(self.settings.project.as_deref(), &self.cwd)
     }
 
-    pub fn survey(&self) -> Result<Survey> {
+    pub fn survey(&self) -> Result<GpuSurvey> {
         // Left alone, a laptop's GPU stays asleep and a broken driver is no obstacle.
         let is_wanted = self.settings.gpus != Some(Request::None);
         let machine = if is_wanted { Machine::probe()? } else { Machine::default() };
-        Ok(Survey::new(machine, &self.settings))
+        Ok(GpuSurvey::new(machine, &self.settings))
     }
 
     pub fn finish(self, task: Task) -> Result<u8> {
@@ -93,8 +94,8 @@ impl<'a> Launch<'a> {
 
     /// The command's exit status and the plan that it ran under. Nothing, for a dry run.
     pub fn carry_out(mut self, task: Task) -> Result<Option<(u8, Plan)>> {
-        let badge = Badge::new(self.options.name.clone(), task.program());
-        self.check_name(&badge)?;
+        let info = SessionInfo::new(self.options.name.clone(), task.program());
+        self.check_name(&info)?;
         // Before the survey, which a long pull would outdate.
         if let Some(choice) = &self.settings.image {
             let runtime = self.settings.runtime.unwrap_or_default();
@@ -103,32 +104,31 @@ impl<'a> Launch<'a> {
         let mut survey = self.survey()?;
         if self.options.dry_run {
             let gpus = claim::choose_now(&mut survey)?;
-            return ui::report(self.plan(&task, &badge, &survey, gpus)?.describe()).map(|()| None);
+            return ui::report(self.plan(&task, &info, &survey, gpus)?.describe()).map(|()| None);
         }
-        let Claim { gpus, lease } = self.claim(&task, &badge, &mut survey)?;
-        let worn = badge.wear()?;
+        let Claim { gpus, lease } = self.claim(&task, &info, &mut survey)?;
+        let worn = info.announce()?;
         // Another launch may have been started at the same moment.
-        self.check_name(&badge)?;
-        let plan = self.plan(&task, &badge, &survey, gpus)?;
-        let status =
-            session::run(&plan, Standing { badge: worn, lease }, &self.inherited, self.ui)?;
+        self.check_name(&info)?;
+        let plan = self.plan(&task, &info, &survey, gpus)?;
+        let status = session::run(&plan, Standing { info: worn, lease }, &self.inherited, self.ui)?;
         Ok(Some((status, plan)))
     }
 
     /// `exec`, `attach` and `stop` go by name.
-    fn check_name(&self, badge: &Badge) -> Result<()> {
-        let is_twin = |other: &Session| {
-            other.is_own() && other.badge.name == badge.name && other.badge.id != badge.id
+    fn check_name(&self, info: &SessionInfo) -> Result<()> {
+        let is_twin = |other: &ListedSession| {
+            other.is_own() && other.info.name == info.name && other.info.id != info.id
         };
-        if self.options.name.is_some() && lease::sessions().iter().any(is_twin) {
-            return Err(Error::new(format!("you already have a session named {}", badge.name))
-                .hint(format!("choose another name, or end it: cudabox stop {}", badge.name)));
+        if self.options.name.is_some() && lease::list_sessions().iter().any(is_twin) {
+            return Err(Error::new(format!("you already have a session named {}", info.name))
+                .hint(format!("choose another name, or end it: cudabox stop {}", info.name)));
         }
         Ok(())
     }
 
-    fn claim(&self, task: &Task, badge: &Badge, survey: &mut Survey) -> Result<Claim> {
-        if let Some(claim) = claim::attempt(survey, badge, None)? {
+    fn claim(&self, task: &Task, info: &SessionInfo, survey: &mut GpuSurvey) -> Result<Claim> {
+        if let Some(claim) = claim::attempt(survey, info, None)? {
             return Ok(claim);
         }
         // A wait would be for the very session that is waiting.
@@ -137,27 +137,42 @@ impl<'a> Launch<'a> {
                 .causes(claim::refusal(survey).causes)
                 .hint("run the command as it is; cuda-gdb and compute-sanitizer are on PATH"));
         }
-        match (survey.when_vacated().try_to_choose(), self.settings.wait.unwrap_or_default()) {
+        match (
+            survey.after_other_sessions().try_to_choose(),
+            self.settings.wait.unwrap_or_default(),
+        ) {
             (Ok(gpus), wait @ (Wait::For(_) | Wait::Forever)) => {
                 // Whatever else is wrong should come out before the wait, not after it.
-                self.plan(task, badge, survey, gpus)?;
-                claim::queue(survey, badge, wait, self.ui)
+                self.plan(task, info, survey, gpus)?;
+                claim::queue(survey, info, wait, self.ui)
             }
             _ => Err(claim::refusal(survey)),
         }
     }
 
-    pub fn plan(&self, task: &Task, badge: &Badge, survey: &Survey, gpus: Chosen) -> Result<Plan> {
-        let wish = self.wish(task, badge, survey, gpus)?;
-        let mut surroundings = Surroundings::probe(&wish.inquiry())?;
+    pub fn plan(
+        &self,
+        task: &Task,
+        info: &SessionInfo,
+        survey: &GpuSurvey,
+        gpus: ChosenGpus,
+    ) -> Result<Plan> {
+        let wish = self.wish(task, info, survey, gpus)?;
+        let mut surroundings = HostFacts::probe(&wish.inquiry())?;
         if let Some(root) = &self.root {
             surroundings.scratch.path.clone_from(root);
         }
         Plan::new(wish, surroundings)
     }
 
-    fn wish(&self, task: &Task, badge: &Badge, survey: &Survey, gpus: Chosen) -> Result<Wish> {
-        let driver = survey.machine.driver.clone().filter(|_| !gpus.verdicts().is_empty());
+    fn wish(
+        &self,
+        task: &Task,
+        info: &SessionInfo,
+        survey: &GpuSurvey,
+        gpus: ChosenGpus,
+    ) -> Result<PlanInputs> {
+        let driver = survey.machine.driver.clone().filter(|_| !gpus.statuses().is_empty());
         let target = Target {
             driver,
             capabilities: gpus.capabilities(),
@@ -173,12 +188,12 @@ impl<'a> Launch<'a> {
         };
         let image = self.image.clone().map(|image| {
             let imports = Imports::probe(target.driver.as_ref());
-            imports.map(|imports| ImageWish { image, project: self.project(), imports })
+            imports.map(|imports| ImageInputs { image, project: self.project(), imports })
         });
-        Ok(Wish {
+        Ok(PlanInputs {
             image: image.transpose()?,
-            name: badge.name.clone(),
-            id: badge.id,
+            name: info.name.clone(),
+            id: info.id,
             cwd: self.cwd.clone(),
             environment: self.environment.clone(),
             settings: self.settings.clone(),

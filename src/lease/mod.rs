@@ -1,10 +1,10 @@
 //! Who holds which GPU, across users and runtimes, with no daemon and no files.
 
-mod ledger;
 mod marks;
 mod name;
 mod queue;
-mod roster;
+mod sessions;
+mod table;
 
 use std::fmt;
 use std::io;
@@ -16,20 +16,20 @@ use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-pub use self::ledger::{Ledger, Ticket};
 use self::marks::{Mark, Marks, Page, ROWS};
 pub use self::name::SessionName;
-pub use self::queue::Place;
-pub use self::roster::{Badge, Session, sessions};
+pub use self::queue::QueueEntry;
+pub use self::sessions::{ListedSession, SessionInfo, list_sessions};
+pub use self::table::{LeaseTable, Ticket};
 use crate::error::{Context, Result};
-use crate::host::gpu::Gpu;
-use crate::host::{devices, user};
+use crate::probe::gpu::Gpu;
+use crate::probe::{devices, user};
 
 /// A GPU's row in the table: a hash of its UUID, since its index depends on who is asking.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Key(u32);
+pub struct GpuKey(u32);
 
-impl Key {
+impl GpuKey {
     pub fn of(gpu: &Gpu) -> Self {
         let hash = Sha256::digest(gpu.uuid.as_ref().map_or("", |uuid| &uuid.0));
         Self(u32::from_be_bytes([hash[0], hash[1], hash[2], hash[3]]) % ROWS)
@@ -47,7 +47,7 @@ impl fmt::Display for SessionId {
 }
 
 /// The table as it stands. It looks empty to someone who could not use a GPU anyway.
-pub fn ledger() -> Ledger {
+pub fn read_table() -> LeaseTable {
     open().and_then(|marks| read(&marks)).unwrap_or_default()
 }
 
@@ -78,31 +78,36 @@ impl FromStr for Share {
 
 /// A GPU to take, and whose sessions may be on it.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Want {
-    pub gpu: Key,
+pub struct LeaseRequest {
+    pub gpu: GpuKey,
     pub share: Share,
 }
 
 impl Lease {
     /// All of the GPUs or, if another session has been quicker, none. `most` is how many the
     /// user may then hold in all.
-    pub fn take(wants: &[Want], session: SessionId, most: Option<usize>) -> Result<Option<Self>> {
-        Self::take_at(devices::control(), wants, session, most)
+    pub fn take(
+        lease_requests: &[LeaseRequest],
+        session: SessionId,
+        most: Option<usize>,
+    ) -> Result<Option<Self>> {
+        Self::take_at(devices::control(), lease_requests, session, most)
     }
 
     /// The same, where the host's control node is at another path.
     pub fn take_at(
         node: &Path,
-        wants: &[Want],
+        lease_requests: &[LeaseRequest],
         session: SessionId,
         most: Option<usize>,
     ) -> Result<Option<Self>> {
         let marks = open_at(node)?;
-        let take = |&Want { gpu, share }: &Want| -> io::Result<bool> {
+        let take = |&LeaseRequest { gpu, share }: &LeaseRequest| -> io::Result<bool> {
             let mark = Mark { page: Page::Sessions, row: gpu.0, column: session.0 };
             // Looked at last, since the user's other session may have ended since the choice.
-            let is_own =
-                || marks.others().map(|marks| Ledger { marks, now: 0 }.users(gpu) == [user::uid()]);
+            let is_own = || {
+                marks.others().map(|marks| LeaseTable { marks, now: 0 }.users(gpu) == [user::uid()])
+            };
             let is_taken = marks.claim(mark)?
                 || match share {
                     Share::None => false,
@@ -111,7 +116,7 @@ impl Lease {
                 };
             Ok(is_taken && marks.set(Mark { page: Page::Users, column: user::uid(), ..mark })?)
         };
-        for want in wants {
+        for want in lease_requests {
             if !take(want).context("cannot take a lease")? {
                 return Ok(None);
             }
@@ -119,7 +124,7 @@ impl Lease {
         // Counted afterwards, so that two launches at once cannot both slip under the limit.
         if let Some(most) = most {
             let mut held = read(&marks)?.held_by_user(user::uid());
-            held.extend(wants.iter().map(|want| want.gpu));
+            held.extend(lease_requests.iter().map(|want| want.gpu));
             if held.len() > most {
                 return Ok(None);
             }
@@ -143,8 +148,8 @@ fn open_at(node: &Path) -> Result<Marks> {
     Marks::open(node).context(format!("cannot open {}", node.display()))
 }
 
-fn read(marks: &Marks) -> Result<Ledger> {
-    Ok(Ledger { marks: marks.others().context("cannot read the leases")?, now: now() })
+fn read(marks: &Marks) -> Result<LeaseTable> {
+    Ok(LeaseTable { marks: marks.others().context("cannot read the leases")?, now: now() })
 }
 
 /// Tenths of a second.
@@ -161,7 +166,13 @@ mod tests {
     fn sharing_with_ones_own_never_joins_another_user() {
         let node = tempfile::NamedTempFile::new().unwrap();
         let take = |share| {
-            Lease::take_at(node.path(), &[Want { gpu: Key(1), share }], SessionId(9), None).unwrap()
+            Lease::take_at(
+                node.path(),
+                &[LeaseRequest { gpu: GpuKey(1), share }],
+                SessionId(9),
+                None,
+            )
+            .unwrap()
         };
         let own = [take(Share::Own).unwrap(), take(Share::Own).unwrap()];
         assert!(take(Share::None).is_none());

@@ -7,23 +7,23 @@ use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use super::ledger::{Pulse, Ticket};
 use super::marks::{Mark, Marks, Page};
-use super::{Key, now, open, read};
+use super::table::{Pulse, Ticket};
+use super::{GpuKey, now, open, read};
 use crate::error::{Context, Result};
 
 const BEAT: Duration = Duration::from_millis(250);
 
-pub struct Place {
+pub struct QueueEntry {
     pub ticket: Ticket,
     marks: Arc<Marks>,
-    wishes: BTreeSet<Key>,
+    wishes: BTreeSet<GpuKey>,
     heart: Option<(Sender<()>, JoinHandle<()>)>,
 }
 
-impl Place {
+impl QueueEntry {
     /// Joins the end of the queue, for `count` of these GPUs.
-    pub fn join(gpus: BTreeSet<Key>, count: usize) -> Result<Self> {
+    pub fn join(gpus: BTreeSet<GpuKey>, count: usize) -> Result<Self> {
         let marks = Arc::new(open()?);
         let count = count.try_into().unwrap_or(u8::MAX);
         let pulse = move |Ticket(row)| Mark {
@@ -53,8 +53,8 @@ impl Place {
         Ok(place)
     }
 
-    pub fn wish_for(&mut self, gpus: BTreeSet<Key>) -> Result<()> {
-        let mark = |&Key(row): &Key| Mark { page: Page::Wishes, row, column: self.ticket.0 };
+    pub fn wish_for(&mut self, gpus: BTreeSet<GpuKey>) -> Result<()> {
+        let mark = |&GpuKey(row): &GpuKey| Mark { page: Page::Wishes, row, column: self.ticket.0 };
         let change = || -> io::Result<()> {
             gpus.difference(&self.wishes).try_for_each(|it| self.marks.set(mark(it)).map(drop))?;
             self.wishes.difference(&gpus).try_for_each(|it| self.marks.clear(mark(it)))
@@ -67,7 +67,7 @@ impl Place {
 
 const FAILURE: &str = "cannot join the queue for a GPU";
 
-impl Drop for Place {
+impl Drop for QueueEntry {
     fn drop(&mut self) {
         if let Some((stop, heart)) = self.heart.take() {
             drop(stop);

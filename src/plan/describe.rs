@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use super::Plan;
-use crate::host::tmp::{Entry, TMP};
-use crate::settings::RuntimeChoice;
-use crate::ui::{as_typed, listed, table};
+use crate::config::RuntimeChoice;
+use crate::probe::tmp::{Entry, TMP};
+use crate::text::{listed, shell_quoted, table};
 
 impl Plan {
     /// Such as `GPU 1 (RTX A6000, device 0 inside), cuda-gdb 13.2, session bitreverse-3f2a`.
@@ -32,7 +32,7 @@ impl Plan {
                 runtime => runtime.to_string(),
             },
         );
-        for verdict in self.gpus.verdicts() {
+        for verdict in self.gpus.statuses() {
             let (gpu, state) = (&verdict.gpu, verdict.state());
             row("gpu", format!("{} ({}, {state}), {}", gpu.label(), gpu.name, listed(&gpu.uuid)));
         }
@@ -62,8 +62,8 @@ impl Plan {
         self.tmp.outputs.iter().for_each(|name| row("output", in_tmp(name)));
         self.environment_changes.iter().for_each(|change| row("variable", change.clone()));
         row("directory", self.job.cwd.display().to_string());
-        self.job.compile.iter().for_each(|words| row("compile", as_typed(words)));
-        row("command", as_typed(&self.job.command));
+        self.job.compile.iter().for_each(|words| row("compile", shell_quoted(words)));
+        row("command", shell_quoted(&self.job.command));
         self.notes.iter().for_each(|note| row("note", note.clone()));
         table(&rows)
     }

@@ -5,11 +5,11 @@ use std::path::Path;
 use clap::ValueEnum;
 use indicatif::HumanBytes;
 
-use super::Wish;
+use super::PlanInputs;
 use super::environment::Variables;
 use crate::error::{Error, Result};
-use crate::host::dump::EXTENSION;
-use crate::host::gpu::Release;
+use crate::probe::dump::EXTENSION;
+use crate::probe::gpu::Release;
 
 /// Where the driver writes it. Unless the user sets this, it goes to the box's `/tmp`, to be kept.
 pub const DUMP_FILE: &str = "CUDA_COREDUMP_FILE";
@@ -30,7 +30,7 @@ impl Dump {
     /// `room` is the free space on the disk that the dump will go to.
     pub(super) fn arrange(
         self,
-        wish: &Wish,
+        wish: &PlanInputs,
         variables: &mut Variables,
         tmp: &Path,
         room: u64,
@@ -55,7 +55,7 @@ impl Dump {
     }
 }
 
-fn check_room(wish: &Wish, room: u64) -> Result<()> {
+fn check_room(wish: &PlanInputs, room: u64) -> Result<()> {
     let gpus = wish.gpus.gpus();
     let needed: u64 = gpus
         .iter()

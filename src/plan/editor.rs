@@ -7,10 +7,10 @@
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
-use super::Site;
+use super::SessionPaths;
 use super::image::Furnishings;
-use crate::host::gpu::Release;
-use crate::host::mounts::Mount;
+use crate::probe::gpu::Release;
+use crate::probe::mounts::Mount;
 
 pub const HOST_PTYS: &str = "/dev/pts";
 const PTYS_INSIDE: &str = "/dev/cudabox/pts";
@@ -62,7 +62,7 @@ impl Editor {
         hooks.chain(moved).chain(self.arguments[own.len()..].iter().cloned()).collect()
     }
 
-    pub(super) fn furnish(&self, furnishings: &mut Furnishings, site: &Site) {
+    pub(super) fn furnish(&self, furnishings: &mut Furnishings, site: &SessionPaths) {
         if self.is_outside_a_box {
             furnishings.files.push(("editor.gdb", HOOKS_TEXT.into()));
             furnishings.mounts.push(Mount::read_only(site.directory().join("editor.gdb"), HOOKS));

@@ -3,13 +3,13 @@
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
-use super::{Wish, inside};
+use super::{PlanInputs, inside};
+use crate::config::Variable;
 use crate::error::Result;
-use crate::gpu::Preemption;
-use crate::host::gpu::Gpu;
-use crate::host::libraries::Environment;
-use crate::host::tmp::HOME;
-use crate::settings::Variable;
+use crate::probe::gpu::Gpu;
+use crate::probe::libraries::Environment;
+use crate::probe::tmp::HOME;
+use crate::select::gpu::Preemption;
 
 /// What `execvp` searches when there is no `PATH`.
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
@@ -37,7 +37,7 @@ pub(super) struct Variables {
 }
 
 impl Variables {
-    pub fn new(wish: &Wish, others_are_hidden: bool, bin: &Path, tmpdir: &Path) -> Self {
+    pub fn new(wish: &PlanInputs, others_are_hidden: bool, bin: &Path, tmpdir: &Path) -> Self {
         let passed = wish.settings.env.iter().map(|it| format!("{} is passed", it.name.display()));
         let mut variables =
             Self { environment: wish.inherited_environment(), changes: passed.collect() };
@@ -48,7 +48,7 @@ impl Variables {
             .set("CUDA_VISIBLE_DEVICES", visible_devices(&wish.gpus.gpus(), others_are_hidden));
         variables.set("NVIDIA_VISIBLE_DEVICES", "void");
         variables.set("TMPDIR", tmpdir);
-        if wish.gpus.verdicts().iter().any(|it| it.preemption == Some(Preemption::Software)) {
+        if wish.gpus.statuses().iter().any(|it| it.preemption == Some(Preemption::Software)) {
             variables.set("CUDA_DEBUGGER_SOFTWARE_PREEMPTION", "1");
         }
         if wish.image.is_some() && !wish.sets("HOME") {
@@ -83,7 +83,12 @@ impl Variables {
 
     /// Under cuda-gdb an MPS client waits for all the others, which looks like a hang. So a box
     /// joins the host's server only on request. Returns a note if the user may expect otherwise.
-    pub fn keep_from_mps(&mut self, wish: &Wish, is_in_view: bool, own: &Path) -> Option<String> {
+    pub fn keep_from_mps(
+        &mut self,
+        wish: &PlanInputs,
+        is_in_view: bool,
+        own: &Path,
+    ) -> Option<String> {
         const MPS: &str = "CUDA_MPS_PIPE_DIRECTORY";
         if wish.sets(MPS) {
             return Some(

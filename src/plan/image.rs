@@ -2,15 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Site, inside};
+use super::{SessionPaths, inside};
+use crate::config::RuntimeChoice;
 use crate::error::{Error, Result};
-use crate::host::file_name;
-use crate::host::imports::Imports;
-use crate::host::libraries::Environment;
-use crate::host::mounts::Mount;
-use crate::host::tmp::TMP;
-use crate::host::toolkit::NIX_STORE;
-use crate::settings::RuntimeChoice;
+use crate::probe::imports::Imports;
+use crate::probe::libraries::Environment;
+use crate::probe::mounts::Mount;
+use crate::probe::tmp::TMP;
+use crate::probe::toolkit::NIX_STORE;
+use crate::sys::fs::file_name;
 use crate::toolchain::Toolchain;
 
 /// An image that an engine has.
@@ -23,7 +23,7 @@ pub struct Image {
     pub environment: Environment,
 }
 
-pub struct ImageWish {
+pub struct ImageInputs {
     pub image: Image,
     pub project: PathBuf,
     pub imports: Imports,
@@ -50,8 +50,8 @@ fn is_system(directory: &Path) -> bool {
 
 impl Furnishings {
     pub fn new(
-        ImageWish { project, imports, .. }: &ImageWish,
-        site: &Site,
+        ImageInputs { project, imports, .. }: &ImageInputs,
+        site: &SessionPaths,
         wsl: bool,
     ) -> Result<Self> {
         if is_system(project) || ["/dev", "/proc", "/sys"].iter().any(|it| project.starts_with(it))

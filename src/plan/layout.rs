@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::image::Furnishings;
-use super::{Site, TmpPlan, Wish};
+use super::{PlanInputs, SessionPaths, TmpPlan};
+use crate::config::Network;
 use crate::error::{Error, Result};
-use crate::host::display::X_SOCKETS;
-use crate::host::mounts::Mount;
-use crate::host::surroundings::Surroundings;
-use crate::host::tmp::TMP;
-use crate::settings::Network;
+use crate::probe::display::X_SOCKETS;
+use crate::probe::facts::HostFacts;
+use crate::probe::mounts::Mount;
+use crate::probe::tmp::TMP;
 
 /// cudabox's own paths in a box. Only under `/dev` can they be made without touching the host.
 pub mod inside {
@@ -38,10 +38,10 @@ pub struct Layout {
 
 impl Layout {
     pub(super) fn new(
-        wish: &Wish,
-        site: &Site,
+        wish: &PlanInputs,
+        site: &SessionPaths,
         tmp: &TmpPlan,
-        found: &Surroundings,
+        found: &HostFacts,
         furnishings: &Furnishings,
     ) -> Result<Self> {
         let image = wish.image.as_ref();
@@ -52,7 +52,7 @@ impl Layout {
             .collect();
         let mut mounts = vec![
             Mount::read_only(&found.cudabox, inside::INIT),
-            Mount::writable(site.directory().join(Site::SOCKET), inside::SOCKET),
+            Mount::writable(site.directory().join(SessionPaths::SOCKET), inside::SOCKET),
             Mount::writable(site.tmp(), place),
         ];
         mounts.extend(bound.clone());

@@ -23,33 +23,33 @@ use self::editor::Editor;
 use self::environment::Variables;
 pub use self::environment::users_environment;
 use self::image::Furnishings;
-pub use self::image::{Image, ImageWish};
+pub use self::image::{Image, ImageInputs};
 pub use self::instrument::{Check, GdbOptions, Instrument};
 pub use self::layout::{Layout, inside};
 pub use self::preflight::preflight;
 use self::shm::ShmPlan;
-pub use self::site::Site;
+pub use self::site::SessionPaths;
 use self::task::Workshop;
 pub use self::task::{Subject, Task};
 pub use self::tmp::TmpPlan;
-pub use self::wish::{Tools, Wish};
+pub use self::wish::{PlanInputs, Tools};
+use crate::config::{Mirror, Network, RuntimeChoice, Settings};
 use crate::error::{Error, Result};
-use crate::gpu::Chosen;
-use crate::host::surroundings::Surroundings;
-use crate::host::tmp::{HOME, TMP};
 use crate::lease::SessionName;
-use crate::settings::{Mirror, Network, RuntimeChoice, Settings};
+use crate::probe::facts::HostFacts;
+use crate::probe::tmp::{HOME, TMP};
+use crate::protocol::Job;
+use crate::select::gpu::ChosenGpus;
 use crate::toolchain::Toolchain;
-use crate::wire::Job;
 
 pub struct Plan {
     pub name: SessionName,
-    pub site: Site,
+    pub site: SessionPaths,
     pub cudabox: PathBuf,
     pub runtime: RuntimeChoice,
     /// The image's name, where there is one.
     pub image: Option<String>,
-    pub gpus: Chosen,
+    pub gpus: ChosenGpus,
     pub tools: Tools,
     pub mirror: Option<Mirror>,
     /// Empty with `--runtime none`, as `tmp` is.
@@ -77,11 +77,11 @@ pub struct Manner {
 }
 
 impl Plan {
-    pub fn new(wish: Wish, found: Surroundings) -> Result<Self> {
+    pub fn new(wish: PlanInputs, found: HostFacts) -> Result<Self> {
         let image = wish.image.as_ref();
         let runtime = image.map(|it| it.image.engine).or(wish.settings.runtime).unwrap_or_default();
         let boxed = runtime != RuntimeChoice::None;
-        let site = Site::new(&found.scratch.path, &wish.name, wish.id);
+        let site = SessionPaths::new(&found.scratch.path, &wish.name, wish.id);
         let mut notes = [notes::about_gpus(&wish, found.wsl), wish.warnings.clone()].concat();
 
         let furnishings = image.map(|image| Furnishings::new(image, &site, found.wsl));
@@ -178,11 +178,11 @@ impl Plan {
     pub fn socket(&self) -> &Path {
         // With no box, init starts in the session's directory, whose path may be too long.
         let boxed = self.runtime != RuntimeChoice::None;
-        Path::new(if boxed { inside::SOCKET } else { Site::SOCKET })
+        Path::new(if boxed { inside::SOCKET } else { SessionPaths::SOCKET })
     }
 }
 
-fn tmpdir_in_box(found: &Surroundings, notes: &mut Vec<String>) -> PathBuf {
+fn tmpdir_in_box(found: &HostFacts, notes: &mut Vec<String>) -> PathBuf {
     if found.scratch.suits_debugger {
         return TMP.into();
     }
@@ -195,7 +195,7 @@ fn tmpdir_in_box(found: &Surroundings, notes: &mut Vec<String>) -> PathBuf {
     in_memory
 }
 
-fn check_without_box(settings: &Settings, found: &Surroundings) -> Result<()> {
+fn check_without_box(settings: &Settings, found: &HostFacts) -> Result<()> {
     let impossible = if !settings.mounts.is_empty() {
         "mount anything"
     } else if settings.network == Some(Network::None) {

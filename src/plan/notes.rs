@@ -3,22 +3,22 @@
 use std::ffi::OsStr;
 use std::path::Path;
 
-use super::Wish;
-use crate::gpu::{Preemption, Request};
-use crate::host::slurm::RANKS;
-use crate::host::tmp::TMP;
+use super::PlanInputs;
+use crate::probe::slurm::RANKS;
+use crate::probe::tmp::TMP;
+use crate::select::gpu::{Preemption, Request};
 
-pub(super) fn about_gpus(wish: &Wish, wsl: bool) -> Vec<String> {
+pub(super) fn about_gpus(wish: &PlanInputs, wsl: bool) -> Vec<String> {
     let mut notes = Vec::new();
-    let verdicts = wish.gpus.verdicts();
-    if verdicts.is_empty() && wish.settings.gpus != Some(Request::None) {
+    let statuses = wish.gpus.statuses();
+    if statuses.is_empty() && wish.settings.gpus != Some(Request::None) {
         let why = match wish.environment.get(OsStr::new("CUDA_VISIBLE_DEVICES")) {
             Some(_) => "no NVIDIA GPU is visible under CUDA_VISIBLE_DEVICES",
             None => "this machine has no NVIDIA GPU",
         };
         notes.push(format!("{why}, so the box has none: only host code can run"));
     }
-    if wsl && !verdicts.is_empty() {
+    if wsl && !statuses.is_empty() {
         notes.push("WSL2 cannot hide a GPU: only CUDA_VISIBLE_DEVICES keeps others out".into());
     }
     let size =
@@ -29,7 +29,7 @@ pub(super) fn about_gpus(wish: &Wish, wsl: bool) -> Vec<String> {
              put cudabox first: cudabox run --gpu-count {ranks} mpirun ..."
         ));
     }
-    for verdict in verdicts {
+    for verdict in statuses {
         let gpu = verdict.gpu.label();
         notes.extend(verdict.preemption.map(|preemption| {
             let how = match preemption {
@@ -48,7 +48,7 @@ pub(super) fn about_gpus(wish: &Wish, wsl: bool) -> Vec<String> {
 }
 
 /// A linker replaces its output, and the box would go on showing the file that it was given.
-pub(super) fn about_rebuilding(wish: &Wish) -> Option<String> {
+pub(super) fn about_rebuilding(wish: &PlanInputs) -> Option<String> {
     let program = wish.task.executable().filter(|it| it.parent() == Some(Path::new(TMP)))?;
     wish.task.debugs().then(|| {
         format!(

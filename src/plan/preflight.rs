@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use crate::error::{Error, Result};
-use crate::host::driver::{self, Driver};
-use crate::host::gpu::Capability;
-use crate::host::kernels::{Code, Form};
-use crate::host::machine::WITHOUT_GPU;
-use crate::host::prerequisites::Prerequisites;
-use crate::ui::listed;
+use crate::probe::driver::{self, Driver};
+use crate::probe::gpu::Capability;
+use crate::probe::kernels::{Code, Form};
+use crate::probe::machine::WITHOUT_GPU;
+use crate::probe::prerequisites::Prerequisites;
+use crate::text::listed;
 
 /// Refuses what cannot work, and returns a note on what will work only in part.
 pub fn preflight(
@@ -34,7 +34,7 @@ pub fn preflight(
         return Err(no_code(driver, path, code, card));
     }
     if cards.iter().any(|&card| runs_on(card).all(|code| !code.debuggable)) {
-        let name = crate::host::file_name(path);
+        let name = crate::sys::fs::file_name(path);
         notes.push(format!("{name} has no device debug information: rebuild it with -g -G"));
     }
     Ok(notes)

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::{Wish, tmp};
+use super::{PlanInputs, tmp};
 use crate::error::{Error, Result};
-use crate::host::mounts::Mount;
-use crate::host::surroundings::Surroundings;
+use crate::probe::facts::HostFacts;
+use crate::probe::mounts::Mount;
 
 const SHM: &str = "/dev/shm";
 
@@ -19,7 +19,7 @@ pub(super) struct ShmPlan {
 }
 
 impl ShmPlan {
-    pub fn new(wish: &Wish, found: &Surroundings) -> Result<Self> {
+    pub fn new(wish: &PlanInputs, found: &HostFacts) -> Result<Self> {
         if wish.cwd == Path::new(SHM) {
             return Err(Error::new(format!(
                 "a box has a {SHM} of its own, and cannot work in the host's"

@@ -6,12 +6,12 @@ use crate::lease::{SessionId, SessionName};
 
 /// A session's own directory on the host.
 #[derive(Clone, Debug)]
-pub struct Site {
+pub struct SessionPaths {
     pub root: PathBuf,
     pub id: String,
 }
 
-impl Site {
+impl SessionPaths {
     pub const SESSIONS: &str = "sessions";
     pub const KEPT: &str = "kept";
     pub const TMP: &str = "tmp";

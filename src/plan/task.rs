@@ -8,8 +8,8 @@ use super::dump::Dump;
 use super::editor::Editor;
 use super::instrument::{GdbOptions, Instrument};
 use crate::error::{Error, Result};
-use crate::host::gpu::{Capability, Release};
-use crate::host::program::Program;
+use crate::probe::gpu::{Capability, Release};
+use crate::probe::program::Program;
 
 type Words = Vec<OsString>;
 

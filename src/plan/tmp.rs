@@ -5,13 +5,13 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::Wish;
+use super::PlanInputs;
+use crate::config::Variable;
 use crate::error::{Error, Result};
-use crate::host::libraries::Environment;
-use crate::host::surroundings::Surroundings;
-use crate::host::tmp::{Entry, TMP};
-use crate::host::user;
-use crate::settings::Variable;
+use crate::probe::facts::HostFacts;
+use crate::probe::libraries::Environment;
+use crate::probe::tmp::{Entry, TMP};
+use crate::probe::user;
 
 /// Variables whose paths a program cannot do without.
 const LOCATIONS: [&str; 7] =
@@ -34,7 +34,7 @@ pub struct TmpPlan {
 }
 
 impl TmpPlan {
-    pub(super) fn new(wish: &Wish, found: &Surroundings) -> Result<Self> {
+    pub(super) fn new(wish: &PlanInputs, found: &HostFacts) -> Result<Self> {
         let cache = wish.image.is_none().then(|| inductor_cache(&wish.environment));
         let mut plan = Self { cache, in_home: found.in_home.clone(), ..Self::default() };
         let promised = found.promised.iter().map(|(name, entry)| match entry {

@@ -4,28 +4,28 @@ use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
 use super::dump::DUMP_FILE;
-use super::image::ImageWish;
+use super::image::ImageInputs;
 use super::{Task, tmp};
-use crate::gpu::Chosen;
-use crate::host::driver::Driver;
-use crate::host::libraries::Environment;
-use crate::host::surroundings::Inquiry;
-use crate::host::tmp::real;
+use crate::config::{RuntimeChoice, Settings};
 use crate::lease::{SessionId, SessionName};
-use crate::settings::{RuntimeChoice, Settings};
+use crate::probe::driver::Driver;
+use crate::probe::facts::PathsToProbe;
+use crate::probe::libraries::Environment;
+use crate::probe::tmp::real;
+use crate::select::gpu::ChosenGpus;
 use crate::toolchain::Toolchain;
 
 /// What the user asked for, with the GPUs and tools that were chosen for it.
-pub struct Wish {
+pub struct PlanInputs {
     pub name: SessionName,
     pub id: SessionId,
     pub cwd: PathBuf,
     /// The user's, with their `--env` settings.
     pub environment: Environment,
     pub settings: Settings,
-    pub image: Option<ImageWish>,
+    pub image: Option<ImageInputs>,
     pub task: Task,
-    pub gpus: Chosen,
+    pub gpus: ChosenGpus,
     /// Absent for a box with no GPU.
     pub driver: Option<Driver>,
     pub tools: Tools,
@@ -45,10 +45,10 @@ impl Tools {
     }
 }
 
-impl Wish {
+impl PlanInputs {
     /// What the box's environment starts as. An image gets only the variables that were asked for.
     pub(super) fn inherited_environment(&self) -> Environment {
-        let Some(ImageWish { image, .. }) = &self.image else {
+        let Some(ImageInputs { image, .. }) = &self.image else {
             return self.environment.clone();
         };
         let about_the_user = ["TERM", "COLORTERM", "USER", "LOGNAME"].map(OsString::from);
@@ -65,7 +65,7 @@ impl Wish {
     }
 
     /// What must be found out before this can be planned.
-    pub fn inquiry(&self) -> Inquiry<'_> {
+    pub fn inquiry(&self) -> PathsToProbe<'_> {
         let project = self.image.as_ref().map(|image| &*image.project);
         let mut needed = vec![project.unwrap_or(&self.cwd).to_owned()];
         needed.extend(self.task.files());
@@ -76,7 +76,7 @@ impl Wish {
         if project.is_none() {
             needed.extend(tmp::customary_paths(&self.environment));
         }
-        Inquiry {
+        PathsToProbe {
             own_in_tmp: match self.task.editor() {
                 // An editor names the program only once the box is open.
                 Some(_) => tmp::MOST_SHARED / 4,

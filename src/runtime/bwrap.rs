@@ -3,12 +3,12 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use crate::config::{Mirror, Network};
 use crate::error::{Error, Result};
-use crate::host::mounts::Mount;
-use crate::host::read_line;
 use crate::plan::editor::HOST_PTYS;
 use crate::plan::{Layout, inside};
-use crate::settings::{Mirror, Network};
+use crate::probe::mounts::Mount;
+use crate::sys::fs::read_line;
 use crate::toolchain::{InUse, Pinned};
 use crate::ui::Ui;
 

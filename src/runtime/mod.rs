@@ -11,11 +11,11 @@ use std::path::PathBuf;
 use std::process::Command;
 
 pub use self::engine::{
-    Connection, Engine, OWN_IMAGES, Recipe, Service, keep, remove_images, tar_header,
+    BuildSpec, Connection, Engine, OWN_IMAGES, Service, keep, remove_images, tar_header,
 };
+use crate::config::RuntimeChoice;
 use crate::error::{Error, Result};
 use crate::plan::Plan;
-use crate::settings::RuntimeChoice;
 use crate::toolchain::InUse;
 use crate::ui::{self, Ui};
 

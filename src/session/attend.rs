@@ -10,9 +10,10 @@ use super::ending::{Ending, Interrupt};
 use super::input::Input;
 use super::terminal::{self, Relay};
 use crate::error::Result;
-use crate::events::{Signals, readable, wait};
 use crate::plan::Manner;
-use crate::wire::{Channel, FromInit, Job, ToInit};
+use crate::protocol::{Channel, FromInit, Job, ToInit};
+use crate::sys::poll::{readable, wait};
+use crate::sys::signals::Signals;
 
 /// Has init run a job, and returns when all that it started is dead. Fails if init vanishes.
 pub fn job(

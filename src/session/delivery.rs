@@ -12,8 +12,8 @@ use rustix::fs::{CWD, RenameFlags, renameat_with};
 use super::errand::die_with_us;
 use super::leftovers::remove_tree;
 use crate::error::Error;
-use crate::host::tmp::TMP;
-use crate::plan::{Site, TmpPlan};
+use crate::plan::{SessionPaths, TmpPlan};
+use crate::probe::tmp::TMP;
 use crate::ui::Ui;
 
 /// In a session's directory, a link to where an output is being copied.
@@ -21,7 +21,7 @@ const STAGING: &str = "staging";
 
 /// `session` is the directory of a box that is dead.
 pub(super) fn deliver(session: &Path, plan: &TmpPlan, ui: Ui) {
-    let tmp = session.join(Site::TMP);
+    let tmp = session.join(SessionPaths::TMP);
     let was_made = |name: &&OsString| tmp.join(name).symlink_metadata().is_ok();
     for name in plan.outputs.iter().filter(was_made) {
         if let Err(error) = move_without_overwriting(session, name) {
@@ -46,7 +46,7 @@ pub(super) fn withdraw(session: &Path) {
 }
 
 fn move_without_overwriting(session: &Path, name: &OsStr) -> io::Result<()> {
-    let (from, to) = (session.join(Site::TMP).join(name), Path::new(TMP).join(name));
+    let (from, to) = (session.join(SessionPaths::TMP).join(name), Path::new(TMP).join(name));
     if to.symlink_metadata().is_ok() {
         return Err(rustix::io::Errno::EXIST.into());
     }

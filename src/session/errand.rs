@@ -7,16 +7,16 @@ use std::time::Duration;
 
 use rustix::process::{Signal, set_parent_process_death_signal};
 
+use crate::config::RuntimeChoice;
 use crate::error::{Context, Result};
-use crate::settings::RuntimeChoice;
-use crate::{host, ui};
+use crate::ui;
 
 pub struct Errand(pub Command);
 
 impl Errand {
     /// This very program with a verb that opens a box, on this machine and with this cuda-gdb.
     pub fn new(verb: &str, runtime: RuntimeChoice, debugger: &Path) -> Result<Self> {
-        let mut command = Command::new(host::own_program()?);
+        let mut command = Command::new(crate::sys::fs::own_program()?);
         command.args(["--json-errors", verb, "--host=none", &format!("--runtime={runtime}")]);
         command.arg("--toolchain").arg(debugger).env_remove("PYTHONHOME");
         // A box that hangs must not outlive us.
@@ -26,7 +26,7 @@ impl Errand {
 
     /// What the box's command printed, or why there was no box.
     pub fn outcome(self, limit: Duration) -> Result<String> {
-        let said = host::ask_within(self.0, limit)
+        let said = crate::sys::command::output_within(self.0, limit)
             .context("the box did not finish")
             .map_err(|error| error.hint("docs/troubleshooting.md lists the causes of a hang"))?;
         let said = String::from_utf8_lossy(&said);

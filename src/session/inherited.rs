@@ -8,9 +8,9 @@ use rustix::fs::Mode;
 use rustix::process::{Signal, getrlimit, umask};
 use rustix::thread::{CpuSet, sched_getaffinity};
 
-use crate::events::{self, Signals};
-use crate::host::entries;
-use crate::wire::{Inheritance, LIMITS};
+use crate::protocol::{Inheritance, LIMITS};
+use crate::sys::fs::entries;
+use crate::sys::signals::{self, Signals};
 
 pub struct Inherited {
     /// Standard streams, and others such as those of `<(…)` or of make's job server.
@@ -27,13 +27,13 @@ impl Inherited {
         umask(mask);
         Self {
             descriptors: [0, 1, 2].into_iter().chain(close_on_exec()).collect(),
-            ignored_signals: events::ignored(),
+            ignored_signals: signals::ignored(),
             umask: mask,
         }
     }
 
     pub(super) fn catch_signals(&self) -> io::Result<Signals> {
-        Signals::catch(events::heeded().chain([Signal::CHILD, Signal::CONT, Signal::WINCH]))
+        Signals::catch(signals::not_ignored().chain([Signal::CHILD, Signal::CONT, Signal::WINCH]))
     }
 
     /// The message for init, and the descriptors to go with it.

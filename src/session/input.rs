@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use rustix::event::PollFlags;
 use rustix::stdio::stdin;
 
-use crate::events::Interest;
+use crate::sys::poll::Interest;
 
 /// How long the command may go without reading, once nobody is left to write.
 const GRACE: Duration = Duration::from_secs(2);

@@ -10,9 +10,9 @@ use indicatif::HumanBytes;
 use walkdir::WalkDir;
 
 use crate::error::{Context, Result};
-use crate::host::tmp::{HOME, TMP, is_litter};
-use crate::host::{entries, file_name};
-use crate::ui::counted;
+use crate::probe::tmp::{HOME, TMP, is_litter};
+use crate::sys::fs::{entries, file_name};
+use crate::text::counted;
 
 /// The files under a directory.
 pub struct Files {

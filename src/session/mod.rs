@@ -25,18 +25,19 @@ pub use self::inherited::Inherited;
 pub use self::store::{Store, lay_out};
 pub use self::visit::{Visit, find_own, find_own_exactly};
 use crate::error::{Context, Error, Result};
-use crate::events::{status_after, stop_catching};
-use crate::host::{devices, process, user};
 use crate::lease::Lease;
-use crate::plan::{Plan, Site};
+use crate::plan::{Plan, SessionPaths};
+use crate::probe::{devices, process, user};
+use crate::protocol::{Channel, ToInit};
 use crate::runtime::Runtime;
+use crate::sys::signals::{status_after, stop_catching};
+use crate::text::listed;
 use crate::toolchain::InUse;
-use crate::ui::{Ui, listed};
-use crate::wire::{Channel, ToInit};
+use crate::ui::Ui;
 
 /// What marks a session's place on the machine. Init takes both over, and holds them to its end.
 pub struct Standing {
-    pub badge: UnixListener,
+    pub info: UnixListener,
     pub lease: Option<Lease>,
 }
 
@@ -57,7 +58,7 @@ pub fn run(plan: &Plan, standing: Standing, inherited: &Inherited, ui: Ui) -> Re
     let store = Store::open(&plan.site.root)?;
     store.sweep(ui);
     let scratch = store.begin(plan)?;
-    let door = scratch.listen(Site::DOOR).context("cannot make the session's socket")?;
+    let door = scratch.listen(SessionPaths::DOOR).context("cannot make the session's socket")?;
     let stage = start::Stage { plan, scratch: &scratch, lease: standing.lease.as_ref(), ui };
     let outcome = match stage.first_that_works(&runtimes, &mut signals) {
         Ok(start::Outcome::Started(running)) => {
@@ -85,7 +86,7 @@ pub fn run(plan: &Plan, standing: Standing, inherited: &Inherited, ui: Ui) -> Re
 
 /// cudabox keeps no copy, so that a suspended one holds nothing once its box has been stopped.
 fn hand_over(channel: &Channel, door: UnixListener, standing: Standing) -> io::Result<()> {
-    let mut files = vec![door.as_fd(), standing.badge.as_fd()];
+    let mut files = vec![door.as_fd(), standing.info.as_fd()];
     files.extend(standing.lease.as_ref().map(AsFd::as_fd));
     channel.send(&ToInit::Keep, &files)
 }

@@ -12,14 +12,15 @@ use rustix::process::{Pid, Signal};
 
 use super::inherited::close_on_exec;
 use super::store::Scratch;
+use crate::config::RuntimeChoice;
 use crate::error::{Context, Error, Result};
-use crate::events::{Signals, readable, wait};
 use crate::lease::Lease;
-use crate::plan::{Plan, Site};
+use crate::plan::{Plan, SessionPaths};
+use crate::protocol::Channel;
 use crate::runtime::Runtime;
-use crate::settings::RuntimeChoice;
+use crate::sys::poll::{readable, wait};
+use crate::sys::signals::Signals;
 use crate::ui::{TICK, Ui};
-use crate::wire::Channel;
 
 const START_PATIENCE: Duration = Duration::from_secs(60);
 const FINISH_PATIENCE: Duration = Duration::from_secs(10);
@@ -74,7 +75,7 @@ impl Stage<'_> {
         ui.detail(format!("starting {:?}", command.get_program()));
         let log = plan.site.directory().join("runtime.log");
         let mut spawn = || -> io::Result<(UnixListener, Child)> {
-            let listener = scratch.listen(Site::SOCKET)?;
+            let listener = scratch.listen(SessionPaths::SOCKET)?;
             // While the runtime holds the directory's lock, no later launch sweeps it away.
             command.stdin(scratch.lock()?).stderr(File::create(&log)?);
             // It holds the lease too: a killed init lets go before the rest of its box is dead.

@@ -13,10 +13,11 @@ use std::path::{Path, PathBuf};
 use super::delivery;
 use super::leftovers::{self, Files};
 use crate::error::{Context, Result};
-use crate::host::tmp::Entry;
-use crate::host::{entries, storage};
-use crate::lease::Badge;
-use crate::plan::{Plan, Site, TmpPlan};
+use crate::lease::SessionInfo;
+use crate::plan::{Plan, SessionPaths, TmpPlan};
+use crate::probe::storage;
+use crate::probe::tmp::Entry;
+use crate::sys::fs::entries;
 use crate::ui::Ui;
 
 #[derive(Clone)]
@@ -35,7 +36,7 @@ impl Store {
             let mut builder = DirBuilder::new();
             builder.recursive(true).mode(0o700).create(root)?;
             storage::check_private(root)?;
-            builder.create(root.join(Site::SESSIONS))
+            builder.create(root.join(SessionPaths::SESSIONS))
         };
         open().context(format!("cannot use {}", root.display()))?;
         Ok(Self(root.to_owned()))
@@ -47,9 +48,9 @@ impl Store {
     }
 
     /// Connects to a session of this store. Only its user can, since the store is private.
-    pub(super) fn knock(&self, badge: &Badge) -> io::Result<UnixStream> {
-        let directory = File::open(Site::new(&self.0, &badge.name, badge.id).directory())?;
-        UnixStream::connect(socket_in(&directory, Site::DOOR))
+    pub(super) fn knock(&self, info: &SessionInfo) -> io::Result<UnixStream> {
+        let directory = File::open(SessionPaths::new(&self.0, &info.name, info.id).directory())?;
+        UnixStream::connect(socket_in(&directory, SessionPaths::DOOR))
     }
 
     pub fn kept(&self) -> impl Iterator<Item = Files> {
@@ -57,14 +58,14 @@ impl Store {
     }
 
     pub fn kept_directories(&self) -> Vec<PathBuf> {
-        entries(self.0.join(Site::KEPT))
+        entries(self.0.join(SessionPaths::KEPT))
     }
 
     pub(super) fn begin(&self, plan: &Plan) -> Result<Scratch> {
         let directory = plan.site.directory();
         let begin = || -> io::Result<File> {
             // Keeps a sweep from seeing the directory before it is locked.
-            let sessions = File::open(self.0.join(Site::SESSIONS))?;
+            let sessions = File::open(self.0.join(SessionPaths::SESSIONS))?;
             sessions.lock_shared()?;
             DirBuilder::new().mode(0o700).create(&directory)?;
             let lock = File::open(&directory)?;
@@ -78,7 +79,7 @@ impl Store {
 
     /// Clears away the directories of sessions that were killed, keeping their files.
     pub fn sweep(&self, ui: Ui) {
-        let sessions = self.0.join(Site::SESSIONS);
+        let sessions = self.0.join(SessionPaths::SESSIONS);
         let Some(all) = try_lock(&sessions) else {
             return;
         };
@@ -95,13 +96,13 @@ impl Store {
 
     /// False if files remain that could not be moved to safety.
     fn keep_leftovers(&self, directory: &Path, whose: &str, ui: Ui) -> bool {
-        let tmp = directory.join(Site::TMP);
+        let tmp = directory.join(SessionPaths::TMP);
         if !leftovers::prune(&tmp) {
             return true;
         }
-        let place = self.0.join(Site::KEPT).join(directory.file_name().unwrap_or_default());
-        let moved =
-            fs::create_dir_all(self.0.join(Site::KEPT)).and_then(|()| fs::rename(&tmp, &place));
+        let place = self.0.join(SessionPaths::KEPT).join(directory.file_name().unwrap_or_default());
+        let moved = fs::create_dir_all(self.0.join(SessionPaths::KEPT))
+            .and_then(|()| fs::rename(&tmp, &place));
         let files = Files::measure(if moved.is_ok() { place } else { tmp });
         ui.notice(format!("kept from the /tmp{whose}: {files}"));
         moved.is_ok()

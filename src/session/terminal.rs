@@ -14,7 +14,7 @@ use rustix::termios::{
 };
 
 use super::typing::Typing;
-use crate::events::{Interest, wait};
+use crate::sys::poll::{Interest, wait};
 
 /// A shell gives no sign when it brings a running job to the foreground.
 const FOREGROUND_CHECK: Duration = Duration::from_millis(100);

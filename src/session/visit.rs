@@ -6,27 +6,28 @@ use std::time::Duration;
 
 use super::{Ending, Inherited, Store, attend};
 use crate::error::{Context, Error, Result};
-use crate::events::stop_catching;
-use crate::host::user;
-use crate::lease::{self, Session};
+use crate::lease::{self, ListedSession};
 use crate::plan::Manner;
-use crate::ui::listed;
-use crate::wire::{Channel, FromInit, ToInit, Welcome};
+use crate::probe::user;
+use crate::protocol::{Channel, FromInit, ToInit, Welcome};
+use crate::sys::signals::stop_catching;
+use crate::text::listed;
 
 /// The user's session with this name, or else the only one whose name starts with it.
-pub fn find_own(name: &str) -> Result<Session> {
+pub fn find_own(name: &str) -> Result<ListedSession> {
     find(name, !name.is_empty())
 }
 
 /// For what cannot be undone: once a session is gone, its name may be the start of another's.
-pub fn find_own_exactly(name: &str) -> Result<Session> {
+pub fn find_own_exactly(name: &str) -> Result<ListedSession> {
     find(name, false)
 }
 
-fn find(name: &str, may_be_short: bool) -> Result<Session> {
-    let (own, others): (Vec<_>, Vec<_>) = lease::sessions().into_iter().partition(Session::is_own);
-    let named = |sessions: &[Session], is_match: &dyn Fn(&str) -> bool| {
-        Vec::from_iter(sessions.iter().filter(|it| is_match(&it.badge.name.to_string())).cloned())
+fn find(name: &str, may_be_short: bool) -> Result<ListedSession> {
+    let (own, others): (Vec<_>, Vec<_>) =
+        lease::list_sessions().into_iter().partition(ListedSession::is_own);
+    let named = |sessions: &[ListedSession], is_match: &dyn Fn(&str) -> bool| {
+        Vec::from_iter(sessions.iter().filter(|it| is_match(&it.info.name.to_string())).cloned())
     };
     let mut found = named(&own, &|it| it == name);
     let foreign = named(&others, &|it| it == name);
@@ -39,7 +40,7 @@ fn find(name: &str, may_be_short: bool) -> Result<Session> {
         ([], None) => format!("you have no session named {name}"),
         _ => format!("several of your sessions start with {name}"),
     };
-    let hint = match listed(own.iter().map(|session| &session.badge.name)) {
+    let hint = match listed(own.iter().map(|session| &session.info.name)) {
         names if names.is_empty() => {
             "none of yours is running; `cudabox ps` lists everyone's".into()
         }
@@ -54,11 +55,11 @@ pub struct Visit {
 }
 
 impl Visit {
-    pub fn begin(session: &Session) -> Result<Self> {
-        let refusal = Error::new(format!("cannot enter session {}", session.badge.name));
-        let Some(stream) = Store::existing().find_map(|store| store.knock(&session.badge).ok())
+    pub fn begin(session: &ListedSession) -> Result<Self> {
+        let refusal = Error::new(format!("cannot enter session {}", session.info.name));
+        let Some(stream) = Store::existing().find_map(|store| store.knock(&session.info).ok())
         else {
-            let why = if session.badge.is_waiting {
+            let why = if session.info.is_waiting {
                 "it is waiting for a GPU"
             } else {
                 "it is still fetching its tools or starting, or is a devcontainer"

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 
 use super::lock::{Pinned, Set};
 use super::{download, unpack};
+use crate::config::Mirror;
 use crate::error::{Context, Error, Result};
-use crate::host::{storage, user};
-use crate::settings::Mirror;
+use crate::probe::{storage, user};
 use crate::ui::Ui;
 
 /// Held shared by each session, so that `clean` leaves its toolchain alone.

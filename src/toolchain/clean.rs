@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use super::cache::{Cache, IN_USE};
 use crate::error::{Context, Result};
-use crate::host::{entries, file_name, toolkit};
+use crate::probe::toolkit;
+use crate::sys::fs::{entries, file_name};
 use crate::ui::Ui;
 
 impl Cache {

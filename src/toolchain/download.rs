@@ -12,9 +12,9 @@ use sha2::{Digest, Sha256};
 use url::Url;
 
 use super::lock::{Package, Pinned};
+use crate::config::Mirror;
 use crate::error::{Context, Error, Result};
-use crate::host::user;
-use crate::settings::Mirror;
+use crate::probe::user;
 use crate::ui::Ui;
 
 enum Source {

@@ -9,9 +9,9 @@ use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
 use super::Cache;
+use crate::config::Series;
 use crate::error::{Context, Error, Result};
-use crate::host::gpu::Release;
-use crate::settings::Series;
+use crate::probe::gpu::Release;
 
 #[derive(Deserialize)]
 struct Lock {

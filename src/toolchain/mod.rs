@@ -16,10 +16,10 @@ pub use lock::Pinned;
 pub use select::{compiler, debugger, pinned};
 pub use suitability::Target;
 
+use crate::config::Mirror;
 use crate::error::Result;
-use crate::host::gpu::Release;
-use crate::host::toolkit::Tool;
-use crate::settings::Mirror;
+use crate::probe::gpu::Release;
+use crate::probe::toolkit::Tool;
 use crate::ui::Ui;
 
 /// The only programs of a toolchain that join `PATH`.

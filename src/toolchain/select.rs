@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use super::lock::{Pinned, Set};
 use super::{Cache, Target, Toolchain};
+use crate::config::{Series, ToolchainChoice};
 use crate::error::{Error, Result};
-use crate::host::toolkit::{self, Tool};
-use crate::settings::{Series, ToolchainChoice};
+use crate::probe::toolkit::{self, Tool};
 use crate::ui::Ui;
 
 const NEWEST_FIRST: [Series; 2] = [Series::Cuda13, Series::Cuda12];

@@ -1,7 +1,7 @@
 //! Which CUDA releases can serve which drivers and cards.
 
-use crate::host::driver::Driver;
-use crate::host::gpu::{Capability, Release};
+use crate::probe::driver::Driver;
+use crate::probe::gpu::{Capability, Release};
 
 /// What a toolchain has to work with. Without a GPU, any toolchain does.
 #[derive(Clone, Debug, Default)]

@@ -14,13 +14,13 @@ use tokio::time::timeout;
 
 use super::client::{Connection, failure};
 use super::pull::credentials;
+use crate::config::Reference;
 use crate::error::{Context, Error, Result};
-use crate::events::Reprieve;
 use crate::plan::Image;
-use crate::settings::Reference;
+use crate::sys::signals::BlockedSignals;
 use crate::ui::{self, TICK, Ui};
 
-pub struct Recipe {
+pub struct BuildSpec {
     /// Derived from its content.
     pub name: String,
     /// The Dockerfile's path in the context.
@@ -35,7 +35,7 @@ const LAST_LINES: usize = 12;
 
 impl Connection {
     /// `context` is a tar archive.
-    pub fn build(&self, recipe: &Recipe, mut context: File, ui: Ui) -> Result<Image> {
+    pub fn build(&self, spec: &BuildSpec, mut context: File, ui: Ui) -> Result<Image> {
         super::stock::note_use_of(self.engine());
         context.rewind().context("cannot read the build's files")?;
         let chunks = std::iter::from_fn(move || {
@@ -47,19 +47,19 @@ impl Connection {
         });
         let body = bollard::body_try_stream(stream::iter(chunks));
         let options = BuildImageOptions {
-            dockerfile: recipe.dockerfile.clone(),
-            t: Some(recipe.name.clone()),
-            buildargs: Some(recipe.arguments.clone()),
+            dockerfile: spec.dockerfile.clone(),
+            t: Some(spec.name.clone()),
+            buildargs: Some(spec.arguments.clone()),
             rm: true,
             forcerm: true,
             ..BuildImageOptions::default()
         };
-        let logins = recipe.bases.iter().filter_map(credentials);
+        let logins = spec.bases.iter().filter_map(credentials);
         let logins = logins.filter_map(|login| Some((login.serveraddress.clone()?, login)));
 
         let logins = logins.collect();
 
-        let reprieve = self.reprieve();
+        let blocked_signals = self.blocked_signals();
         let spinner = ui.spinner("sending the build's files");
         spinner.enable_steady_tick(TICK);
         let mut log = Log::default();
@@ -74,7 +74,7 @@ impl Connection {
             }
             std::future::ready(Ok(()))
         });
-        let Some(built) = self.wait(self.unless_interrupted(work, reprieve)) else {
+        let Some(built) = self.wait(self.unless_interrupted(work, blocked_signals)) else {
             self.remove_unnamed(&log.layers);
             return Err(Error::new("the image's build was interrupted"));
         };
@@ -84,17 +84,17 @@ impl Connection {
                 .causes(log.last_lines)
                 .hint("mend the step that failed; BuildKit's own syntax is not supported"));
         }
-        self.expect(&recipe.name)
+        self.expect(&spec.name)
     }
 
     /// Docker ends a build when its client goes. Podman goes on, unless a step fails.
     async fn unless_interrupted<T>(
         &self,
         work: impl Future<Output = T>,
-        reprieve: &Reprieve,
+        blocked_signals: &BlockedSignals,
     ) -> Option<T> {
         let mut work = pin!(work);
-        while !reprieve.is_due() {
+        while !blocked_signals.is_due() {
             if let Ok(outcome) = timeout(TICK, &mut work).await {
                 return Some(outcome);
             }

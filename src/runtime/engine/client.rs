@@ -12,9 +12,9 @@ use tempfile::TempDir;
 
 use super::Engine;
 use super::service::Service;
+use crate::config::RuntimeChoice;
 use crate::error::{Context, Error, Result};
-use crate::events::Reprieve;
-use crate::settings::RuntimeChoice;
+use crate::sys::signals::BlockedSignals;
 
 const DOCKER_SOCKET: &str = "unix:///var/run/docker.sock";
 /// Every Podman serves this one. To say its version it searches the package database, which takes
@@ -71,7 +71,7 @@ pub struct Connection {
     runtime: tokio::runtime::Runtime,
     _directory: TempDir,
     /// Last, so that a signal takes effect only once all else is cleared away.
-    reprieve: OnceCell<Reprieve>,
+    blocked_signals: OnceCell<BlockedSignals>,
 }
 
 impl Connection {
@@ -81,7 +81,7 @@ impl Connection {
         let mut client = runtime.block_on(Client::connect(engine, directory.path()))?;
         // An engine may not answer a build or a pull until it has taken in all of it.
         client.api.set_timeout(Duration::from_secs(3600));
-        Ok(Self { client, runtime, _directory: directory, reprieve: OnceCell::new() })
+        Ok(Self { client, runtime, _directory: directory, blocked_signals: OnceCell::new() })
     }
 
     /// The first engine that answers, of those that this choice allows.
@@ -105,8 +105,8 @@ impl Connection {
     }
 
     /// From now until the connection is dropped.
-    pub(super) fn reprieve(&self) -> &Reprieve {
-        self.reprieve.get_or_init(Reprieve::begin)
+    pub(super) fn blocked_signals(&self) -> &BlockedSignals {
+        self.blocked_signals.get_or_init(BlockedSignals::begin)
     }
 
     pub(super) fn service(&self) -> Option<&Service> {

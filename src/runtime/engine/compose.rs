@@ -12,10 +12,10 @@ use sha2::{Digest, Sha256};
 
 use super::client::{Connection, failure};
 use super::container::{self, SECCOMP};
-use super::{Engine, Order};
+use super::{ContainerSpec, Engine};
 use crate::error::{Context, Result};
-use crate::host::mounts::Root;
 use crate::plan::Plan;
+use crate::probe::mounts::Root;
 
 const PROJECT: &str = "com.docker.compose.project";
 const DIGEST: &str = "cudabox.layout";
@@ -33,7 +33,7 @@ impl Service {
         let directory = plan.site.directory();
         let profile = directory.join("seccomp.json");
         fs::write(&profile, SECCOMP).context(format!("cannot write {}", profile.display()))?;
-        let order = Order {
+        let order = ContainerSpec {
             engine: Engine::Docker,
             session: plan.site.id.clone(),
             layout: plan.layout.clone(),

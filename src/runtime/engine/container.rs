@@ -11,12 +11,12 @@ use bollard::models::{
 };
 use rustix::process::{Resource, getegid, getrlimit};
 
-use super::{Engine, Order, cannot_carry};
+use super::{ContainerSpec, Engine, cannot_carry};
 use crate::error::{Context, Result};
-use crate::host::mounts::{self, Mount, Root};
-use crate::host::user;
 use crate::plan::inside;
-use crate::wire::LIMITS;
+use crate::probe::mounts::{self, Mount, Root};
+use crate::probe::user;
+use crate::protocol::LIMITS;
 
 pub const SECCOMP: &str = include_str!("../../../images/seccomp.json");
 
@@ -25,7 +25,7 @@ const ENGINE_WRITTEN: [&str; 5] =
     ["/etc/hosts", "/etc/hostname", "/etc/resolv.conf", "/etc/passwd", "/etc/group"];
 
 pub fn describe(
-    order: &Order,
+    order: &ContainerSpec,
     root: &Root,
     image: &str,
     directory: &Path,

@@ -12,7 +12,7 @@ use super::client::{Client, failure};
 use super::service::KEEP_GROUPS;
 use super::stock::OWN_IMAGES;
 use crate::error::{Context, Result};
-use crate::host::mounts::Root;
+use crate::probe::mounts::Root;
 
 pub struct HostView {
     /// Derived from its content.

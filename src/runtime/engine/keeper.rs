@@ -10,9 +10,9 @@ use futures_util::StreamExt;
 
 use super::client::{Client, failure, status_of};
 use super::host_view::HostView;
-use super::{ORDER, Order, asynchronous_runtime, container};
+use super::{ContainerSpec, ORDER, asynchronous_runtime, container};
 use crate::error::{Context, Error, Result};
-use crate::host::mounts::Root;
+use crate::probe::mounts::Root;
 
 const NOT_FOUND: Option<u16> = Some(404);
 
@@ -23,7 +23,7 @@ pub fn keep(directory: &Path) -> Result<()> {
 
 async fn carry_out(directory: &Path) -> Result<()> {
     let order = fs::read(directory.join(ORDER)).context("cannot read the container's order")?;
-    let order: Order =
+    let order: ContainerSpec =
         serde_json::from_slice(&order).context("cannot read the container's order")?;
     let client = Client::connect(order.engine, directory).await?;
     let name = format!("cudabox-{}", order.session);
@@ -35,7 +35,12 @@ async fn carry_out(directory: &Path) -> Result<()> {
     outcome.map_err(|error| error.hint(format!("see whether `{} run` works for you", order.engine)))
 }
 
-async fn create(client: &Client, order: &Order, name: &str, directory: &Path) -> Result<()> {
+async fn create(
+    client: &Client,
+    order: &ContainerSpec,
+    name: &str,
+    directory: &Path,
+) -> Result<()> {
     let root = if order.layout.image.is_some() { Root::default() } else { Root::probe() };
     let host_view = HostView::new(&root)?;
     let image = order.layout.image.as_ref().unwrap_or(&host_view.name);

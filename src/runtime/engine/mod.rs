@@ -20,16 +20,16 @@ use std::process::Command;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::build::Recipe;
+pub use self::build::BuildSpec;
 pub use self::client::Connection;
 pub use self::compose::Service;
 pub use self::host_view::tar_header;
 pub use self::keeper::keep;
 pub use self::stock::{OWN_IMAGES, remove_images};
+use crate::config::RuntimeChoice;
 use crate::error::{Context, Error, Result};
-use crate::host::slurm;
 use crate::plan::{Layout, Plan};
-use crate::settings::RuntimeChoice;
+use crate::probe::slurm;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -46,7 +46,7 @@ impl fmt::Display for Engine {
 
 /// What the keeper is told, in a file of the session's directory. It holds no secret.
 #[derive(Serialize, Deserialize)]
-struct Order {
+struct ContainerSpec {
     engine: Engine,
     session: String,
     layout: Layout,
@@ -80,7 +80,7 @@ impl Engine {
         if let Some(path) = mounted.chain(&layout.devices).find(|path| path.to_str().is_none()) {
             return Err(cannot_carry(path, "it is not UTF-8"));
         }
-        let order = Order { engine: self, session: plan.site.id.clone(), layout };
+        let order = ContainerSpec { engine: self, session: plan.site.id.clone(), layout };
         let order = serde_json::to_vec(&order).context("cannot describe the container")?;
         let directory = plan.site.directory();
         fs::write(directory.join(ORDER), order)

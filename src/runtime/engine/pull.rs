@@ -8,9 +8,9 @@ use docker_credential::DockerCredential;
 use futures_util::TryStreamExt;
 
 use super::client::{Connection, failure, status_of};
+use crate::config::{Reference, Variable};
 use crate::error::Result;
 use crate::plan::Image;
-use crate::settings::{Reference, Variable};
 use crate::ui::Ui;
 
 impl Connection {

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
 use crate::error::{Context, Error, Result};
-use crate::host::process;
+use crate::probe::process;
 
 /// What `--group-add keep-groups` stands for. Podman's Docker-style API has no such option.
 pub const KEEP_GROUPS: (&str, &str) = ("run.oci.keep_original_groups", "1");

@@ -8,7 +8,7 @@ use bollard::query_parameters::{ListImagesOptions, RemoveImageOptions};
 use super::Engine;
 use super::client::{Connection, failure};
 use crate::error::Result;
-use crate::host::user;
+use crate::probe::user;
 use crate::ui::Ui;
 
 /// How their names start. A label would not do: images built on top of one inherit it.

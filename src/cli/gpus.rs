@@ -1,0 +1,95 @@
+//! `cudabox gpus`: each GPU's state, and why.
+
+use serde::Serialize;
+
+use super::ps::Holder;
+use crate::cli;
+use crate::config;
+use crate::error::Result;
+use crate::launch::GpuSurvey;
+use crate::lease::GpuKey;
+use crate::probe::gpu::{Capability, Mebibytes, Mig, PciAddress, Process, Uuid};
+use crate::probe::machine::Machine;
+use crate::probe::user;
+use crate::select::gpu::{GpuStatus, State};
+use crate::ui::{self, Ui};
+
+pub fn main(arguments: &cli::Report) -> Result<()> {
+    let settings = config::load(&user::working_directory()?, Ui::Normal)?;
+    let mut survey = GpuSurvey::new(Machine::probe()?, &settings);
+    let sessions = survey.identify_holders();
+    survey.yield_to_waiters(None);
+    let statuses = survey.statuses();
+    if arguments.json {
+        let entries = statuses.iter().map(|verdict| {
+            let holders = survey.table.holders(GpuKey::of(&verdict.gpu));
+            let holders = sessions.iter().filter(|session| holders.contains(&session.info.id));
+            Entry::new(verdict, holders.map(Holder::new).collect())
+        });
+        return ui::report_json(&Report { gpus: entries.collect() });
+    }
+    if statuses.is_empty() {
+        Ui::Normal.note("this machine has no NVIDIA GPU");
+        return Ok(());
+    }
+    ui::report_table(["GPU", "NAME", "FREE MEMORY", "STATE", "REASON"], statuses.iter().map(row))
+}
+
+fn row(verdict: &GpuStatus) -> [String; 5] {
+    let memory = verdict.gpu.facts.as_ref().ok().and_then(|facts| facts.memory);
+    [
+        verdict.gpu.label(),
+        verdict.gpu.name.clone(),
+        memory.map_or("-".into(), |memory| format!("{} of {}", memory.free.0, memory.total)),
+        verdict.state().to_string(),
+        verdict.evidence(),
+    ]
+}
+
+#[derive(Serialize)]
+struct Report<'a> {
+    gpus: Vec<Entry<'a>>,
+}
+
+#[derive(Serialize)]
+struct Entry<'a> {
+    index: u32,
+    uuid: Option<&'a Uuid>,
+    name: &'a str,
+    state: State,
+    reason: String,
+    holders: Vec<Holder>,
+    pci: Option<PciAddress>,
+    minor: Option<u32>,
+    compute_capability: Option<Capability>,
+    memory_free_mib: Option<Mebibytes>,
+    memory_total_mib: Option<Mebibytes>,
+    graphics_processes: Option<&'a Vec<Process>>,
+    compute_processes: Option<&'a Vec<Process>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    mig: Option<&'a Mig>,
+}
+
+impl<'a> Entry<'a> {
+    fn new(verdict: &'a GpuStatus, holders: Vec<Holder>) -> Self {
+        let gpu = &verdict.gpu;
+        let facts = gpu.facts.as_ref().ok();
+        let memory = facts.and_then(|facts| facts.memory);
+        Self {
+            index: gpu.index,
+            uuid: gpu.uuid.as_ref(),
+            name: &gpu.name,
+            state: verdict.state(),
+            reason: verdict.evidence(),
+            holders,
+            pci: gpu.pci,
+            minor: facts.and_then(|facts| facts.minor),
+            compute_capability: facts.map(|facts| facts.capability),
+            memory_free_mib: memory.map(|memory| memory.free),
+            memory_total_mib: memory.map(|memory| memory.total),
+            graphics_processes: facts.and_then(|facts| facts.graphics.as_ref()),
+            compute_processes: facts.and_then(|facts| facts.compute.as_ref()),
+            mig: gpu.mig.as_ref(),
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! `cudabox ps`: everyone's sessions on this machine.
+
+use std::time::Duration;
+
+use serde::Serialize;
+
+use crate::cli;
+use crate::error::Result;
+use crate::lease::{self, GpuKey, ListedSession};
+use crate::probe::machine::Machine;
+use crate::probe::user;
+use crate::text::duration;
+use crate::ui::{self, Ui};
+
+pub fn main(arguments: &cli::Report) -> Result<()> {
+    let (sessions, table) = (lease::list_sessions(), lease::read_table());
+    // The driver is asked only to number GPUs that are held, and so are awake.
+    let gpus =
+        if table.is_empty() { Vec::new() } else { Machine::probe().unwrap_or_default().gpus };
+    let labels: Vec<_> = gpus.iter().map(|gpu| (GpuKey::of(gpu), gpu.label())).collect();
+    let entry = |session: &ListedSession| {
+        let held = table.held_by_session(session.info.id);
+        let known = labels.iter().filter(|(key, _)| held.contains(key)).map(|(_, it)| it.clone());
+        // Under Slurm, another job's GPU may be hidden from us.
+        let gpus = known.chain(std::iter::repeat("?".into())).take(held.len()).collect();
+        let state = if session.info.is_waiting { State::Waiting } else { State::Running };
+        Entry { holder: Holder::new(session), state, gpus }
+    };
+    let sessions: Vec<_> = sessions.iter().map(entry).collect();
+    if arguments.json {
+        return ui::report_json(&Report { sessions });
+    }
+    if sessions.is_empty() {
+        Ui::Normal.note("no session is running");
+        return Ok(());
+    }
+    ui::report_table(["USER", "SESSION", "GPUS", "PROGRAM", "AGE"], sessions.into_iter().map(row))
+}
+
+fn row(Entry { holder, state, gpus }: Entry) -> [String; 5] {
+    let gpus = match state {
+        State::Waiting => "waiting".into(),
+        State::Running if gpus.is_empty() => "-".into(),
+        State::Running => gpus.join(","),
+    };
+    [
+        holder.user,
+        holder.name,
+        gpus,
+        holder.program,
+        duration(Duration::from_secs(holder.age_seconds)),
+    ]
+}
+
+#[derive(Serialize)]
+struct Report {
+    sessions: Vec<Entry>,
+}
+
+#[derive(Serialize)]
+struct Entry {
+    #[serde(flatten)]
+    holder: Holder,
+    state: State,
+    gpus: Vec<String>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "lowercase")]
+enum State {
+    Waiting,
+    Running,
+}
+
+#[derive(Serialize)]
+pub struct Holder {
+    user: String,
+    name: String,
+    program: String,
+    age_seconds: u64,
+}
+
+impl Holder {
+    pub fn new(ListedSession { info, uid, .. }: &ListedSession) -> Self {
+        Self {
+            user: user::name_of(*uid),
+            name: info.name.to_string(),
+            program: info.program.clone(),
+            age_seconds: info.age().as_secs(),
+        }
+    }
+}

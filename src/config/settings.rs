@@ -1,0 +1,83 @@
+//! The settings of a box, in layers.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use super::{
+    HostChoice, ImageChoice, Mirror, Network, RuntimeChoice, ToolchainChoice, Variable, Wait,
+};
+use crate::lease::Share;
+use crate::probe::mounts::MountRequest;
+use crate::select::gpu::{Policy, Request};
+
+/// One layer of settings, or several merged. `None` leaves a choice to an earlier layer.
+#[derive(Clone, Debug, Default)]
+pub struct Settings {
+    pub gpus: Option<Request>,
+    pub allow_display: Option<bool>,
+    pub share: Option<Share>,
+    pub wait: Option<Wait>,
+    /// Only the system's file has one.
+    pub policy: Option<Policy>,
+    pub host: Option<HostChoice>,
+    pub sync: Option<bool>,
+    pub runtime: Option<RuntimeChoice>,
+    pub image: Option<ImageChoice>,
+    /// The directory of the project's file, if there is one.
+    pub project: Option<PathBuf>,
+    pub toolchain: Option<ToolchainChoice>,
+    pub mirror: Option<Mirror>,
+    pub network: Option<Network>,
+    pub mounts: Vec<MountRequest>,
+    pub devices: Vec<PathBuf>,
+    pub env: Vec<Variable>,
+    /// For each mount and device that a file asks for, an error's cause that says where.
+    pub origins: BTreeMap<PathBuf, String>,
+}
+
+impl Settings {
+    /// The later layer wins, and lists add up.
+    pub fn then(self, later: Self) -> Self {
+        Self {
+            gpus: later.gpus.or(self.gpus),
+            allow_display: later.allow_display.or(self.allow_display),
+            share: later.share.or(self.share),
+            wait: later.wait.or(self.wait),
+            policy: self.policy.or(later.policy),
+            host: later.host.or(self.host),
+            sync: later.sync.or(self.sync),
+            runtime: later.runtime.or(self.runtime),
+            image: later.image.or(self.image),
+            project: later.project.or(self.project),
+            toolchain: later.toolchain.or(self.toolchain),
+            mirror: later.mirror.or(self.mirror),
+            network: later.network.or(self.network),
+            mounts: [self.mounts, later.mounts].concat(),
+            devices: [self.devices, later.devices].concat(),
+            env: [self.env, later.env].concat(),
+            origins: self.origins.into_iter().chain(later.origins).collect(),
+        }
+    }
+
+    /// Makes every path absolute: relative ones start at `base`, and `~` is the user's home.
+    pub fn anchored(mut self, base: &Path) -> Self {
+        let anchor = |path: &mut PathBuf| {
+            *path = match (path.strip_prefix("~"), dirs::home_dir()) {
+                (Ok(rest), Some(home)) => home.join(rest),
+                _ => base.join(&*path),
+            }
+        };
+        self.mounts.iter_mut().for_each(|mount| anchor(&mut mount.source));
+        self.devices.iter_mut().for_each(anchor);
+        if let Some(ToolchainChoice::At(path)) = &mut self.toolchain {
+            anchor(path);
+        }
+        if let Some(ImageChoice::Built(path)) = &mut self.image {
+            anchor(path);
+        }
+        if let Some(Mirror::Folder(path)) = &mut self.mirror {
+            anchor(path);
+        }
+        self
+    }
+}

@@ -1,0 +1,181 @@
+//! Device nodes: which ones a GPU needs, and whether the user can open them.
+
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use rustix::fs::{Access, access, major};
+use walkdir::WalkDir;
+
+use super::gpu::{Gpu, Mig};
+use super::user;
+use crate::error::{Context, Error, Result};
+
+const CONTROL: &str = "/dev/nvidiactl";
+const UVM: &str = "/dev/nvidia-uvm";
+/// WSL2's one node, which stands for every GPU.
+const DXG: &str = "/dev/dxg";
+
+pub fn is_wsl() -> bool {
+    Path::new(DXG).exists() && !Path::new(CONTROL).exists()
+}
+
+/// The node that every user of any GPU opens.
+pub fn control() -> &'static Path {
+    Path::new(if is_wsl() { DXG } else { CONTROL })
+}
+
+/// The nodes that CUDA needs to compute on these GPUs and, but for WSL2, no others.
+pub fn for_gpus(gpus: &[&Gpu]) -> Result<Vec<PathBuf>> {
+    if gpus.is_empty() {
+        return Ok(Vec::new());
+    }
+    if is_wsl() {
+        return Ok(vec![DXG.into()]);
+    }
+    let mut nodes = vec![CONTROL.into(), UVM.into()];
+    nodes.extend(present("/dev/nvidia-uvm-tools"));
+    for gpu in gpus {
+        let minor = minor(gpu).ok_or_else(|| {
+            Error::new(format!("NVML does not say which device node is GPU {}", gpu.label()))
+                .hint("--runtime none needs no device node, but hides no GPU")
+        })?;
+        nodes.push(format!("/dev/nvidia{minor}").into());
+        if let Some(mig) = &gpu.mig {
+            nodes.extend(capability_nodes(minor, mig)?);
+        }
+    }
+    Ok(nodes)
+}
+
+fn minor(gpu: &Gpu) -> Option<u32> {
+    gpu.facts.as_ref().ok()?.minor
+}
+
+/// Has the driver make any nodes that it has not made since boot. CUDA would do that itself,
+/// but a box may not gain the privilege.
+pub fn make_missing(gpus: &[&Gpu]) {
+    if for_gpus(gpus).unwrap_or_default().iter().all(|node| node.exists()) {
+        return;
+    }
+    modprobe(&["-u".into(), "-c=0".into()]);
+    for (gpu, minor) in gpus.iter().filter_map(|gpu| Some((gpu, minor(gpu)?))) {
+        modprobe(&[format!("-c={minor}"), "-c=255".into()]);
+        for name in gpu.mig.iter().flat_map(capability_names) {
+            let file = format!("/proc/driver/nvidia/capabilities/gpu{minor}/mig/{name}/access");
+            modprobe(&["-f".into(), file]);
+        }
+    }
+}
+
+/// Runs the driver's own setuid helper, which loads its modules. False if there is none.
+pub(super) fn modprobe(arguments: &[String]) -> bool {
+    let mut command = Command::new("nvidia-modprobe");
+    command.args(arguments);
+    crate::sys::command::output(command).is_ok()
+}
+
+fn capability_names(mig: &Mig) -> [String; 2] {
+    let instance = format!("gi{}", mig.gpu_instance);
+    [instance.clone(), format!("{instance}/ci{}", mig.compute_instance)]
+}
+
+fn capability_nodes(minor: u32, mig: &Mig) -> Result<Vec<PathBuf>> {
+    const TABLE: &str = "/proc/driver/nvidia-caps/mig-minors";
+    let table =
+        fs::read_to_string(TABLE).context(format!("cannot read {TABLE}")).map_err(|error| {
+            error.hint("a container may hide it; --runtime none does without it, but hides no GPU")
+        })?;
+    let node = |name: String| {
+        let name = format!("gpu{minor}/{name}");
+        let key = format!("{name}/access ");
+        let number = table.lines().find_map(|line| line.strip_prefix(&key));
+        let number = number.ok_or_else(|| {
+            Error::new(format!("{TABLE} does not list {name}"))
+                .hint("check with `nvidia-smi -L` that the instance still exists")
+        })?;
+        Ok(format!("/dev/nvidia-caps/nvidia-cap{}", number.trim()).into())
+    };
+    capability_names(mig).into_iter().map(node).collect()
+}
+
+/// InfiniBand and GPUDirect, where the machine has them.
+pub fn for_networking() -> Vec<PathBuf> {
+    ["/dev/infiniband", "/dev/gdrdrv"].into_iter().flat_map(present).collect()
+}
+
+/// The node at a path, or the nodes in a directory.
+fn present(path: impl AsRef<Path>) -> Vec<PathBuf> {
+    let entries = WalkDir::new(path).sort_by_file_name().into_iter().flatten();
+    entries
+        .filter(|entry| entry.path().symlink_metadata().is_ok_and(|it| is_node(it.file_type())))
+        .map(walkdir::DirEntry::into_path)
+        .collect()
+}
+
+pub fn is_node(kind: fs::FileType) -> bool {
+    kind.is_char_device() || kind.is_block_device()
+}
+
+/// The nodes that a `--device` names.
+pub fn requested(path: &Path) -> Result<Vec<PathBuf>> {
+    let refusal = format!("cannot pass the device {}", path.display());
+    let real = path.canonicalize().context(&refusal);
+    let nodes = present(real.map_err(|error| error.hint("check the path with `ls -l`"))?);
+    if nodes.is_empty() {
+        return Err(Error::new(refusal)
+            .cause("it is not a device node, and holds none")
+            .hint("a box already sees your files; --mount shows one at another path"));
+    }
+    if let Some(node) = nodes.iter().find(|node| is_graphics(node)) {
+        return Err(Error::new(refusal)
+            .cause(format!("{} is a GPU or display device", node.display()))
+            .hint("choose GPUs with --gpu; a box never gets display devices"));
+    }
+    if let Some(node) = nodes.iter().find(|node| !node.starts_with("/dev")) {
+        return Err(Error::new(refusal)
+            .cause(format!("{} is not under /dev", node.display()))
+            .hint("name the device's node under /dev"));
+    }
+    Ok(nodes)
+}
+
+pub fn is_nvidia(node: &Path) -> bool {
+    node.as_os_str().as_bytes().starts_with(b"/dev/nvidia")
+}
+
+/// By number as well as by name, since a node can be made under any name.
+fn is_graphics(node: &Path) -> bool {
+    const FRAMEBUFFER_NVIDIA_DRM: [u32; 3] = [29, 195, 226];
+    let name = node.as_os_str().as_bytes();
+    let families = ["/dev/dri/", "/dev/fb", DXG];
+    is_nvidia(node)
+        || families.iter().any(|family| name.starts_with(family.as_bytes()))
+        || node.metadata().is_ok_and(|file| {
+            file.file_type().is_char_device()
+                && FRAMEBUFFER_NVIDIA_DRM.contains(&major(file.rdev()))
+        })
+}
+
+/// CUDA would report a missing or forbidden node as "unknown error" or as no GPU at all.
+pub fn check(node: &Path) -> Result<()> {
+    let Ok(file) = node.metadata() else {
+        return Err(Error::new(format!("the driver's {} is missing", node.display())).hint(
+            "install nvidia-modprobe, which makes the driver's nodes; in a container, pass it in",
+        ));
+    };
+    // A MIG capability is granted by being readable.
+    let needed = if node.starts_with("/dev/nvidia-caps") {
+        Access::READ_OK
+    } else {
+        Access::READ_OK | Access::WRITE_OK
+    };
+    access(node, needed).map_err(|_| {
+        let group = user::group_name(rustix::process::Gid::from_raw(file.gid()));
+        Error::new(format!("you may not open {}", node.display()))
+            .cause(format!("its mode is {:o} and its group is {group}", file.mode() & 0o777))
+            .hint(format!("ask to join the group {group}, then log in again"))
+    })
+}

@@ -1,0 +1,56 @@
+//! The NVIDIA driver's version and files.
+
+use std::fs;
+use std::path::PathBuf;
+
+use super::gpu::Release;
+use super::libraries::{self, Environment};
+use crate::error::Error;
+use crate::sys::fs::file_name;
+
+pub const NVML: &str = "libnvidia-ml.so.1";
+pub const CUDA: &str = "libcuda.so.1";
+pub const DEBUGGER: &str = "libcudadebugger.so.1";
+
+/// Where NixOS and WSL2 keep the driver, outside the loader's own search.
+pub const UNUSUAL_DIRECTORIES: [&str; 2] = ["/run/opengl-driver/lib", "/usr/lib/wsl/lib"];
+
+#[derive(Clone, Debug)]
+pub struct Driver {
+    pub version: String,
+    /// The newest CUDA release that it knows.
+    pub cuda: Release,
+    /// Where its NVML is, and so the rest of its libraries.
+    pub directory: Option<PathBuf>,
+}
+
+impl Driver {
+    /// Before this, the debugger's back-end was part of `libcuda`.
+    pub fn has_separate_debugger(&self) -> bool {
+        self.cuda >= Release(11, 8)
+    }
+
+    /// The copy of one of its libraries that a program with this environment would load.
+    pub fn library(&self, name: &str, environment: &Environment) -> Option<PathBuf> {
+        libraries::locate(name, environment).or_else(|| {
+            Some(self.directory.as_ref()?.join(name)).filter(|path| libraries::is_elf(path))
+        })
+    }
+
+    pub fn lacks(&self, name: &str) -> Error {
+        let branch = self.version.split('.').next().unwrap_or_default();
+        let (debian, ubuntu) = (name.replace(".so.", ""), format!("libnvidia-compute-{branch}"));
+        Error::new(format!("the driver's {name} is missing or unreadable"))
+            .cause(format!("it belongs to driver {}, not to the CUDA toolkit", self.version))
+            .hint(format!("install it: {debian} on Debian, {ubuntu} on Ubuntu"))
+            .hint("in a container, mount it in from the host, as the other driver files are")
+    }
+}
+
+/// The directory that NVML has been loaded from, while it is loaded.
+pub(super) fn directory_of_nvml() -> Option<PathBuf> {
+    let maps = fs::read_to_string("/proc/self/maps").ok()?;
+    let mut files = maps.lines().filter_map(|line| Some(PathBuf::from(&line[line.find('/')?..])));
+    let nvml = files.find(|path| file_name(path).starts_with("libnvidia-ml.so"))?;
+    nvml.parent().map(Into::into)
+}

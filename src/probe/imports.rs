@@ -1,0 +1,89 @@
+//! What an image lacks and the host must bring: init's libraries, the driver, and the user.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use super::driver::{self, Driver};
+use super::libraries::{self, Environment};
+use super::tmp::HOME;
+use super::user;
+use crate::error::Result;
+use crate::sys::fs::{entries, file_name};
+
+/// The driver's libraries for computing, debugging and video, by the start of their names.
+const DRIVER_LIBRARIES: [&str; 15] = [
+    "libcuda.so",
+    "libcudadebugger.so",
+    "libdxcore.so",
+    "libnvcuvid.so",
+    "libnvidia-allocator.so",
+    "libnvidia-cfg.so",
+    "libnvidia-compiler.so",
+    "libnvidia-encode.so",
+    "libnvidia-fatbinaryloader.so",
+    "libnvidia-gpucomp.so",
+    "libnvidia-ml.so",
+    "libnvidia-nvvm",
+    "libnvidia-opticalflow.so",
+    "libnvidia-ptxjitcompiler.so",
+    "libnvidia-tileiras.so",
+];
+
+#[derive(Debug, Default)]
+pub struct Imports {
+    /// Absent if cudabox is linked statically.
+    pub loader: Option<PathBuf>,
+    pub own_libraries: Vec<PathBuf>,
+    /// Each name that the driver's libraries go by, and the real file.
+    pub driver: BTreeMap<String, PathBuf>,
+    pub nvidia_smi: Option<PathBuf>,
+    pub passwd: String,
+    pub group: String,
+}
+
+impl Imports {
+    pub fn probe(driver: Option<&Driver>) -> Result<Self> {
+        let (cudabox, environment) =
+            (crate::sys::fs::own_program()?, std::env::vars_os().collect());
+        let (uid, gid) = (user::uid(), rustix::process::getegid());
+        let name = user::name_of(uid);
+        let groups = [gid].into_iter().chain(user::extra_groups());
+        let groups =
+            groups.map(|it| format!("{}:x:{}:{name}\n", user::group_name(it), it.as_raw()));
+        Ok(Self {
+            loader: libraries::loader_of(&cudabox),
+            own_libraries: libraries::of(&cudabox, &Environment::new())?,
+            driver: driver.map(|it| driver_libraries(it, &environment)).unwrap_or_default(),
+            nvidia_smi: driver.and_then(|_| which::which("nvidia-smi").ok()?.canonicalize().ok()),
+            passwd: format!(
+                "{name}:x:{uid}:{}::{HOME}:/bin/sh\nroot:x:0:0::/root:/bin/sh\n\
+                 nobody:x:65534:65534::/:/bin/false\n",
+                gid.as_raw()
+            ),
+            group: String::from_iter(groups) + "root:x:0:\nnogroup:x:65534:\n",
+        })
+    }
+}
+
+fn driver_libraries(driver: &Driver, environment: &Environment) -> BTreeMap<String, PathBuf> {
+    // Debian spreads them over two directories.
+    let cuda = driver.library(driver::CUDA, environment);
+    let directories = [cuda.as_deref().and_then(Path::parent), driver.directory.as_deref()];
+    let named = directories.into_iter().flatten().flat_map(entries).filter_map(|path| {
+        let name = file_name(&path);
+        DRIVER_LIBRARIES.iter().any(|start| name.starts_with(start)).then_some(())?;
+        Some((name, path.canonicalize().ok().filter(|real| libraries::is_elf(real))?))
+    });
+    named.collect()
+}
+
+/// The directory that a box on an image gets: the project file's, else the repository's.
+pub fn project_directory(of_file: Option<&Path>, cwd: &Path) -> PathBuf {
+    of_file.or_else(|| repository(cwd)).unwrap_or(cwd).to_owned()
+}
+
+/// The top of the Git repository that holds a directory. Some people keep their whole home in one.
+pub fn repository(directory: &Path) -> Option<&Path> {
+    let mut above = directory.ancestors();
+    above.find(|it| it.join(".git").exists() && dirs::home_dir().as_deref() != Some(it))
+}

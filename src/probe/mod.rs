@@ -1,0 +1,23 @@
+//! Probe: facts about this machine, gathered without judging them.
+
+pub mod devices;
+pub mod display;
+pub mod driver;
+pub mod dump;
+pub mod facts;
+pub mod gpu;
+pub mod imports;
+pub mod kernels;
+pub mod libraries;
+pub mod machine;
+pub mod mounts;
+pub mod nvml;
+pub mod pci;
+pub mod prerequisites;
+pub mod process;
+pub mod program;
+pub mod slurm;
+pub mod storage;
+pub mod tmp;
+pub mod toolkit;
+pub mod user;

@@ -1,0 +1,28 @@
+//! What a scheduler or a launcher of ranks has said in the environment.
+
+use std::env;
+
+/// The Slurm job that cudabox runs in.
+#[derive(Clone, Debug)]
+pub struct SlurmJob {
+    pub id: String,
+    /// Its GPUs on this node, as a list of indices or UUIDs.
+    pub gpus: String,
+}
+
+pub fn job() -> Option<SlurmJob> {
+    let id = env::var("SLURM_JOB_ID").ok().filter(|id| !id.is_empty())?;
+    let numbered = env::var("SLURM_STEP_GPUS").or_else(|_| env::var("SLURM_JOB_GPUS")).ok();
+    // Slurm's own numbers for MIG instances mean nothing to the driver.
+    let instances = env::var("CUDA_VISIBLE_DEVICES").ok().filter(|list| list.starts_with("MIG-"));
+    let gpus = numbered.map(|numbered| instances.unwrap_or(numbered));
+    Some(SlurmJob { id, gpus: gpus.unwrap_or_default() })
+}
+
+/// Where Open MPI, MPICH, torchrun and srun put a process's rank, and the number of ranks.
+pub const RANKS: [(&str, &str); 4] = [
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("PMI_RANK", "PMI_SIZE"),
+    ("RANK", "WORLD_SIZE"),
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+];

@@ -1,0 +1,123 @@
+//! The ways in which users name GPUs: `--gpu` and `CUDA_VISIBLE_DEVICES`.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::probe::gpu::{Gpu, PciAddress};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum GpuId {
+    Index(u32),
+    /// A card's index and the slot of one of its MIG instances.
+    Instance(u32, u32),
+    /// A UUID or the start of one.
+    Uuid(String),
+    Pci(PciAddress),
+}
+
+impl GpuId {
+    pub fn matches(&self, gpu: &Gpu) -> bool {
+        let slot = gpu.mig.as_ref().map(|mig| mig.slot);
+        match self {
+            Self::Index(index) => gpu.index == *index && slot.is_none(),
+            Self::Instance(index, wanted) => gpu.index == *index && slot == Some(*wanted),
+            Self::Pci(address) => gpu.pci == Some(*address) && slot.is_none(),
+            Self::Uuid(prefix) => gpu.uuid.as_ref().is_some_and(|uuid| {
+                let (uuid, prefix) = (uuid.0.to_lowercase(), prefix.to_lowercase());
+                let digits = uuid.split_once('-').map_or("", |(_, digits)| digits);
+                uuid.starts_with(&prefix) || digits.starts_with(&prefix)
+            }),
+        }
+    }
+
+    /// Whether this names the GPU, or the card that it is an instance of.
+    pub fn covers(&self, gpu: &Gpu, all: &[Gpu]) -> bool {
+        let card = all.iter().find(|card| card.index == gpu.index);
+        self.matches(gpu) || card.is_some_and(|card| self.matches(card))
+    }
+}
+
+impl FromStr for GpuId {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let text = text.trim();
+        if text.eq_ignore_ascii_case("all") {
+            return Err("for every GPU, write --gpu-count all".into());
+        }
+        let instance = || {
+            let (index, slot) = text.split_once(':')?;
+            Some(Self::Instance(index.parse().ok()?, slot.parse().ok()?))
+        };
+        let uuid = || {
+            let lower = text.to_lowercase();
+            let digits = lower.trim_start_matches("mig-").trim_start_matches("gpu-");
+            let valid = digits.starts_with(|c: char| c.is_ascii_hexdigit())
+                && digits.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
+            valid.then(|| Self::Uuid(text.to_owned()))
+        };
+        (text.parse().ok().map(Self::Index))
+            .or_else(instance)
+            .or_else(|| text.parse().ok().map(Self::Pci))
+            .or_else(uuid)
+            .ok_or_else(|| "expected a GPU's index, UUID or PCI address".to_owned())
+    }
+}
+
+impl fmt::Display for GpuId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Index(index) => index.fmt(f),
+            Self::Instance(index, slot) => write!(f, "{index}:{slot}"),
+            Self::Uuid(prefix) => prefix.fmt(f),
+            Self::Pci(address) => address.fmt(f),
+        }
+    }
+}
+
+/// A `CUDA_VISIBLE_DEVICES` that is set.
+#[derive(Clone, Debug)]
+pub struct Visible {
+    pub text: String,
+    ids: Vec<GpuId>,
+}
+
+impl Visible {
+    pub fn from_environment(gpus: &[Gpu]) -> Option<Self> {
+        let text = std::env::var_os("CUDA_VISIBLE_DEVICES")?;
+        Some(Self::parse(&text.to_string_lossy(), gpus))
+    }
+
+    /// Like CUDA, stops reading at the first entry that names no GPU. A dead GPU may have any UUID.
+    pub fn parse(text: &str, gpus: &[Gpu]) -> Self {
+        let ids = text.split(',').map_while(|entry| entry.parse::<GpuId>().ok());
+        let may_name = |id: &GpuId, gpu: &Gpu| {
+            id.matches(gpu) || (gpu.uuid.is_none() && matches!(id, GpuId::Uuid(_)))
+        };
+        let ids = ids.take_while(|id| gpus.iter().any(|gpu| may_name(id, gpu)));
+        Self { text: text.to_owned(), ids: ids.collect() }
+    }
+
+    pub fn lists(&self, gpu: &Gpu, all: &[Gpu]) -> bool {
+        self.ids.iter().any(|id| id.covers(gpu, all))
+    }
+
+    /// The customary ways of saying "no GPU", as opposed to a mistake.
+    pub fn hides_all(&self) -> bool {
+        ["", "-1", "NoDevFiles"].contains(&self.text.trim())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn survives_mutations() {
+        crate::fuzz::text(&["1", "0:2", "GPU-3f2a-01", "00000000:4B:00.0"], |text| {
+            if let Ok(id) = text.parse::<GpuId>() {
+                assert_eq!(id.to_string().parse(), Ok(id));
+            }
+        });
+    }
+}

@@ -1,0 +1,3 @@
+//! Pure decisions: each GPU's state, and the choice of GPUs, toolchain and runtime.
+
+pub mod gpu;

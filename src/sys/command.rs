@@ -1,0 +1,45 @@
+//! Runs a program for what it prints, and never waits on it for ever.
+
+use std::io::{self, Read};
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process_group};
+
+use crate::sys::poll::{readable, wait};
+
+pub fn output(command: Command) -> io::Result<Vec<u8>> {
+    output_within(command, Duration::from_secs(15))
+}
+
+/// What a program prints on both streams. One that does not finish in time is killed.
+pub fn output_within(mut command: Command, limit: Duration) -> io::Result<Vec<u8>> {
+    let deadline = Instant::now() + limit;
+    let (mut reader, writer) = io::pipe()?;
+    command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
+    let mut child = command.process_group(0).spawn()?;
+    drop(command);
+
+    let mut answer = Vec::new();
+    let mut chunk = [0; 4096];
+    let outcome = loop {
+        let left = deadline.saturating_duration_since(Instant::now());
+        if left.is_zero() {
+            break Err(io::ErrorKind::TimedOut.into());
+        }
+        if wait([readable(&reader)], Some(left))? == [false] {
+            continue;
+        }
+        match reader.read(&mut chunk) {
+            Ok(0) => break Ok(answer),
+            Ok(count) => answer.extend(&chunk[..count]),
+            Err(error) => break Err(error),
+        }
+    };
+    if outcome.is_err() {
+        kill_process_group(Pid::from_child(&child), Signal::KILL)?;
+    }
+    child.wait()?;
+    outcome
+}

@@ -1,0 +1,56 @@
+//! Reads and writes files and directories.
+
+use std::fs;
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{Access, access};
+
+use crate::error::{Context, Result};
+
+/// A directory's entries in order; none if it cannot be read.
+pub fn entries(directory: impl AsRef<Path>) -> Vec<PathBuf> {
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    let mut paths: Vec<_> = entries.map(|entry| entry.path()).collect();
+    paths.sort();
+    paths
+}
+
+/// The value in a one-line file, such as those of sysfs.
+pub fn read_line(path: impl AsRef<Path>) -> Option<String> {
+    Some(fs::read_to_string(path).ok()?.trim().to_owned())
+}
+
+pub fn own_program() -> Result<PathBuf> {
+    std::env::current_exe().context("cannot find cudabox's own executable")
+}
+
+/// The last component of a path, as text.
+pub fn file_name(path: &Path) -> String {
+    path.file_name().unwrap_or_default().display().to_string()
+}
+
+/// Writes a file whole or not at all. One that is there already keeps its mode, and a symbolic
+/// link stays one.
+pub fn replace(path: &Path, content: &[u8], mode: u32) -> Result<()> {
+    let write = || -> io::Result<()> {
+        let mut path = path.to_owned();
+        if path.symlink_metadata().is_ok() {
+            path = path.canonicalize()?;
+            access(&path, Access::WRITE_OK)?;
+        }
+        let directory = path.parent().unwrap_or(&path);
+        fs::create_dir_all(directory)?;
+        let mut file = tempfile::NamedTempFile::new_in(directory)?;
+        file.write_all(content)?;
+        let permissions = path.metadata().map(|old| old.permissions());
+        fs::set_permissions(&file, permissions.unwrap_or(fs::Permissions::from_mode(mode)))?;
+        Ok(file.persist(&path).map(drop)?)
+    };
+    write().context(format!("cannot write {}", path.display())).map_err(|error| {
+        error.hint(
+            "check that you may write it and its directory, and that any link leads somewhere",
+        )
+    })
+}

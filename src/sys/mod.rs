@@ -1,0 +1,6 @@
+//! Small wrappers around system calls.
+
+pub mod command;
+pub mod fs;
+pub mod poll;
+pub mod signals;

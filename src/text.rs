@@ -1,0 +1,51 @@
+//! Formats values as text for messages and reports.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+use std::time::Duration;
+
+/// Lines with their columns aligned.
+pub fn table<const N: usize>(rows: &[[String; N]]) -> Vec<String> {
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        // The last is not padded, and may be very long.
+        let cells = rows.iter().filter(|_| column + 1 < N).map(|row| row[column].chars().count());
+        cells.max().unwrap_or(0)
+    });
+    let line = |row: &[String; N]| {
+        let cells = row.iter().zip(widths);
+        let line: String = cells
+            .map(|(cell, width)| {
+                cell.clone() + &" ".repeat((width + 2).saturating_sub(cell.chars().count()))
+            })
+            .collect();
+        line.trim_end().to_owned()
+    };
+    rows.iter().map(line).collect()
+}
+
+/// Words as a shell would need them.
+pub fn shell_quoted(words: &[OsString]) -> String {
+    let line = shlex::bytes::try_join(words.iter().map(|word| word.as_bytes()));
+    String::from_utf8_lossy(&line.unwrap_or_default()).into_owned()
+}
+
+/// `1 file`, `2 files`.
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// `45 s`, `12 min`, `3 h 5 min`, `2 d 7 h`.
+pub fn duration(duration: Duration) -> String {
+    match duration.as_secs() {
+        seconds @ ..60 => format!("{seconds} s"),
+        seconds @ ..3600 => format!("{} min", seconds / 60),
+        seconds @ ..86_400 => format!("{} h {} min", seconds / 3600, seconds / 60 % 60),
+        seconds => format!("{} d {} h", seconds / 86_400, seconds / 3600 % 24),
+    }
+}
+
+/// `a, b, c`.
+pub fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {
+    let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
+    items.join(", ")
+}
