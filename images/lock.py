@@ -58,10 +58,13 @@ def solve(release: str, specs: list[str]) -> list[Package]:
         environment = {**os.environ, "CONDA_OVERRIDE_GLIBC": GLIBC}
         answer = subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE)
     records = sorted(json.loads(answer.stdout)["actions"]["LINK"], key=lambda it: it["name"])
+    records = [it for it in records if it["name"] not in UNUSED]
+    for it in records:
+        if not it["fn"].endswith(".conda"):
+            raise SystemExit(f"cudabox unpacks only .conda files: choose a newer {it['name']}")
     return [
         Package(file=f"{it['subdir']}/{it['fn']}", bytes=it["size"], sha256=it["sha256"])
         for it in records
-        if it["name"] not in UNUSED
     ]
 
 

@@ -28,7 +28,7 @@ rustPlatform.buildRustPackage {
   };
   cargoLock.lockFile = ../Cargo.lock;
 
-  # aws-lc-sys and zstd-sys build their own sources with the C compiler alone.
+  # ring and zstd-sys build their own sources with the C compiler alone.
   nativeBuildInputs = [
     autoAddDriverRunpath
     installShellFiles

@@ -134,7 +134,9 @@ impl Pinned {
         let (packages, partial) = (self.cache.packages(), self.cache.partial());
         fs::create_dir(&partial).context("cannot write there")?;
         download::fetch(self, mirror, &packages, &partial, ui)?;
-        unpack::assemble(self, place, &packages, &partial, ui)
+        let staging = partial.join("prefix");
+        unpack::build_prefix(self, &staging, place, ui)?;
+        Ok(staging)
     }
 
     fn install(&self, mirror: Option<&Mirror>, ui: Ui) -> Result<()> {

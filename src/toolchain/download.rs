@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use indicatif::{DecimalBytes, ProgressBar};
-use rattler_conda_types::{Channel, ChannelConfig};
 use reqwest::blocking::Client;
 use sha2::{Digest, Sha256};
 use url::Url;
@@ -16,6 +15,8 @@ use crate::config::Mirror;
 use crate::error::{Context, Error, Result};
 use crate::probe::user;
 use crate::ui::Ui;
+
+const CHANNEL_SERVER: &str = "https://conda.anaconda.org";
 
 enum Source {
     Web(Client, Url),
@@ -58,12 +59,13 @@ impl Source {
         let url = match mirror {
             Some(Mirror::Folder(folder)) => return Ok(Self::Folder(folder.clone())),
             Some(Mirror::Web(url)) => url.clone(),
-            None => {
-                let config = ChannelConfig::default_with_root_dir("/".into());
-                let channel = Channel::from_str(channel, &config).context("unknown channel")?;
-                channel.base_url.into()
-            }
+            None => Url::parse(&format!("{CHANNEL_SERVER}/{channel}/"))
+                .context("the toolchain lock names an invalid channel")?,
         };
+        #[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds quickly")]
+        let cryptography = rustls::crypto::ring::default_provider();
+        // This fails only if an earlier download has already installed it.
+        let _ = cryptography.install_default();
         let client = Client::builder()
             .user_agent(concat!("cudabox/", env!("CARGO_PKG_VERSION")))
             .connect_timeout(Duration::from_secs(10))

@@ -2,8 +2,10 @@
 
 mod cache;
 mod clean;
+mod conda;
 mod download;
 mod lock;
+mod relocate;
 mod select;
 mod suitability;
 mod unpack;

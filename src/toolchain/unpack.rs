@@ -1,63 +1,81 @@
-//! Has rattler turn verified packages into a prefix.
+//! Turns verified conda packages into a prefix: a directory with `bin`, `lib` and so on.
 
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::{fs, io};
 
-use rattler::install::{InstallOptions, PythonInfo, link_package_sync};
-use rattler_conda_types::Subdir;
-use rattler_conda_types::package::{IndexJson, PackageFile};
-use rattler_conda_types::prefix::Prefix;
-
+use super::conda::{CondaPackage, NoArch, PackagedFile};
 use super::lock::Pinned;
-use crate::error::{Context, Result};
+use super::relocate::{PrefixTooLong, relocate};
+use crate::error::{Context, Error, Result};
+use crate::probe::gpu::Release;
 use crate::ui::{TICK, Ui};
 
-/// Builds the prefix under `partial`, patched for the `place` that it will have, and returns it.
-pub fn assemble(
-    pinned: &Pinned,
-    place: &Path,
-    packages: &Path,
-    partial: &Path,
-    ui: Ui,
-) -> Result<PathBuf> {
+/// Builds a prefix in the new directory `staging`. The prefix works only after it has been moved
+/// to `destination`.
+pub fn build_prefix(pinned: &Pinned, staging: &Path, destination: &Path, ui: Ui) -> Result<()> {
     let spinner = ui.spinner(&format!("unpacking {pinned}"));
     spinner.enable_steady_tick(TICK);
 
-    let mut unpacked = Vec::new();
-    let mut python_info = None;
-    for (number, package) in pinned.packages.iter().enumerate() {
+    let mut packages = Vec::new();
+    for package in &pinned.packages {
         let failure = format!("cannot unpack {}", package.file);
-        let directory = partial.join(number.to_string());
-        rattler_package_streaming::fs::extract(&packages.join(&package.file), &directory)
-            .context(&failure)?;
-        let index = IndexJson::from_package_directory(&directory).context(&failure)?;
-        if index.name.as_normalized() == "python" {
-            let python = PythonInfo::from_version(&index.version, None, Subdir::Linux64);
-            python_info = Some(python.context(&failure)?);
-        }
-        unpacked.push((directory, failure));
+        let path = pinned.cache.packages().join(&package.file);
+        packages.push((CondaPackage::open(&path).context(&failure)?, failure));
     }
+    let python_library = packages.iter().find_map(|(package, _)| python_library(package));
 
-    let prefix = Prefix::create(partial.join("prefix")).context("cannot write there")?;
-    let options = InstallOptions {
-        target_prefix: Some(place.to_owned()),
-        python_info,
-        ..InstallOptions::default()
-    };
-    let clobbers = Arc::default();
-    for (directory, failure) in unpacked {
-        link_package_sync(&directory, &prefix, Arc::clone(&clobbers), options.clone())
+    for (mut package, failure) in packages {
+        let directory = match (&package.index.noarch, &python_library) {
+            (Some(NoArch::Python), Some(library)) => staging.join(library),
+            _ => staging.to_owned(),
+        };
+        fs::create_dir_all(&directory)
+            .and_then(|()| package.extract(&directory))
             .context(failure)?;
+        for file in &package.files {
+            relocate_file(file, &directory, destination)?;
+        }
     }
-    mend_curses(prefix.path()).context("cannot write there")?;
-    Ok(prefix.path().to_owned())
+    use_wide_terminfo(staging).context("cannot replace lib/libtinfo.so.6")
 }
 
-/// conda-forge's cuda-gdb loads the wide ncurses with the narrow terminfo library, whose
-/// structures differ, and so crashes on entering the TUI. Both names must be the wide one.
-fn mend_curses(prefix: &Path) -> io::Result<()> {
+/// If this package is Python, the directory that holds its `site-packages`.
+fn python_library(package: &CondaPackage) -> Option<PathBuf> {
+    let version = Release::leading(&package.index.version)?;
+    (package.index.name == "python").then(|| format!("lib/python{version}").into())
+}
+
+fn relocate_file(file: &PackagedFile, directory: &Path, destination: &Path) -> Result<()> {
+    let Some(placeholder) = &file.prefix_placeholder else {
+        return Ok(());
+    };
+    let path = directory.join(&file.path);
+    let failure = format!("cannot write the prefix's path into {}", file.path.display());
+    let content = fs::read(&path).context(&failure)?;
+    let prefix = destination.as_os_str().as_bytes();
+    let content = relocate(&content, file.file_mode, placeholder.as_bytes(), prefix).map_err(
+        |PrefixTooLong| {
+            Error::new(&failure)
+                .cause(format!("the path is longer than {} bytes", placeholder.len()))
+                .hint("set XDG_CACHE_HOME to a directory with a shorter path")
+        },
+    )?;
+    // A new file is needed, because the old one may be read-only or a hard link.
+    let rewrite = || {
+        let permissions = path.metadata()?.permissions();
+        fs::remove_file(&path)?;
+        fs::write(&path, content)?;
+        fs::set_permissions(&path, permissions)
+    };
+    rewrite().context(failure)
+}
+
+/// conda-forge's cuda-gdb loads the wide-character ncurses together with the narrow terminfo
+/// library. Their structures differ, so cuda-gdb crashes when its TUI starts. This makes the narrow
+/// library's name a link to the wide library.
+fn use_wide_terminfo(prefix: &Path) -> io::Result<()> {
     let narrow = prefix.join("lib/libtinfo.so.6");
     if narrow.exists() {
         fs::remove_file(&narrow)?;

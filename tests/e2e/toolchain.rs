@@ -196,7 +196,7 @@ fn an_interrupted_install_leaves_nothing_half_made(user: User) {
     user.configure(&format!("mirror: http://{address}/channel/"));
     let linking = Held(afresh(&user, "run true").start());
     let partial = user.home.join(".cache/cudabox/.partial");
-    eventually("it is unpacking", || partial.join("3").exists());
+    eventually("it is unpacking", || partial.join("prefix/bin").exists());
     linking.signal(Signal::KILL);
     linking.ends();
     assert!(requests.recv().unwrap().contains("libstdcxx"), "it did not resume");
