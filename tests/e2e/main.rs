@@ -26,6 +26,7 @@ mod terminal;
 mod tmp;
 mod toolchain;
 mod visits;
+mod yama;
 
 use std::process::ExitCode;
 
@@ -104,6 +105,7 @@ fn main() -> ExitCode {
     }
     let modules = [
         // The longest first.
+        yama::TESTS,
         contention::TESTS,
         stress::TESTS,
         images::TESTS,

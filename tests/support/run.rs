@@ -7,7 +7,7 @@ use std::thread;
 
 use super::PATIENCE;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Ended {
     /// `None` if a signal ended it.
     pub status: Option<i32>,

@@ -9,6 +9,7 @@ pub mod images;
 pub mod machine;
 pub mod slurm;
 pub mod user;
+pub mod vm;
 
 use std::fs::{self, File};
 use std::io;

@@ -1,0 +1,81 @@
+//! Attaching under real Yama, with `ptrace_scope` 1, which is Ubuntu's default. At that setting a
+//! process may trace only its own descendants.
+
+use std::sync::OnceLock;
+
+use crate::lab::user::User;
+use crate::lab::vm;
+use crate::support::Ready;
+use crate::support::run::Ended;
+use crate::tests;
+
+tests! {
+    ONCE: [bare_cuda_gdb_cannot_attach_to_a_sibling, attach_reaches_a_grandchild_of_the_command],
+}
+
+/// Prints its process ID, and then runs until the file in its argument exists.
+const WORKER: &str = r#"#include <stdio.h>
+    #include <unistd.h>
+    int answer;
+    int main(int argc, char **argv) {
+        answer = 6 * 7;
+        printf("%d\n", getpid());
+        fflush(stdout);
+        while (access(argv[1], F_OK) != 0) usleep(100000);
+        puts("the worker finished");
+    }"#;
+
+const ATTACH_WITHOUT_CUDABOX: &str = r#"
+    ./worker stop-bare | {
+        read pid
+        ./cuda-gdb --batch --nx --pid "$pid"
+        touch stop-bare
+        cat
+    }"#;
+
+/// `exit` keeps each shell from replacing itself with its child.
+const ATTACH_WITH_CUDABOX: &str = r#"
+    {
+        cudabox run --no-gpu --runtime bwrap --name job sh -c 'sh -c "./worker stop-job; exit"; exit'
+        echo "run exited with $?"
+    } | {
+        read pid
+        cudabox attach job --batch --ex 'print answer' </dev/null
+        status=$?
+        touch stop-job
+        cat
+        exit $status
+    }"#;
+
+struct Attempts {
+    without_cudabox: Ended,
+    with_cudabox: Ended,
+}
+
+/// Both tests share one boot, since booting is slow.
+fn attempts(user: &User) -> Result<&'static Attempts, String> {
+    static ATTEMPTS: OnceLock<Attempts> = OnceLock::new();
+    vm::ready()?;
+    Ok(ATTEMPTS.get_or_init(|| {
+        // cuda-gdb 13.2 hangs when it attaches to a process that has not started CUDA.
+        user.file(".config/cudabox/config.yaml", "toolchain: 12");
+        std::os::unix::fs::symlink(user.debugger(), user.home.join("cuda-gdb")).unwrap();
+        user.compile("worker", WORKER, &[]);
+        let [without_cudabox, with_cudabox] =
+            vm::run(user, [ATTACH_WITHOUT_CUDABOX, ATTACH_WITH_CUDABOX]);
+        Attempts { without_cudabox, with_cudabox }
+    }))
+}
+
+/// Shows that Yama is active. Without Yama, the other test would prove nothing.
+fn bare_cuda_gdb_cannot_attach_to_a_sibling(user: User) -> Ready {
+    let ended = attempts(&user)?.without_cudabox.clone();
+    ended.says("ptrace: Operation not permitted").prints("the worker finished");
+    Ok(())
+}
+
+fn attach_reaches_a_grandchild_of_the_command(user: User) -> Ready {
+    let ended = attempts(&user)?.with_cudabox.clone();
+    ended.exits(0).prints("$1 = 42").prints("the worker finished\nrun exited with 0");
+    Ok(())
+}
