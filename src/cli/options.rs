@@ -7,12 +7,12 @@ use clap::Args;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 
 use crate::config::{
-    HostChoice, ImageChoice, Network, RuntimeChoice, Settings, ToolchainChoice, Variable, Wait,
+    Count, GpuId, HostChoice, ImageChoice, Network, Request, RuntimeChoice, Settings,
+    ToolchainChoice, Variable, Wait,
 };
 use crate::lease::{SessionName, Share};
 use crate::plan::GdbOptions;
 use crate::probe::mounts::MountRequest;
-use crate::select::gpu::{Count, GpuId, Request};
 use crate::ui::Ui;
 
 #[derive(Debug, Args)]

@@ -1,5 +1,6 @@
 //! Finds the configuration files and layers them: the system's, the user's, the project's.
 
+mod gpu;
 mod image;
 mod project;
 mod schema;
@@ -12,6 +13,7 @@ use std::iter::repeat;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+pub use self::gpu::{Count, GpuId, Policy, Request};
 pub use self::image::{ImageChoice, Reference};
 pub use self::settings::Settings;
 pub use self::values::*;

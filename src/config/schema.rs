@@ -10,12 +10,11 @@ use serde::Deserialize;
 use serde::de::{self, Deserializer, SeqAccess, Visitor};
 
 use crate::config::{
-    HostChoice, ImageChoice, Mirror, Network, RuntimeChoice, Settings, ToolchainChoice, Variable,
-    Wait,
+    Count, GpuId, HostChoice, ImageChoice, Mirror, Network, Policy, Request, RuntimeChoice,
+    Settings, ToolchainChoice, Variable, Wait,
 };
 use crate::lease::Share;
 use crate::probe::mounts::MountRequest;
-use crate::select::gpu::{Count, GpuId, Policy, Request};
 
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "lines of the form `key: value`")]

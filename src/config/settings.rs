@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use super::{
     HostChoice, ImageChoice, Mirror, Network, RuntimeChoice, ToolchainChoice, Variable, Wait,
 };
+use crate::config::{Policy, Request};
 use crate::lease::Share;
 use crate::probe::mounts::MountRequest;
-use crate::select::gpu::{Policy, Request};
 
 /// One layer of settings, or several merged. `None` leaves a choice to an earlier layer.
 #[derive(Clone, Debug, Default)]

@@ -1,10 +1,11 @@
 //! Which GPUs a devcontainer gets. Another choice means another container, so the last one is preferred.
 
 use super::state::DevcontainerState;
+use crate::config::{GpuId, Request};
 use crate::error::Result;
 use crate::launch::{GpuSurvey, claim};
 use crate::lease::GpuKey;
-use crate::select::gpu::{ChosenGpus, GpuId, GpuStatus, Request, State};
+use crate::select::gpu::{ChosenGpus, GpuStatus, State};
 
 /// Its last GPUs if they are still free; else any that the user's other devcontainers are not
 /// about to take; else any.

@@ -5,12 +5,12 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use super::survey::GpuSurvey;
-use crate::config::Wait;
+use crate::config::{Count, Request, Wait};
 use crate::error::{Error, Result};
 use crate::lease::{GpuKey, Lease, QueueEntry, SessionInfo, Ticket};
 use crate::probe::devices;
 use crate::probe::machine::Machine;
-use crate::select::gpu::{ChosenGpus, Count, Request};
+use crate::select::gpu::ChosenGpus;
 use crate::text::duration;
 use crate::ui::Ui;
 

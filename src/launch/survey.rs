@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::config::Settings;
+use crate::config::{Request, Settings};
 use crate::error::{Error, Result};
 use crate::lease::{self, GpuKey, LeaseTable, ListedSession, Ticket};
 use crate::probe::gpu::Gpu;
@@ -10,7 +10,7 @@ use crate::probe::machine::Machine;
 use crate::probe::{devices, display, pci, slurm, user};
 use crate::select::gpu::{
     self, ChosenGpus, Constraints, Desktop, GpuStatus, LeaseState, Permissions, Quota, Refusal,
-    Request, Visible,
+    Visible,
 };
 use crate::text::listed;
 

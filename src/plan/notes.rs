@@ -4,9 +4,10 @@ use std::ffi::OsStr;
 use std::path::Path;
 
 use super::PlanInputs;
+use crate::config::Request;
 use crate::probe::slurm::RANKS;
 use crate::probe::tmp::TMP;
-use crate::select::gpu::{Preemption, Request};
+use crate::select::gpu::Preemption;
 
 pub(super) fn about_gpus(wish: &PlanInputs, wsl: bool) -> Vec<String> {
     let mut notes = Vec::new();

@@ -1,42 +1,13 @@
 //! Picks the GPUs for a box. Nothing else can make a [`Chosen`].
 
 use std::cmp::Reverse;
-use std::num::NonZeroUsize;
-use std::str::FromStr;
 
-use super::id::{GpuId, Visible};
 use super::refusal::Refusal;
 use super::state::{GpuStatus, Preemption};
+use super::visible::Visible;
+use crate::config::{Count, GpuId, Request};
 use crate::lease::{GpuKey, LeaseRequest, Share};
 use crate::probe::gpu::{Capability, Facts, Gpu};
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum Request {
-    /// One GPU, or those that `CUDA_VISIBLE_DEVICES` lists.
-    #[default]
-    Unstated,
-    None,
-    Count(Count),
-    Named(Vec<GpuId>),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Count {
-    Exactly(NonZeroUsize),
-    All,
-}
-
-impl FromStr for Count {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        match text.parse() {
-            Ok(count) => Ok(Self::Exactly(count)),
-            Err(_) if text.eq_ignore_ascii_case("all") => Ok(Self::All),
-            Err(_) => Err("expected a number from 1 up, or all"),
-        }
-    }
-}
 
 /// What the user has opted in to, and what the policy leaves them.
 #[derive(Clone, Copy, Debug, Default)]

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::id::{GpuId, Visible};
+use super::visible::Visible;
+use crate::config::{GpuId, Policy};
 use crate::lease::GpuKey;
 use crate::probe::gpu::Gpu;
 use crate::probe::slurm::SlurmJob;
@@ -14,13 +15,6 @@ pub struct Constraints {
     pub job: Option<SlurmJob>,
     pub leases: BTreeMap<GpuKey, LeaseState>,
     pub x_is_running: bool,
-}
-
-/// What the administrator allows.
-#[derive(Clone, Debug, Default)]
-pub struct Policy {
-    pub gpus: Option<Vec<GpuId>>,
-    pub most_per_user: Option<usize>,
 }
 
 /// How other sessions stand on a GPU.

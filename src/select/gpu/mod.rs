@@ -3,16 +3,16 @@
 mod choice;
 mod constraints;
 mod desktop;
-mod id;
 mod refusal;
 mod servers;
 mod state;
 #[cfg(test)]
 mod tests;
+mod visible;
 
-pub use choice::{ChosenGpus, Count, Permissions, Quota, Request, choose};
-pub use constraints::{Constraints, LeaseState, Policy};
+pub use choice::{ChosenGpus, Permissions, Quota, choose};
+pub use constraints::{Constraints, LeaseState};
 pub use desktop::Desktop;
-pub use id::{GpuId, Visible};
 pub use refusal::Refusal;
 pub use state::{GpuStatus, Preemption, State, judge};
+pub use visible::Visible;

@@ -1,10 +1,10 @@
 //! Says why a request for GPUs cannot be met, and what would meet it.
 
-use super::choice::{Permissions, Quota, Request};
+use super::choice::{Permissions, Quota};
 use super::constraints::Bound;
 use super::desktop::{Desktop, offer_flag};
-use super::id::GpuId;
 use super::state::{GpuStatus, State};
+use crate::config::{GpuId, Request};
 use crate::error::Error;
 use crate::probe::machine::WITHOUT_GPU;
 use crate::probe::user;

@@ -10,6 +10,7 @@ use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 
 use super::*;
+use crate::config::{Count, GpuId, Request};
 use crate::probe::gpu::{Capability, ComputeMode, Facts, Gpu, Mebibytes, Memory, Process, Uuid};
 
 use crate::lease::{GpuKey, Share};

@@ -1,10 +1,49 @@
-//! The ways in which users name GPUs: `--gpu` and `CUDA_VISIBLE_DEVICES`.
+//! The settings that say which GPUs a launch asks for, and which ones the administrator allows.
 
 use std::fmt;
+use std::num::NonZeroUsize;
 use std::str::FromStr;
 
 use crate::probe::gpu::{Gpu, PciAddress};
 
+/// The GPUs that a launch asks for.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Request {
+    /// One GPU, or those that `CUDA_VISIBLE_DEVICES` lists.
+    #[default]
+    Unstated,
+    None,
+    Count(Count),
+    Named(Vec<GpuId>),
+}
+
+/// The value of `--gpu-count`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Count {
+    Exactly(NonZeroUsize),
+    All,
+}
+
+impl FromStr for Count {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.parse() {
+            Ok(count) => Ok(Self::Exactly(count)),
+            Err(_) if text.eq_ignore_ascii_case("all") => Ok(Self::All),
+            Err(_) => Err("expected a number from 1 up, or all"),
+        }
+    }
+}
+
+/// What the administrator allows.
+#[derive(Clone, Debug, Default)]
+pub struct Policy {
+    pub gpus: Option<Vec<GpuId>>,
+    pub most_per_user: Option<usize>,
+}
+
+/// One GPU, as `--gpu` or `CUDA_VISIBLE_DEVICES` names it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum GpuId {
     Index(u32),
@@ -72,39 +111,6 @@ impl fmt::Display for GpuId {
             Self::Uuid(prefix) => prefix.fmt(f),
             Self::Pci(address) => address.fmt(f),
         }
-    }
-}
-
-/// A `CUDA_VISIBLE_DEVICES` that is set.
-#[derive(Clone, Debug)]
-pub struct Visible {
-    pub text: String,
-    ids: Vec<GpuId>,
-}
-
-impl Visible {
-    pub fn from_environment(gpus: &[Gpu]) -> Option<Self> {
-        let text = std::env::var_os("CUDA_VISIBLE_DEVICES")?;
-        Some(Self::parse(&text.to_string_lossy(), gpus))
-    }
-
-    /// Like CUDA, stops reading at the first entry that names no GPU. A dead GPU may have any UUID.
-    pub fn parse(text: &str, gpus: &[Gpu]) -> Self {
-        let ids = text.split(',').map_while(|entry| entry.parse::<GpuId>().ok());
-        let may_name = |id: &GpuId, gpu: &Gpu| {
-            id.matches(gpu) || (gpu.uuid.is_none() && matches!(id, GpuId::Uuid(_)))
-        };
-        let ids = ids.take_while(|id| gpus.iter().any(|gpu| may_name(id, gpu)));
-        Self { text: text.to_owned(), ids: ids.collect() }
-    }
-
-    pub fn lists(&self, gpu: &Gpu, all: &[Gpu]) -> bool {
-        self.ids.iter().any(|id| id.covers(gpu, all))
-    }
-
-    /// The customary ways of saying "no GPU", as opposed to a mistake.
-    pub fn hides_all(&self) -> bool {
-        ["", "-1", "NoDevFiles"].contains(&self.text.trim())
     }
 }
 
