@@ -4,7 +4,7 @@ use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::lock::{Pinned, Set};
+use super::lock::{PackageSet, Pinned};
 use super::{download, unpack};
 use crate::config::Mirror;
 use crate::error::{Context, Error, Result};
@@ -13,6 +13,7 @@ use crate::ui::Ui;
 
 /// Held shared by each session, so that `clean` leaves its toolchain alone.
 pub(super) const IN_USE: &str = ".in-use";
+pub(super) const RESET_CACHE: &str = "run `cudabox clean` to reset the cache";
 const LICENCE_NOTICE: &str = "NVIDIA's licence applies to the CUDA tools that cudabox fetches: \
                               https://docs.nvidia.com/cuda/eula/";
 
@@ -99,7 +100,7 @@ impl Pinned {
             || if self.is_installed() { Ok(()) } else { self.install(mirror, ui) },
         )?;
         let claimed = self.claim().context(format!("cannot use {}", self.prefix.display()));
-        claimed.map_err(|error| error.hint("`cudabox clean` resets the cache"))
+        claimed.map_err(|error| error.hint(RESET_CACHE))
     }
 
     /// Lends `pack` a copy of the set that is made to stand at `place`, as in an image.
@@ -128,7 +129,7 @@ impl Pinned {
     }
 
     fn stage(&self, place: &Path, mirror: Option<&Mirror>, ui: Ui) -> Result<PathBuf> {
-        if self.set != Set::Bubblewrap && self.cache.owes_licence_notice() {
+        if self.set != PackageSet::Bubblewrap && self.cache.owes_licence_notice() {
             ui.notice(LICENCE_NOTICE);
         }
         let (packages, partial) = (self.cache.packages(), self.cache.partial());

@@ -12,6 +12,7 @@ use super::Cache;
 use crate::config::Series;
 use crate::error::{Context, Error, Result};
 use crate::probe::gpu::Release;
+use crate::select::toolchain::{PinnedTool, Platform};
 
 #[derive(Deserialize)]
 struct Lock {
@@ -33,13 +34,13 @@ pub struct Package {
 
 /// Packages that are installed together, and only once they are needed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Set {
+pub enum PackageSet {
     Debugger,
     Compiler,
     Bubblewrap,
 }
 
-impl Set {
+impl PackageSet {
     pub fn program(self) -> &'static str {
         match self {
             Self::Debugger => "cuda-gdb",
@@ -52,17 +53,17 @@ impl Set {
 /// A set of one lock, which may or may not be installed yet.
 #[derive(Clone, Debug)]
 pub struct Pinned {
-    pub(super) set: Set,
+    pub(super) set: PackageSet,
     pub release: Release,
     pub(super) channel: &'static str,
     pub(super) packages: Vec<Package>,
     pub(super) cache: Cache,
     pub(super) prefix: PathBuf,
-    glibc: Release,
+    oldest_glibc: Release,
 }
 
 impl Pinned {
-    pub(super) fn new(series: Series, set: Set) -> Result<Self> {
+    pub(super) fn new(series: Series, set: PackageSet) -> Result<Self> {
         const DAMAGED: &str = "this build of cudabox holds a damaged toolchain lock";
         let lock: Lock = serde_json::from_str(match series {
             Series::Cuda12 => include_str!("../../images/cuda-12.lock"),
@@ -70,9 +71,9 @@ impl Pinned {
         })
         .context(DAMAGED)?;
         let packages = match set {
-            Set::Debugger => lock.debugger,
-            Set::Compiler => lock.compiler,
-            Set::Bubblewrap => lock.bubblewrap,
+            PackageSet::Debugger => lock.debugger,
+            PackageSet::Compiler => lock.compiler,
+            PackageSet::Bubblewrap => lock.bubblewrap,
         };
         let release = |text| Release::leading(text).ok_or_else(|| Error::new(DAMAGED));
 
@@ -88,16 +89,16 @@ impl Pinned {
             packages,
             prefix: cache.toolchains().join(name),
             cache,
-            glibc: release(lock.glibc)?,
+            oldest_glibc: release(lock.glibc)?,
         })
     }
 
     /// For a host that has none.
     pub fn bubblewrap() -> Result<Self> {
-        let pinned = Self::new(Series::Cuda13, Set::Bubblewrap)?;
-        match pinned.objection() {
-            Some(why) => Err(Error::new(format!("the pinned bubblewrap {why}"))),
-            None => Ok(pinned),
+        let pinned = Self::new(Series::Cuda13, PackageSet::Bubblewrap)?;
+        match this_platform().check(pinned.oldest_glibc) {
+            Ok(()) => Ok(pinned),
+            Err(why) => Err(Error::new(format!("the pinned bubblewrap {why}"))),
         }
     }
 
@@ -115,22 +116,24 @@ impl Pinned {
         self.packages.iter().map(|package| &*package.sha256).collect()
     }
 
-    /// Why these packages would not run on this machine.
-    pub(super) fn objection(&self) -> Option<String> {
-        if !cfg!(target_arch = "x86_64") {
-            return Some("is only for x86-64".into());
-        }
-        // SAFETY: glibc returns a pointer to a string constant.
-        let glibc = unsafe { CStr::from_ptr(nix::libc::gnu_get_libc_version()) };
-        let glibc = Release::leading(glibc.to_str().ok()?)?;
-        (glibc < self.glibc).then(|| format!("needs glibc {}, and this is {glibc}", self.glibc))
+    /// The facts that `select` chooses by.
+    pub(super) fn as_candidate(&self) -> PinnedTool {
+        let runs_here = this_platform().check(self.oldest_glibc);
+        PinnedTool { release: self.release, is_installed: self.is_installed(), runs_here }
     }
+}
+
+fn this_platform() -> Platform {
+    // SAFETY: glibc returns a pointer to a string constant.
+    let glibc = unsafe { CStr::from_ptr(libc::gnu_get_libc_version()) };
+    let glibc = glibc.to_str().ok().and_then(Release::leading);
+    Platform { is_x86_64: cfg!(target_arch = "x86_64"), glibc }
 }
 
 impl fmt::Display for Pinned {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.set {
-            Set::Bubblewrap => f.write_str("bubblewrap"),
+            PackageSet::Bubblewrap => f.write_str("bubblewrap"),
             set => write!(f, "{} {}", set.program(), self.release),
         }
     }
@@ -143,7 +146,7 @@ mod tests {
     #[test]
     fn each_lock_holds_the_tools_of_its_series() {
         for (series, major) in [(Series::Cuda12, 12), (Series::Cuda13, 13)] {
-            let debugger = Pinned::new(series, Set::Debugger).unwrap();
+            let debugger = Pinned::new(series, PackageSet::Debugger).unwrap();
             assert_eq!(debugger.release.0, major);
             for name in ["cuda-gdb", "cuda-sanitizer-api", "cuda-cuobjdump", "cuda-nvdisasm"] {
                 let start = format!("linux-64/{name}-{}.", debugger.release);

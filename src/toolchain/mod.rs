@@ -4,24 +4,23 @@ mod cache;
 mod clean;
 mod conda;
 mod download;
+mod find;
 mod lock;
 mod relocate;
-mod select;
-mod suitability;
 mod unpack;
 
 use std::fmt;
 use std::path::{Path, PathBuf};
 
 pub use cache::{Cache, InUse};
+pub use find::{compiler, debugger, pinned};
 pub use lock::Pinned;
-pub use select::{compiler, debugger, pinned};
-pub use suitability::Target;
 
 use crate::config::Mirror;
 use crate::error::Result;
 use crate::probe::gpu::Release;
 use crate::probe::toolkit::Tool;
+pub use crate::select::toolchain::Target;
 use crate::ui::Ui;
 
 /// The only programs of a toolchain that join `PATH`.
@@ -39,6 +38,11 @@ pub struct Toolchain {
 impl Toolchain {
     pub fn release(&self) -> Release {
         self.tool.release
+    }
+
+    /// Whether the tool can run with no download. For a pinned tool, this costs one `stat`.
+    pub fn is_installed(&self) -> bool {
+        self.pinned.as_ref().is_none_or(Pinned::is_installed)
     }
 
     /// Makes sure that the tool is there, and stays there while the result is held.
@@ -69,7 +73,7 @@ impl fmt::Display for Toolchain {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let origin = match &self.pinned {
             None => "the host's",
-            Some(pinned) if pinned.is_installed() => "pinned",
+            Some(_) if self.is_installed() => "pinned",
             Some(_) => "pinned, to be fetched",
         };
         write!(f, "{} ({}, {origin})", self.tool.path.display(), self.release())
