@@ -9,7 +9,7 @@ use super::{download, unpack};
 use crate::config::Mirror;
 use crate::error::{Context, Error, Result};
 use crate::probe::{storage, user};
-use crate::ui::Ui;
+use crate::ui::{TICK, Ui};
 
 /// Held shared by each session, so that `clean` leaves its toolchain alone.
 pub(super) const IN_USE: &str = ".in-use";
@@ -136,7 +136,10 @@ impl Pinned {
         fs::create_dir(&partial).context("cannot write there")?;
         download::fetch(self, mirror, &packages, &partial, ui)?;
         let staging = partial.join("prefix");
-        unpack::build_prefix(self, &staging, place, ui)?;
+        let spinner = ui.spinner(&format!("unpacking {self}"));
+        spinner.enable_steady_tick(TICK);
+        let archives = Vec::from_iter(self.packages.iter().map(|it| packages.join(&it.file)));
+        unpack::build_prefix(&archives, &staging, place)?;
         Ok(staging)
     }
 

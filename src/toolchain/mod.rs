@@ -2,11 +2,9 @@
 
 mod cache;
 mod clean;
-mod conda;
 mod download;
 mod find;
 mod lock;
-mod relocate;
 mod unpack;
 
 use std::fmt;

@@ -1,10 +1,10 @@
 //! Reads a `.conda` package: a zip file that holds two `.tar.zst` archives, one with the metadata
 //! and one with the files.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, BufReader, Read};
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use serde::Deserialize;
 use zip::ZipArchive;
@@ -14,7 +14,7 @@ use super::relocate::FileMode;
 pub struct CondaPackage {
     zip: ZipArchive<File>,
     pub index: Index,
-    pub files: Vec<PackagedFile>,
+    files: Vec<PackagedFile>,
 }
 
 /// The fields of `info/index.json` that cudabox needs.
@@ -65,22 +65,38 @@ impl CondaPackage {
         }
         match (index, paths) {
             (Some(index), Some(Paths { paths })) => Ok(Self { zip, index, files: paths }),
-            _ => Err(io::Error::other("it lacks info/index.json or info/paths.json")),
+            _ => Err(io::Error::other("it has no info/index.json or info/paths.json")),
         }
     }
 
-    /// Extracts [`Self::files`] into `directory`. Where two packages have the same path, the file
-    /// of the first package stays.
-    pub fn extract(&mut self, directory: &Path) -> io::Result<()> {
-        let listed: HashSet<&Path> = self.files.iter().map(|file| &*file.path).collect();
-        for entry in inner_archive(&mut self.zip, "pkg-")?.entries()? {
+    /// Extracts the files that `info/paths.json` lists into `directory`, and returns those that it
+    /// wrote, except symbolic links. If an earlier package has the same path, that file stays.
+    pub fn extract(mut self, directory: &Path) -> io::Result<Vec<PackagedFile>> {
+        let mut remaining: HashMap<_, _> =
+            self.files.into_iter().map(|file| (file.path.clone(), file)).collect();
+        let is_inside =
+            |path: &Path| path.components().all(|it| matches!(it, Component::Normal(_)));
+        if let Some(path) = remaining.keys().find(|path| !is_inside(path)) {
+            return Err(io::Error::other(format!("{} is outside the prefix", path.display())));
+        }
+
+        let mut archive = inner_archive(&mut self.zip, "pkg-")?;
+        // Many packaged programs are group-writable, and tar ignores the user's umask.
+        archive.set_mask(0o022);
+        let mut written = Vec::new();
+        for entry in archive.entries()? {
             let mut entry = entry?;
-            let path = entry.path()?;
-            if listed.contains(&*path) && directory.join(&path).symlink_metadata().is_err() {
+            let Some(file) = remaining.remove(&*entry.path()?) else { continue };
+            if directory.join(&file.path).symlink_metadata().is_err() {
+                // This refuses to write through a link that leads out of `directory`.
                 entry.unpack_in(directory)?;
+                written.extend((!entry.header().entry_type().is_symlink()).then_some(file));
             }
         }
-        Ok(())
+        match remaining.keys().min() {
+            Some(path) => Err(io::Error::other(format!("{} is missing", path.display()))),
+            None => Ok(written),
+        }
     }
 }
 

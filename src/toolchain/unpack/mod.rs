@@ -1,40 +1,41 @@
 //! Turns verified conda packages into a prefix: a directory with `bin`, `lib` and so on.
+//!
+//! The tools need only the packages' files. So unlike conda, this runs no install scripts and
+//! creates no launchers for Python entry points.
+
+mod conda;
+mod relocate;
+#[cfg(test)]
+mod tests;
 
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use super::conda::{CondaPackage, NoArch, PackagedFile};
-use super::lock::Pinned;
-use super::relocate::{PrefixTooLong, relocate};
+use self::conda::{CondaPackage, NoArch, PackagedFile};
+use self::relocate::{PrefixTooLong, relocate};
 use crate::error::{Context, Error, Result};
 use crate::probe::gpu::Release;
-use crate::ui::{TICK, Ui};
+use crate::sys::fs::file_name;
 
 /// Builds a prefix in the new directory `staging`. The prefix works only after it has been moved
 /// to `destination`.
-pub fn build_prefix(pinned: &Pinned, staging: &Path, destination: &Path, ui: Ui) -> Result<()> {
-    let spinner = ui.spinner(&format!("unpacking {pinned}"));
-    spinner.enable_steady_tick(TICK);
-
+pub fn build_prefix(archives: &[PathBuf], staging: &Path, destination: &Path) -> Result<()> {
     let mut packages = Vec::new();
-    for package in &pinned.packages {
-        let failure = format!("cannot unpack {}", package.file);
-        let path = pinned.cache.packages().join(&package.file);
-        packages.push((CondaPackage::open(&path).context(&failure)?, failure));
+    for archive in archives {
+        let failure = format!("cannot unpack {}", file_name(archive));
+        packages.push((CondaPackage::open(archive).context(&failure)?, failure));
     }
     let python_library = packages.iter().find_map(|(package, _)| python_library(package));
 
-    for (mut package, failure) in packages {
+    for (package, failure) in packages {
         let directory = match (&package.index.noarch, &python_library) {
             (Some(NoArch::Python), Some(library)) => staging.join(library),
             _ => staging.to_owned(),
         };
-        fs::create_dir_all(&directory)
-            .and_then(|()| package.extract(&directory))
-            .context(failure)?;
-        for file in &package.files {
+        let written = fs::create_dir_all(&directory).and_then(|()| package.extract(&directory));
+        for file in &written.context(failure)? {
             relocate_file(file, &directory, destination)?;
         }
     }
