@@ -209,12 +209,12 @@ fn an_interrupted_install_leaves_nothing_half_made(user: User) {
 fn a_proxy_is_used_and_bubblewrap_is_fetched_where_there_is_none(user: User) {
     let (proxy, requests) = serve("nothing");
     let toolkit = fake_toolkit(&user, "cuda", "13.0");
-    user.configure("mirror: http://mirror.invalid/channel");
+    user.configure("mirror: http://bücher.invalid/channel");
     let mut command =
         afresh(&user, &format!("run --runtime bwrap --toolchain {toolkit} /bin/cat /proc/1/comm"));
     command.env("PATH", BIN).env("http_proxy", format!("http://{proxy}"));
     command.succeeds().prints("init").says("fetching bubblewrap").never_shows("licence");
-    assert!(requests.recv().unwrap().starts_with("http://mirror.invalid/channel/linux-64/"));
+    assert!(requests.recv().unwrap().starts_with("http://xn--bcher-kva.invalid/channel/linux-64/"));
 }
 
 fn a_package_with_the_wrong_checksum_is_refused(user: User) {
