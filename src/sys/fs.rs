@@ -1,11 +1,14 @@
 //! Reads and writes files and directories.
 
+use std::ffi::CString;
 use std::fs;
 use std::io::{self, Write};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{Access, access};
+use rustix::fs::{Access, AtFlags, Dir, Mode, OFlags, access, chmodat, open, openat, unlinkat};
+use rustix::io::Errno;
 
 use crate::error::{Context, Result};
 
@@ -53,4 +56,46 @@ pub fn replace(path: &Path, content: &[u8], mode: u32) -> Result<()> {
             "check that you may write it and its directory, and that any link leads somewhere",
         )
     })
+}
+
+/// Removes a file or a directory tree. Unlike `fs::remove_dir_all`, this handles read-only
+/// directories and any depth, because it keeps only one directory open at a time.
+pub fn remove_tree(path: &Path) -> io::Result<()> {
+    if !path.symlink_metadata()?.is_dir() {
+        return fs::remove_file(path);
+    }
+    let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    fs::set_permissions(path, fs::Permissions::from_mode(0o700))?;
+    let mut directory = open(path, flags, Mode::empty())?;
+    let mut entered = Vec::new();
+    loop {
+        if let Some(name) = remove_until_subdirectory(&directory)? {
+            // An empty directory can be removed even if it belongs to another user.
+            if unlinkat(&directory, &name, AtFlags::REMOVEDIR).is_err() {
+                chmodat(&directory, &name, Mode::RWXU, AtFlags::empty())?;
+                directory = openat(&directory, &name, flags, Mode::empty())?;
+                entered.push(name);
+            }
+        } else if let Some(name) = entered.pop() {
+            directory = openat(&directory, "..", flags, Mode::empty())?;
+            unlinkat(&directory, &name, AtFlags::REMOVEDIR)?;
+        } else {
+            return fs::remove_dir(path);
+        }
+    }
+}
+
+/// Removes a directory's files until it meets a subdirectory, and returns that one's name.
+fn remove_until_subdirectory(directory: &OwnedFd) -> io::Result<Option<CString>> {
+    for entry in Dir::read_from(directory)? {
+        let name = entry?.file_name().to_owned();
+        if matches!(name.to_bytes(), b"." | b"..") {
+            continue;
+        }
+        match unlinkat(directory, &name, AtFlags::empty()) {
+            Err(Errno::ISDIR) => return Ok(Some(name)),
+            removed => removed?,
+        }
+    }
+    Ok(None)
 }

@@ -9,10 +9,12 @@ use super::{download, unpack};
 use crate::config::Mirror;
 use crate::error::{Context, Error, Result};
 use crate::probe::{storage, user};
+use crate::sys::fs::remove_tree;
 use crate::ui::{TICK, Ui};
 
 /// Held shared by each session, so that `clean` leaves its toolchain alone.
 pub(super) const IN_USE: &str = ".in-use";
+pub(super) const LOCK: &str = "lock";
 pub(super) const RESET_CACHE: &str = "run `cudabox clean` to reset the cache";
 const LICENCE_NOTICE: &str = "NVIDIA's licence applies to the CUDA tools that cudabox fetches: \
                               https://docs.nvidia.com/cuda/eula/";
@@ -61,7 +63,7 @@ impl Cache {
     /// Takes the lock under which the cache changes, and clears away any interrupted work.
     pub(super) fn lock(&self, ui: Ui) -> io::Result<File> {
         fs::create_dir_all(&self.0)?;
-        let lock = File::create(self.0.join("lock"))?;
+        let lock = File::create(self.0.join(LOCK))?;
         if let Err(TryLockError::WouldBlock) = lock.try_lock() {
             ui.notice(format!("waiting for another cudabox to finish with {}", self.0.display()));
             lock.lock()?;
@@ -119,7 +121,7 @@ impl Pinned {
         let failure = format!("cannot install {self} in {}", self.cache.0.display());
         let _lock = self.cache.lock(ui).context(&failure).map_err(|it| it.hint(ELSEWHERE))?;
         let outcome = work();
-        let _ = fs::remove_dir_all(self.cache.partial());
+        let _ = remove_tree(self.cache.partial());
         outcome.map_err(|error| Error::new(failure).cause(error.summary()).hints(error.hints))
     }
 
@@ -157,7 +159,7 @@ impl Pinned {
 }
 
 fn remove_if_present(directory: &Path) -> io::Result<()> {
-    match fs::remove_dir_all(directory) {
+    match remove_tree(directory) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
         removed => removed,
     }

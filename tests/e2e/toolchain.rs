@@ -26,6 +26,7 @@ tests! {
         a_source_is_compiled_for_the_chosen_gpu,
         launches_at_once_share_one_install_from_a_folder,
         clean_spares_what_it_did_not_make,
+        clean_removes_read_only_and_very_deep_trees,
         an_interrupted_install_leaves_nothing_half_made,
         a_proxy_is_used_and_bubblewrap_is_fetched_where_there_is_none,
         a_package_with_the_wrong_checksum_is_refused,
@@ -182,6 +183,23 @@ fn clean_spares_what_it_did_not_make(user: User) {
     let files = names.map(|name| user.file(format!(".cache/cudabox/{name}"), ""));
     afresh(&user, "clean").succeeds();
     assert!(files.iter().all(|file| file.exists()));
+}
+
+fn clean_removes_read_only_and_very_deep_trees(user: User) {
+    let trees = ["toolchains/nvcc-0123456789ab", ".partial/prefix"];
+    let deep = ["d"; 300].join("/");
+    for tree in trees {
+        user.file(format!(".cache/cudabox/{tree}/{deep}/file"), "");
+        user.file(format!(".cache/cudabox/{tree}/.in-use"), "");
+    }
+    for file in ["lock", "packages/noarch/a.conda", "releases/0123456789abcdef"] {
+        user.file(format!(".cache/cudabox/{file}"), "");
+    }
+    // The trees are deeper than the limit on open files.
+    let script = "chmod -R a-w .cache/cudabox && chmod 0 .cache/cudabox/toolchains/*/d && \
+                  ulimit -n 100 && cudabox clean && cd .cache/cudabox && find . -mindepth 1 | sort";
+    let ended = user.shell(script).env_remove("XDG_CACHE_HOME").succeeds();
+    assert_eq!(ended.stdout, "./lock\n./toolchains\n");
 }
 
 fn an_interrupted_install_leaves_nothing_half_made(user: User) {
