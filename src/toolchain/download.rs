@@ -1,8 +1,8 @@
-//! Brings a set's packages into the cache, from the channel or a mirror, and verifies them.
+//! Downloads pinned packages from their conda channel or a mirror, and verifies their checksums.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use indicatif::{DecimalBytes, ProgressBar};
@@ -10,7 +10,7 @@ use reqwest::blocking::Client;
 use sha2::{Digest, Sha256};
 use url::Url;
 
-use super::lock::{Package, Pinned};
+use super::pinned::{Package, Pinned};
 use crate::config::Mirror;
 use crate::error::{Context, Error, Result};
 use crate::probe::user;
@@ -23,35 +23,35 @@ enum Source {
     Folder(PathBuf),
 }
 
-/// Afterwards each package is in `packages`, with the checksum that the lock gives it.
-pub fn fetch(
-    pinned: &Pinned,
-    mirror: Option<&Mirror>,
-    packages: &Path,
-    partial: &Path,
-    ui: Ui,
-) -> Result<()> {
+/// Downloads each package that the cache lacks, and returns the paths of all the packages. The
+/// caller must hold the cache's lock.
+pub fn fetch(pinned: &Pinned, mirror: Option<&Mirror>, ui: Ui) -> Result<Vec<PathBuf>> {
+    let packages = pinned.cache.packages();
+    let paths = pinned.packages.iter().map(|package| packages.join(&package.file)).collect();
     let is_cached = |package: &&Package| {
         let file = File::open(packages.join(&package.file));
-        file.is_ok_and(|file| copy(file, io::sink(), package, &ProgressBar::hidden()).is_ok())
+        file.is_ok_and(|file| {
+            copy_verified(file, io::sink(), package, &ProgressBar::hidden()).is_ok()
+        })
     };
     let missing: Vec<_> = pinned.packages.iter().filter(|it| !is_cached(it)).collect();
     if missing.is_empty() {
-        return Ok(());
+        return Ok(paths);
     }
     let source = Source::new(pinned.channel, mirror)?;
     let bytes = missing.iter().map(|package| package.bytes).sum();
-    ui.note(format!("fetching {pinned} ({}), once", DecimalBytes(bytes)));
+    ui.note(format!("fetching {pinned} ({}) into the cache", DecimalBytes(bytes)));
     let bar = ui.download_bar(bytes);
     for package in missing {
-        let (download, place) = (partial.join("download"), packages.join(&package.file));
-        let file = File::create(&download).context("cannot write there")?;
-        copy(source.open(package)?, file, package, &bar)?;
-        fs::create_dir_all(place.parent().unwrap_or(packages))
-            .and_then(|()| fs::rename(&download, &place))
-            .context("cannot write there")?;
+        let (download, path) =
+            (pinned.cache.partial().join("download"), packages.join(&package.file));
+        let file = File::create(&download).context("cannot write to the cache")?;
+        copy_verified(source.open(package)?, file, package, &bar)?;
+        fs::create_dir_all(path.parent().unwrap_or(&packages))
+            .and_then(|()| fs::rename(&download, &path))
+            .context("cannot write to the cache")?;
     }
-    Ok(())
+    Ok(paths)
 }
 
 impl Source {
@@ -60,7 +60,7 @@ impl Source {
             Some(Mirror::Folder(folder)) => return Ok(Self::Folder(folder.clone())),
             Some(Mirror::Web(url)) => url.clone(),
             None => Url::parse(&format!("{CHANNEL_SERVER}/{channel}/"))
-                .context("the toolchain lock names an invalid channel")?,
+                .context("the toolchain's lock file names an invalid channel")?,
         };
         #[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds quickly")]
         let cryptography = rustls::crypto::ring::default_provider();
@@ -69,7 +69,7 @@ impl Source {
         let client = Client::builder()
             .user_agent(concat!("cudabox/", env!("CARGO_PKG_VERSION")))
             .connect_timeout(Duration::from_secs(10))
-            // This bounds each read, not the whole download.
+            // This limits each read, not the whole download.
             .timeout(Duration::from_secs(30))
             .build()
             .context("cannot set up HTTPS")
@@ -102,21 +102,26 @@ impl Source {
 fn with_network_hints(error: Error) -> Error {
     error
         .hint(
-            "behind a proxy, set HTTPS_PROXY, and SSL_CERT_FILE if it has a certificate of its own",
+            "behind a proxy, set HTTPS_PROXY, and also SSL_CERT_FILE if the proxy has its own certificate",
         )
-        .hint(format!("to fetch from elsewhere, set `mirror:` in {}", user::config_file_name()))
+        .hint(format!("to fetch from another server, set `mirror:` in {}", user::config_file_name()))
 }
 
-/// Copies a package, failing unless it is the very one that the lock names.
-fn copy(from: impl Read, mut to: impl Write, package: &Package, bar: &ProgressBar) -> Result<()> {
+/// Copies a package, and fails if its checksum differs from the one in the lock file.
+fn copy_verified(
+    from: impl Read,
+    mut to: impl Write,
+    package: &Package,
+    bar: &ProgressBar,
+) -> Result<()> {
     let mut from = bar.wrap_read(from.take(package.bytes + 1));
     let mut digest = Sha256::new();
     let mut chunk = vec![0; 1 << 16];
     loop {
         let count = from.read(&mut chunk).map_err(|error| {
-            Error::new(format!("the download of {} broke off", package.file))
+            Error::new(format!("the download of {} was interrupted", package.file))
                 .cause(error.kind().to_string())
-                .hint("try again: the packages that arrived whole are kept")
+                .hint("try again: the packages that are complete are kept")
         })?;
         if count == 0 {
             break;
@@ -128,5 +133,5 @@ fn copy(from: impl Read, mut to: impl Write, package: &Package, bar: &ProgressBa
         return Ok(());
     }
     Err(Error::new(format!("{} does not have its pinned checksum", package.file))
-        .hint("try again; if it recurs, the mirror or a proxy is serving a different file"))
+        .hint("try again; if it happens again, the mirror or a proxy is serving a different file"))
 }

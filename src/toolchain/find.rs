@@ -4,7 +4,7 @@ use std::iter::once_with;
 use std::path::PathBuf;
 
 use super::cache::RESET_CACHE;
-use super::lock::{PackageSet, Pinned};
+use super::pinned::{PackageSet, Pinned};
 use super::{Cache, Toolchain};
 use crate::config::{Series, ToolchainChoice};
 use crate::error::{Error, Result};

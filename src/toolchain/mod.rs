@@ -1,10 +1,13 @@
-//! Finds a cuda-gdb and an nvcc that suit the machine, or fetches pinned ones.
+//! Finds a cuda-gdb and an nvcc that work on this machine, or installs pinned ones.
+//!
+//! A *pinned* tool is one whose exact conda packages are listed in a lock file in `images/`.
 
 mod cache;
 mod clean;
 mod download;
 mod find;
-mod lock;
+mod install;
+mod pinned;
 mod unpack;
 
 use std::fmt;
@@ -12,7 +15,7 @@ use std::path::{Path, PathBuf};
 
 pub use cache::{Cache, InUse};
 pub use find::{compiler, debugger, pinned};
-pub use lock::Pinned;
+pub use pinned::Pinned;
 
 use crate::config::Mirror;
 use crate::error::Result;
@@ -21,7 +24,7 @@ use crate::probe::toolkit::Tool;
 pub use crate::select::toolchain::Target;
 use crate::ui::Ui;
 
-/// The only programs of a toolchain that join `PATH`.
+/// The programs of a toolchain that a box has on `PATH`. The debugger is first.
 pub const ON_PATH: [&str; 5] =
     ["cuda-gdb", "cuda-gdbserver", "compute-sanitizer", "cuobjdump", "nvdisasm"];
 
@@ -29,7 +32,7 @@ pub const ON_PATH: [&str; 5] =
 #[derive(Clone, Debug)]
 pub struct Toolchain {
     pub tool: Tool,
-    /// What must be installed for `tool` to exist. Nothing, if it is the host's.
+    /// The packages that contain `tool`, or `None` if the tool is the host's.
     pub pinned: Option<Pinned>,
 }
 
@@ -43,7 +46,7 @@ impl Toolchain {
         self.pinned.as_ref().is_none_or(Pinned::is_installed)
     }
 
-    /// Makes sure that the tool is there, and stays there while the result is held.
+    /// Installs the tool if it is missing. `clean` does not remove it while the result exists.
     pub fn provide(&self, mirror: Option<&Mirror>, ui: Ui) -> Result<Option<InUse>> {
         if self.pinned.is_none() {
             self.tool.remember();
@@ -56,11 +59,11 @@ impl Toolchain {
         self.tool.path.ancestors().nth(2).unwrap_or(&self.tool.path)
     }
 
-    /// The tool and then its companions of [`ON_PATH`], where they are if [`Self::root`] is at `root`.
+    /// The name and path of each program of [`ON_PATH`] that this toolchain has, when
+    /// [`Self::root`] is mounted at `root`.
     pub fn programs_under(&self, root: &Path) -> Vec<(&'static str, PathBuf)> {
-        let companions =
-            ON_PATH[1..].iter().map(|&name| (name, self.tool.path.with_file_name(name)));
-        let present = companions.filter(|(_, path)| self.pinned.is_some() || path.is_file());
+        let others = ON_PATH[1..].iter().map(|&name| (name, self.tool.path.with_file_name(name)));
+        let present = others.filter(|(_, path)| self.pinned.is_some() || path.is_file());
         let all = [(ON_PATH[0], self.tool.path.clone())].into_iter().chain(present);
         all.map(|(name, path)| (name, root.join(path.strip_prefix(self.root()).unwrap_or(&path))))
             .collect()

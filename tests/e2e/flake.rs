@@ -1,4 +1,4 @@
-//! The flake, under real Nix with a stand-in for nixpkgs, and a toolchain in a real store.
+//! Evaluates the flake with real Nix and a fake nixpkgs, and uses a toolchain from a real store.
 
 use std::fs;
 
@@ -40,7 +40,7 @@ in make "toolkit" "ln -s ${package "cuda-gdb"}/bin/* ${package "nvdisasm"}/bin/*
 fn a_toolchain_in_the_store_works(user: User) -> Ready {
     needs_root("to have a store")?;
     installed(&["nix-build"])?;
-    fs::metadata("/nix").map_err(|_| "there is no /nix to cover")?;
+    fs::metadata("/nix").map_err(|_| "there is no /nix to mount a store on")?;
     let tools = user.debugger().parent().unwrap().to_owned();
     let mut build = std::process::Command::new("nix-build");
     build.args(["--no-out-link", "--no-sandbox", "--no-substitute", "--build-users-group", ""]);
@@ -51,7 +51,7 @@ fn a_toolchain_in_the_store_works(user: User) -> Ready {
     let debug = "--batch --ex start --ex 'shell nvdisasm --version' ./app";
     let ended = user.boxed(&format!("debug --toolchain {toolkit} {debug}")).succeeds();
     ended.prints("breakpoint 1, main").prints("CUDA disassembler");
-    // What `nix develop` does is to put it first on PATH.
+    // `nix develop` puts the toolkit first on PATH.
     let mut plan = user.boxed("debug --toolchain auto --dry-run ./app");
     plan.env("PATH", format!("{toolkit}/bin:/usr/bin:/bin"))
         .succeeds()

@@ -1,4 +1,4 @@
-//! Choosing a toolchain, and installing the real pinned packages from local mirrors.
+//! Tests the choice of a toolchain, and the installation of the real pinned packages from local mirrors.
 
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
@@ -19,19 +19,19 @@ use crate::{snapshot, tests};
 
 tests! {
     ONCE: [
-        the_pinned_series_suits_both_driver_and_card,
-        the_hosts_toolkit_is_used_where_it_suits,
-        a_host_toolkit_is_asked_its_release_only_once,
+        the_pinned_series_is_compatible_with_driver_and_gpu,
+        the_hosts_toolkit_is_used_if_it_is_compatible,
+        the_release_of_a_host_toolkit_is_cached,
         both_pinned_debuggers_have_python_and_their_tools,
         a_source_is_compiled_for_the_chosen_gpu,
-        launches_at_once_share_one_install_from_a_folder,
-        clean_spares_what_it_did_not_make,
+        concurrent_launches_share_one_install_from_a_folder,
+        clean_keeps_files_that_cudabox_did_not_make,
         clean_removes_read_only_and_very_deep_trees,
-        an_interrupted_install_leaves_nothing_half_made,
-        a_proxy_is_used_and_bubblewrap_is_fetched_where_there_is_none,
+        an_interrupted_install_leaves_no_incomplete_toolchain,
+        a_proxy_is_used_and_bubblewrap_is_fetched_if_the_host_has_none,
         a_package_with_the_wrong_checksum_is_refused,
         a_mirror_that_fails_is_named_without_its_password,
-        a_cache_that_cannot_hold_it_is_reported,
+        an_unwritable_or_full_cache_is_reported,
     ],
 }
 
@@ -44,21 +44,22 @@ pub fn fake_toolkit(user: &User, name: &str, release: &str) -> String {
     user.home.join(name).display().to_string()
 }
 
-/// With a cache of the user's own, which starts empty.
-fn afresh(user: &User, words: &str) -> Command {
-    let mut command = user.cudabox(words);
+/// A cudabox command that uses the user's own cache, which starts empty.
+fn with_own_cache(user: &User, arguments: &str) -> Command {
+    let mut command = user.cudabox(arguments);
     command.env_remove("XDG_CACHE_HOME");
     command
 }
 
-fn installed(user: &User) -> usize {
+fn installed_debuggers(user: &User) -> usize {
     let toolchains = entries(user.home.join(".cache/cudabox/toolchains"));
     toolchains.iter().filter(|prefix| prefix.join("bin/cuda-gdb").exists()).count()
 }
 
-/// With no toolkit on `PATH`.
+/// A dry run, with no toolkit on `PATH`.
 fn debugger_plan(user: &User, options: &str) -> Command {
-    let mut command = afresh(user, &format!("run --dry-run --allow-display {options} /bin/true"));
+    let mut command =
+        with_own_cache(user, &format!("run --dry-run --allow-display {options} /bin/true"));
     command.env("PATH", BIN);
     command
 }
@@ -67,8 +68,8 @@ fn packages() -> String {
     format!("{CACHE}/cudabox/packages")
 }
 
-/// Serves the lab's packages over HTTP, as a mirror or a proxy, and reports each request. The
-/// answer to a path that holds `stall_on` never comes.
+/// Serves the lab's packages over HTTP, as a mirror or a proxy, and reports each request. It
+/// never answers a request whose URL contains `stall_on`.
 fn serve(stall_on: &'static str) -> (String, Receiver<String>) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap();
@@ -96,7 +97,7 @@ fn serve(stall_on: &'static str) -> (String, Receiver<String>) {
     (address.to_string(), requests)
 }
 
-fn the_pinned_series_suits_both_driver_and_card(user: User) {
+fn the_pinned_series_is_compatible_with_driver_and_gpu(user: User) {
     for (machine, release) in
         [("workstation", "13.2"), ("volta-server", "12.9"), ("maxwell-desktop", "12.9")]
     {
@@ -111,7 +112,7 @@ fn the_pinned_series_suits_both_driver_and_card(user: User) {
     assert!(!user.home.join(".cache").exists());
 }
 
-fn the_hosts_toolkit_is_used_where_it_suits(user: User) {
+fn the_hosts_toolkit_is_used_if_it_is_compatible(user: User) {
     let (new, old) = (fake_toolkit(&user, "new", "13.0"), fake_toolkit(&user, "old", "12.4"));
     let plan = |options: &str| {
         let mut plan = debugger_plan(&user, options);
@@ -128,10 +129,11 @@ fn the_hosts_toolkit_is_used_where_it_suits(user: User) {
     plan("--toolchain host").exits(125).says("libncurses.so.5").says("which needs CUDA 12.8");
 }
 
-fn a_host_toolkit_is_asked_its_release_only_once(user: User) {
+fn the_release_of_a_host_toolkit_is_cached(user: User) {
     let toolkit = fake_toolkit(&user, "it's cuda", "13.0");
     user.configure(&format!("mirror: {}", packages()));
-    let launch = |command| afresh(&user, "run --toolchain").args([&*toolkit, command]).succeeds();
+    let launch =
+        |command| with_own_cache(&user, "run --toolchain").args([&*toolkit, command]).succeeds();
     launch("true");
     launch("true");
     assert_eq!(fs::read_to_string(user.home.join("asked")).unwrap(), "asked\n");
@@ -157,22 +159,24 @@ fn a_source_is_compiled_for_the_chosen_gpu(user: User) {
     ended.prints("sm_86").prints(".debug_info").never_shows("sm_75").never_shows("kept");
 }
 
-fn launches_at_once_share_one_install_from_a_folder(user: User) {
+fn concurrent_launches_share_one_install_from_a_folder(user: User) {
     user.configure(&format!("mirror: {}", packages()));
-    let launches = [(); 3].map(|()| afresh(&user, "run --no-gpu cuda-gdb --version").start());
-    let said = launches.map(|launch| Ended::of(launch).exits(0).prints("13.2").stderr).concat();
-    assert_eq!(said.matches("fetching cuda-gdb").count(), 1, "{said}");
-    assert_eq!(said.matches("NVIDIA's licence applies").count(), 1, "{said}");
+    let launches =
+        [(); 3].map(|()| with_own_cache(&user, "run --no-gpu cuda-gdb --version").start());
+    let stderr = launches.map(|launch| Ended::of(launch).exits(0).prints("13.2").stderr).concat();
+    assert_eq!(stderr.matches("fetching cuda-gdb").count(), 1, "{stderr}");
+    assert_eq!(stderr.matches("NVIDIA's licence applies").count(), 1, "{stderr}");
 
-    let held = Held::of(afresh(&user, "run sh -c").arg("printf +; read line; cuda-gdb --version"));
-    afresh(&user, "clean").succeeds().says("which a session is using");
+    let held =
+        Held::of(with_own_cache(&user, "run sh -c").arg("printf +; read line; cuda-gdb --version"));
+    with_own_cache(&user, "clean").succeeds().says("which a session is using");
     held.release().exits(0).never_shows("licence");
-    afresh(&user, "clean").succeeds();
-    assert_eq!(installed(&user), 0);
+    with_own_cache(&user, "clean").succeeds();
+    assert_eq!(installed_debuggers(&user), 0);
     assert!(!user.home.join(".cache/cudabox/packages").exists());
 }
 
-fn clean_spares_what_it_did_not_make(user: User) {
+fn clean_keeps_files_that_cudabox_did_not_make(user: User) {
     let names = [
         "toolchains/project/notes",
         "toolchains/.DS_Store",
@@ -181,7 +185,7 @@ fn clean_spares_what_it_did_not_make(user: User) {
         "partial/d",
     ];
     let files = names.map(|name| user.file(format!(".cache/cudabox/{name}"), ""));
-    afresh(&user, "clean").succeeds();
+    with_own_cache(&user, "clean").succeeds();
     assert!(files.iter().all(|file| file.exists()));
 }
 
@@ -202,34 +206,36 @@ fn clean_removes_read_only_and_very_deep_trees(user: User) {
     assert_eq!(ended.stdout, "./lock\n./toolchains\n");
 }
 
-fn an_interrupted_install_leaves_nothing_half_made(user: User) {
+fn an_interrupted_install_leaves_no_incomplete_toolchain(user: User) {
     let (address, requests) = serve("libstdcxx");
     user.configure(&format!("mirror: http://{address}/channel"));
-    let downloading = Held(afresh(&user, "run true").start());
+    let downloading = Held(with_own_cache(&user, "run true").start());
     while !requests.recv_timeout(PATIENCE).unwrap().contains("libstdcxx") {}
     downloading.signal(Signal::INT);
     downloading.ends();
 
     let (address, requests) = serve("nothing");
     user.configure(&format!("mirror: http://{address}/channel/"));
-    let linking = Held(afresh(&user, "run true").start());
+    let unpacking = Held(with_own_cache(&user, "run true").start());
     let partial = user.home.join(".cache/cudabox/.partial");
     eventually("it is unpacking", || partial.join("prefix/bin").exists());
-    linking.signal(Signal::KILL);
-    linking.ends();
+    unpacking.signal(Signal::KILL);
+    unpacking.ends();
     assert!(requests.recv().unwrap().contains("libstdcxx"), "it did not resume");
-    assert_eq!(installed(&user), 0);
+    assert_eq!(installed_debuggers(&user), 0);
 
-    afresh(&user, "run cuda-gdb --version").succeeds().prints("13.2");
+    with_own_cache(&user, "run cuda-gdb --version").succeeds().prints("13.2");
     assert!(!partial.exists());
 }
 
-fn a_proxy_is_used_and_bubblewrap_is_fetched_where_there_is_none(user: User) {
+fn a_proxy_is_used_and_bubblewrap_is_fetched_if_the_host_has_none(user: User) {
     let (proxy, requests) = serve("nothing");
     let toolkit = fake_toolkit(&user, "cuda", "13.0");
     user.configure("mirror: http://bücher.invalid/channel");
-    let mut command =
-        afresh(&user, &format!("run --runtime bwrap --toolchain {toolkit} /bin/cat /proc/1/comm"));
+    let mut command = with_own_cache(
+        &user,
+        &format!("run --runtime bwrap --toolchain {toolkit} /bin/cat /proc/1/comm"),
+    );
     command.env("PATH", BIN).env("http_proxy", format!("http://{proxy}"));
     command.succeeds().prints("init").says("fetching bubblewrap").never_shows("licence");
     assert!(requests.recv().unwrap().starts_with("http://xn--bcher-kva.invalid/channel/linux-64/"));
@@ -237,30 +243,33 @@ fn a_proxy_is_used_and_bubblewrap_is_fetched_where_there_is_none(user: User) {
 
 fn a_package_with_the_wrong_checksum_is_refused(user: User) {
     let copy = format!(
-        "cp -rs {} mirror && for file in mirror/*/cuda-gdb-*; do rm $file; echo evil >$file; done",
+        "cp -rs {} mirror && for file in mirror/*/cuda-gdb-*; do rm $file; echo wrong >$file; done",
         packages()
     );
     user.shell(&copy).succeeds();
     user.configure("mirror: ~/mirror");
-    afresh(&user, "run true").run().exits(125).says(".conda does not have its pinned checksum");
-    assert_eq!(installed(&user), 0);
+    with_own_cache(&user, "run true")
+        .run()
+        .exits(125)
+        .says(".conda does not have its pinned checksum");
+    assert_eq!(installed_debuggers(&user), 0);
     assert!(!user.home.join(".cache/cudabox/.partial").exists());
 }
 
 fn a_mirror_that_fails_is_named_without_its_password(user: User) {
     let (address, _) = serve("nothing");
     user.configure(&format!("mirror: http://me:hush@{address}/t/hush"));
-    let ended = afresh(&user, "run true").run().exits(125);
+    let ended = with_own_cache(&user, "run true").run().exits(125);
     ended.says(&format!("from http://{address}")).says("404").never_shows("hush");
 }
 
-fn a_cache_that_cannot_hold_it_is_reported(mut user: User) {
+fn an_unwritable_or_full_cache_is_reported(mut user: User) {
     user.configure(&format!("mirror: {}", packages()));
     let cache = user.directory(".cache");
     user.shell("chmod 500 .cache").succeeds();
-    snapshot("unwritable_cache", &user, &afresh(&user, "debug true").run());
+    snapshot("unwritable_cache", &user, &with_own_cache(&user, "debug true").run());
 
-    // Full during the download, and during the unpacking.
+    // The smaller disk fills during the download, and the larger one during the unpacking.
     for kibibytes in [1_000, 100_000] {
         user.changes = vec![Change::Empty(cache.clone(), kibibytes)];
         let ended = user

@@ -1,9 +1,9 @@
-//! The locks under `images/`, and the place in the cache of each set of packages in them.
+//! Reads the lock files `images/cuda-*.lock`, which pin each tool to exact conda packages.
 
 use std::ffi::CStr;
 use std::fmt;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
@@ -15,9 +15,10 @@ use crate::probe::gpu::Release;
 use crate::select::toolchain::{PinnedTool, Platform};
 
 #[derive(Deserialize)]
-struct Lock {
+struct LockFile {
     channel: &'static str,
     release: &'static str,
+    /// The oldest version of glibc that the packages run on.
     glibc: &'static str,
     debugger: Vec<Package>,
     compiler: Vec<Package>,
@@ -32,7 +33,7 @@ pub struct Package {
     pub sha256: String,
 }
 
-/// Packages that are installed together, and only once they are needed.
+/// Packages that are installed together, when their program is first needed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PackageSet {
     Debugger,
@@ -50,7 +51,7 @@ impl PackageSet {
     }
 }
 
-/// A set of one lock, which may or may not be installed yet.
+/// One set of packages from one lock file. It may not be installed yet.
 #[derive(Clone, Debug)]
 pub struct Pinned {
     pub(super) set: PackageSet,
@@ -64,8 +65,8 @@ pub struct Pinned {
 
 impl Pinned {
     pub(super) fn new(series: Series, set: PackageSet) -> Result<Self> {
-        const DAMAGED: &str = "this build of cudabox holds a damaged toolchain lock";
-        let lock: Lock = serde_json::from_str(match series {
+        const DAMAGED: &str = "this build of cudabox contains a damaged toolchain lock file";
+        let lock: LockFile = serde_json::from_str(match series {
             Series::Cuda12 => include_str!("../../images/cuda-12.lock"),
             Series::Cuda13 => include_str!("../../images/cuda-13.lock"),
         })
@@ -76,24 +77,19 @@ impl Pinned {
             PackageSet::Bubblewrap => lock.bubblewrap,
         };
         let release = |text| Release::leading(text).ok_or_else(|| Error::new(DAMAGED));
-
-        // Conda packages are patched for their path, so a cache that has moved is no use.
         let cache = Cache::locate()?;
-        let mut content = Sha256::new().chain_update(cache.toolchains().as_os_str().as_bytes());
-        packages.iter().for_each(|package| content.update(&package.sha256));
-        let name = format!("{}-{}", set.program(), hex::encode(&content.finalize()[..6]));
         Ok(Self {
             set,
             release: release(lock.release)?,
             channel: lock.channel,
+            prefix: prefix_in(&cache.toolchains(), set, &packages),
             packages,
-            prefix: cache.toolchains().join(name),
             cache,
             oldest_glibc: release(lock.glibc)?,
         })
     }
 
-    /// For a host that has none.
+    /// The pinned bubblewrap, for a host that has no `bwrap`.
     pub fn bubblewrap() -> Result<Self> {
         let pinned = Self::new(Series::Cuda13, PackageSet::Bubblewrap)?;
         match this_platform().check(pinned.oldest_glibc) {
@@ -106,21 +102,29 @@ impl Pinned {
         self.prefix.join("bin").join(self.set.program())
     }
 
-    /// A prefix gets its name only once it is whole.
+    /// An install renames the prefix into place as its last step, so one that exists is complete.
     pub fn is_installed(&self) -> bool {
         self.prefix.exists()
     }
 
-    /// Tells this set of packages from any other.
+    /// The checksums of all the packages, joined. They identify this set.
     pub fn checksums(&self) -> String {
         self.packages.iter().map(|package| &*package.sha256).collect()
     }
 
-    /// The facts that `select` chooses by.
+    /// The facts that `select::toolchain` needs.
     pub(super) fn as_candidate(&self) -> PinnedTool {
         let runs_here = this_platform().check(self.oldest_glibc);
         PinnedTool { release: self.release, is_installed: self.is_installed(), runs_here }
     }
+}
+
+/// The packages contain the path of their prefix, so they do not work in a cache that has moved.
+/// The name therefore depends on the directory as well as on the packages.
+fn prefix_in(toolchains: &Path, set: PackageSet, packages: &[Package]) -> PathBuf {
+    let mut digest = Sha256::new().chain_update(toolchains.as_os_str().as_bytes());
+    packages.iter().for_each(|package| digest.update(&package.sha256));
+    toolchains.join(format!("{}-{}", set.program(), hex::encode(&digest.finalize()[..6])))
 }
 
 fn this_platform() -> Platform {
@@ -144,7 +148,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_lock_holds_the_tools_of_its_series() {
+    fn a_prefix_has_the_name_that_earlier_releases_gave_it() {
+        let packages =
+            ["aa", "bb"].map(|it| Package { file: "a".into(), bytes: 1, sha256: it.into() });
+        let prefix = prefix_in("/cache/toolchains".as_ref(), PackageSet::Debugger, &packages);
+        assert_eq!(prefix, Path::new("/cache/toolchains/cuda-gdb-2f0dd2719c70"));
+    }
+
+    #[test]
+    fn each_lock_file_has_the_tools_of_its_series() {
         for (series, major) in [(Series::Cuda12, 12), (Series::Cuda13, 13)] {
             let debugger = Pinned::new(series, PackageSet::Debugger).unwrap();
             assert_eq!(debugger.release.0, major);
