@@ -62,14 +62,14 @@ pub fn prepare(opened_as: &Path) -> Result<()> {
     let _in_use = session::equip(&plan, ui)?;
     state.lay_out(&plan).context(&failure)?;
     let service = service(&plan)?;
-    match standing.as_ref().filter(|container| !container.fits(&service)) {
+    match standing.as_ref().filter(|container| !container.matches(&service)) {
         Some(stale) if stale.is_running => {
             ui.notice("new settings apply once it is rebuilt or stopped")
         }
         Some(stale) => ui.notice(format!(
             "its GPU, driver or settings have changed, so the container is made anew; \
              the old one is saved as the image {}",
-            docker.retire(stale, &name)?
+            docker.save_and_remove(stale, &name)?
         )),
         None => {}
     }

@@ -1,4 +1,4 @@
-//! A plan's container as a Compose service, for a devcontainer that Docker's own tools start.
+//! Describes a devcontainer as a Compose service, and finds the container that Compose made for it.
 
 use std::collections::HashMap;
 use std::fs;
@@ -10,7 +10,8 @@ use bollard::query_parameters::{
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
-use super::client::{Connection, failure};
+use super::client::failure;
+use super::connection::Connection;
 use super::container::{self, SECCOMP};
 use super::{ContainerSpec, Engine};
 use crate::error::{Context, Result};
@@ -20,25 +21,25 @@ use crate::probe::mounts::Root;
 const PROJECT: &str = "com.docker.compose.project";
 const DIGEST: &str = "cudabox.layout";
 
-/// The keys of a Compose service, but for its image.
+/// The keys of a Compose service, except `image`.
 pub struct Service {
     pub keys: Value,
-    /// Differs if the container would be made differently.
+    /// A hash of the settings. If it changes, the container must be created again.
     digest: String,
 }
 
 impl Service {
-    /// `variables` go into the file as they are, so they must hold no secret.
+    /// `variables` are written to the Compose file, so they must not contain secrets.
     pub fn new(plan: &Plan, verb: &str, variables: Map<String, Value>) -> Result<Self> {
         let directory = plan.site.directory();
         let profile = directory.join("seccomp.json");
         fs::write(&profile, SECCOMP).context(format!("cannot write {}", profile.display()))?;
-        let order = ContainerSpec {
+        let spec = ContainerSpec {
             engine: Engine::Docker,
             session: plan.site.id.clone(),
             layout: plan.layout.clone(),
         };
-        let body = container::describe(&order, &Root::default(), "", &directory)?;
+        let body = container::describe(&spec, &Root::default(), "", &directory)?;
         let host = body.host_config.unwrap_or_default();
 
         let mut security = host.security_opt.unwrap_or_default();
@@ -68,7 +69,7 @@ impl Service {
             "security_opt": security,
         });
         let digest = hex::encode(&Sha256::digest(keys.to_string())[..8]);
-        // These vary with the shell that asks, and are no reason to make a container anew.
+        // These depend on the caller's shell, so they are not part of the digest.
         keys["ulimits"] = Map::from_iter(limits).into();
         keys["shm_size"] = host.shm_size.unwrap_or(1 << 30).into();
         keys["labels"] = json!({DIGEST: digest});
@@ -76,27 +77,28 @@ impl Service {
     }
 }
 
-/// The container that a Compose project has already.
-pub struct Standing {
+/// The container that a Compose project already has.
+pub struct ExistingContainer {
     pub id: String,
     digest: Option<String>,
     pub is_running: bool,
 }
 
-impl Standing {
-    pub fn fits(&self, service: &Service) -> bool {
+impl ExistingContainer {
+    /// Whether the container was created with the same settings as `service`.
+    pub fn matches(&self, service: &Service) -> bool {
         self.digest.as_ref() == Some(&service.digest)
     }
 }
 
 impl Connection {
-    pub fn devcontainer(&self, project: &str) -> Result<Option<Standing>> {
+    pub fn devcontainer(&self, project: &str) -> Result<Option<ExistingContainer>> {
         let labels = vec![format!("{PROJECT}={project}"), DIGEST.to_owned()];
         let filters = Some(HashMap::from([("label".to_owned(), labels)]));
         let options = ListContainersOptions { all: true, filters, ..Default::default() };
         let found = self.wait(self.api().list_containers(Some(options)));
         let found = found.map_err(|error| failure("cannot list the containers", &error))?;
-        Ok(found.into_iter().next().map(|container| Standing {
+        Ok(found.into_iter().next().map(|container| ExistingContainer {
             id: container.id.unwrap_or_default(),
             digest: container.labels.and_then(|mut labels| labels.remove(DIGEST)),
             is_running: matches!(
@@ -106,8 +108,8 @@ impl Connection {
         }))
     }
 
-    /// Removes a stopped container, first saving its files as the image whose name this returns.
-    pub fn retire(&self, container: &Standing, project: &str) -> Result<String> {
+    /// Saves a stopped container as an image, removes the container, and returns the image's name.
+    pub fn save_and_remove(&self, container: &ExistingContainer, project: &str) -> Result<String> {
         let (repository, tag) = (
             format!("localhost/retired-{project}"),
             container.id.chars().take(12).collect::<String>(),
@@ -118,11 +120,11 @@ impl Connection {
             tag: Some(tag.clone()),
             ..CommitContainerOptions::default()
         };
-        let retire = async {
+        let work = async {
             self.api().commit_container(options, ContainerConfig::default()).await?;
             self.api().remove_container(&container.id, None::<RemoveContainerOptions>).await
         };
-        self.wait(retire).map_err(|error| {
+        self.wait(work).map_err(|error| {
             failure("cannot replace the stopped container", &error)
                 .hint("remove it with `docker rm`")
         })?;

@@ -1,5 +1,8 @@
-//! The image under the host view. It holds only the links at the top of the host's tree, such
-//! as `/bin`, so it is made here and needs no registry.
+//! Makes the image for a box that shows the host's own files.
+//!
+//! Docker and Podman need an image for every container. This one contains only the symbolic links
+//! that are directly under the host's `/`, such as `/bin`, so it needs no registry. The host's
+//! directories are mounted on top of it.
 
 use std::io;
 
@@ -9,13 +12,13 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::client::{Client, failure};
-use super::service::KEEP_GROUPS;
-use super::stock::OWN_IMAGES;
+use super::own_images::OWN_IMAGES;
+use super::podman::KEEP_GROUPS;
 use crate::error::{Context, Result};
 use crate::probe::mounts::Root;
 
 pub struct HostView {
-    /// Derived from its content.
+    /// The image's name. Its tag is a hash of the content.
     pub name: String,
     archive: Vec<u8>,
 }
@@ -25,7 +28,7 @@ impl HostView {
         Self::pack(root).context("cannot make the box's image")
     }
 
-    /// One archive that reads both as an OCI layout and as the output of `docker save`.
+    /// Makes one archive that is valid both as an OCI layout and as the output of `docker save`.
     fn pack(root: &Root) -> io::Result<Self> {
         let mut layer = tar::Builder::new(Vec::new());
         for (link, target) in &root.links {
@@ -81,7 +84,7 @@ impl HostView {
     }
 
     pub async fn load(&self, client: &Client) -> Result<()> {
-        super::stock::note_use_of(client.engine);
+        super::own_images::record_image_in(client.engine);
         let body = bollard::body_full(self.archive.clone().into());
         let progress = client.api.import_image(ImportImageOptions::default(), body, None);
         let loaded = progress.try_for_each(async |_| Ok(())).await;
@@ -89,6 +92,7 @@ impl HostView {
     }
 }
 
+/// A file of an OCI image, which is named after its hash.
 struct Blob {
     bytes: Vec<u8>,
     hash: String,
@@ -111,7 +115,7 @@ impl Blob {
     }
 }
 
-/// For an entry of root's that anyone may read.
+/// The header of a tar entry that root owns and that anyone may read and execute.
 pub fn tar_header(kind: tar::EntryType, size: usize) -> tar::Header {
     let mut header = tar::Header::new_gnu();
     header.set_entry_type(kind);

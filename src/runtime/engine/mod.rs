@@ -5,14 +5,17 @@
 //! not yet started, which no engine does by itself.
 
 mod build;
+mod build_log;
 mod client;
 mod compose;
+mod connection;
 mod container;
+mod docker;
 mod host_view;
 mod keeper;
+mod own_images;
+mod podman;
 mod pull;
-mod service;
-mod stock;
 
 use std::fmt;
 use std::fs;
@@ -21,11 +24,11 @@ use std::process::Command;
 use serde::{Deserialize, Serialize};
 
 pub use self::build::BuildSpec;
-pub use self::client::Connection;
 pub use self::compose::Service;
+pub use self::connection::Connection;
 pub use self::host_view::tar_header;
 pub use self::keeper::keep;
-pub use self::stock::{OWN_IMAGES, remove_images};
+pub use self::own_images::{OWN_IMAGES, remove_images};
 use crate::config::RuntimeChoice;
 use crate::error::{Context, Error, Result};
 use crate::plan::{Layout, Plan};

@@ -7,9 +7,10 @@ use bollard::query_parameters::{CreateImageOptions, InspectImageOptions};
 use docker_credential::DockerCredential;
 use futures_util::TryStreamExt;
 
-use super::client::{Connection, failure, status_of};
+use super::client::{failure, status_of};
+use super::connection::Connection;
 use crate::config::{Reference, Variable};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::plan::Image;
 use crate::ui::Ui;
 
@@ -34,12 +35,12 @@ impl Connection {
         }))
     }
 
-    /// Like [`Self::find`], for an image that must be there by now.
-    pub(super) fn expect(&self, name: &str) -> Result<Image> {
+    /// Like [`Self::find`], for an image that the engine has just pulled or built.
+    pub(super) fn require(&self, name: &str) -> Result<Image> {
         self.find(name)?.ok_or_else(|| {
             let engine = self.engine();
-            crate::error::Error::new(format!("{engine} does not have {name}, and gave no reason"))
-                .hint(format!("try it with `{engine}` itself"))
+            Error::new(format!("{engine} does not have {name}, and gave no reason"))
+                .hint(format!("try the same with the `{engine}` command"))
         })
     }
 
@@ -74,11 +75,11 @@ impl Connection {
             failure(&format!("cannot pull {reference}"), &error)
                 .hint(format!("check its name; for a private image, run `{}`", login.trim()))
         })?;
-        self.expect(&name)
+        self.require(&name)
     }
 }
 
-/// What `docker login` or `podman login` has stored for this image's registry, and no other.
+/// The login that `docker login` or `podman login` has stored for this image's registry.
 pub fn credentials(reference: &Reference) -> Option<DockerCredentials> {
     // The key under which Docker stores the login for its default registry.
     const DEFAULT: &str = "https://index.docker.io/v1/";

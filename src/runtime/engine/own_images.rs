@@ -1,4 +1,4 @@
-//! The images that cudabox has made, and their removal.
+//! Tracks which engines have images that cudabox made, and removes those images.
 
 use std::fs;
 use std::path::PathBuf;
@@ -6,27 +6,29 @@ use std::path::PathBuf;
 use bollard::query_parameters::{ListImagesOptions, RemoveImageOptions};
 
 use super::Engine;
-use super::client::{Connection, failure};
+use super::client::failure;
+use super::connection::Connection;
 use crate::error::Result;
 use crate::probe::user;
 use crate::ui::Ui;
 
-/// How their names start. A label would not do: images built on top of one inherit it.
+/// The start of each such image's name. A label cannot identify them, because the user's own images
+/// inherit the labels of their base.
 pub const OWN_IMAGES: &str = "localhost/cudabox";
 
 fn marker(engine: Engine) -> Result<PathBuf> {
     Ok(user::cache_dir()?.join(format!("image-in-{engine}")))
 }
 
-/// Records that an engine has been given an image, so that `clean` wakes no other engine.
-pub fn note_use_of(engine: Engine) {
+/// Records that cudabox has made an image in this engine. `clean` contacts only such engines.
+pub fn record_image_in(engine: Engine) {
     if let Ok(marker) = marker(engine) {
         let _ = marker.parent().map(fs::create_dir_all);
         let _ = fs::write(marker, "");
     }
 }
 
-/// An image stays if a container uses it, or if it has been given another name too.
+/// Removes cudabox's images, except those that a container uses or that also have another name.
 pub fn remove_images(ui: Ui) {
     for engine in [Engine::Docker, Engine::Podman] {
         let Some(marker) = marker(engine).ok().filter(|marker| marker.exists()) else {
@@ -41,17 +43,18 @@ pub fn remove_images(ui: Ui) {
 
 fn remove_from(connection: &Connection) -> Result<()> {
     let api = connection.api();
-    let starts = ["host-view", "toolchain", "project"].map(|kind| format!("{OWN_IMAGES}-{kind}:"));
+    let prefixes =
+        ["host-view", "toolchain", "project"].map(|kind| format!("{OWN_IMAGES}-{kind}:"));
     let remove = async {
         let images = api.list_images(None::<ListImagesOptions>).await?;
         let mut outcome = Ok(());
         for name in images.iter().flat_map(|image| &image.repo_tags) {
-            if starts.iter().any(|start| name.starts_with(start)) {
+            if prefixes.iter().any(|prefix| name.starts_with(prefix)) {
                 let removed = api.remove_image(name, None::<RemoveImageOptions>, None).await;
                 outcome = outcome.and(removed.map(drop));
             }
         }
         outcome
     };
-    connection.wait(remove).map_err(|error| failure("it would not remove it", &error))
+    connection.wait(remove).map_err(|error| failure("the engine refused to remove it", &error))
 }

@@ -1,0 +1,70 @@
+//! A blocking client for the work that is done before a box starts, such as pulling its image.
+
+use std::cell::OnceCell;
+use std::time::Duration;
+
+use bollard::Docker;
+use tempfile::TempDir;
+
+use super::Engine;
+use super::client::Client;
+use super::podman::PodmanService;
+use crate::config::RuntimeChoice;
+use crate::error::{Context, Error, Result};
+use crate::sys::signals::BlockedSignals;
+
+pub struct Connection {
+    client: Client,
+    runtime: tokio::runtime::Runtime,
+    _directory: TempDir,
+    /// This field is dropped last, so a pending signal ends cudabox only after the clean-up.
+    blocked_signals: OnceCell<BlockedSignals>,
+}
+
+impl Connection {
+    pub fn to(engine: Engine) -> Result<Self> {
+        let directory = tempfile::tempdir().context("cannot make a temporary directory")?;
+        let runtime = super::asynchronous_runtime()?;
+        let mut client = runtime.block_on(Client::connect(engine, directory.path()))?;
+        // An engine may not answer a build or a pull until it has received all the data.
+        client.api.set_timeout(Duration::from_secs(3600));
+        Ok(Self { client, runtime, _directory: directory, blocked_signals: OnceCell::new() })
+    }
+
+    /// Connects to the first engine that `choice` allows and that answers.
+    pub fn first(choice: RuntimeChoice) -> Result<Self> {
+        let mut failure = Error::new("images need Docker or Podman");
+        let engines = Engine::allowed_by(choice);
+        if engines.is_empty() {
+            return Err(failure.hint("add --runtime docker or podman, or use --image none"));
+        }
+        for engine in engines {
+            match Self::to(engine) {
+                Ok(connection) => return Ok(connection),
+                Err(error) => failure = failure.failed_with(engine, &error),
+            }
+        }
+        Err(failure)
+    }
+
+    pub fn engine(&self) -> Engine {
+        self.client.engine
+    }
+
+    /// Blocks the signals that would end cudabox, from now until the connection is dropped.
+    pub(super) fn blocked_signals(&self) -> &BlockedSignals {
+        self.blocked_signals.get_or_init(BlockedSignals::begin)
+    }
+
+    pub(super) fn podman_service(&self) -> Option<&PodmanService> {
+        self.client.service.as_ref()
+    }
+
+    pub(super) fn api(&self) -> &Docker {
+        &self.client.api
+    }
+
+    pub(super) fn wait<T>(&self, work: impl Future<Output = T>) -> T {
+        self.runtime.block_on(work)
+    }
+}
