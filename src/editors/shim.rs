@@ -1,4 +1,4 @@
-//! The script that stands in for cuda-gdb.
+//! Writes the shim: a script named `cuda-gdb` that an editor runs, and that starts cudabox.
 
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
@@ -10,16 +10,17 @@ use shlex::bytes::try_quote;
 
 use crate::error::{Context, Error, Result};
 
+// Users have shims with this text on disk, and cudabox recognises a shim by it. Do not change it.
 const START: &str = "#!/bin/sh\n# Stands in for cuda-gdb, and runs the real one in a cudabox.\n";
 const VERB: &[u8] = b" shim -- ";
 const END: &[u8] = b"\"$@\"\n";
 
-/// Returns its path. An earlier shim is brought up to date; anyone's own lines are left alone.
+/// Writes the shim and returns its path. An older shim is updated, unless the user has edited it.
 pub fn write(directory: Option<PathBuf>) -> Result<PathBuf> {
-    let usual = || Some(dirs::data_dir()?.join("cudabox/bin"));
+    let default = || Some(dirs::data_dir()?.join("cudabox/bin"));
     let directory = directory
-        .or_else(usual)
-        .ok_or_else(|| Error::new("you have no home directory").hint("add --dir D"))?;
+        .or_else(default)
+        .ok_or_else(|| Error::new("you have no home directory").hint("add --dir DIRECTORY"))?;
     let path = directory.join("cuda-gdb");
     let cudabox = crate::sys::fs::own_program()?;
     let quoted =
@@ -29,15 +30,17 @@ pub fn write(directory: Option<PathBuf>) -> Result<PathBuf> {
     let call = [b" ", &*quoted, VERB].concat();
     match body {
         Some(body) if memchr::memmem::find(body, &call).is_some() => {}
-        Some(body) if !is_as_written(body) => {
+        Some(body) if !is_unedited(body) => {
             let problem = "has been edited, and does not run this cudabox";
-            return Err(Error::new(format!("{} {problem}", path.display()))
-                .hint(format!("have it run {}, or remove it and try again", cudabox.display())));
+            return Err(Error::new(format!("{} {problem}", path.display())).hint(format!(
+                "change it to run {}, or remove it and try again",
+                cudabox.display()
+            )));
         }
         None if path.symlink_metadata().is_ok() => {
             let problem = "exists, and is not cudabox's shim";
             return Err(Error::new(format!("{} {problem}", path.display())).hint(
-                "move it away, or choose another directory with `cudabox init shim --dir D`",
+                "move it away, or choose another directory with `cudabox init shim --dir DIRECTORY`",
             ));
         }
         _ => {
@@ -45,8 +48,8 @@ pub fn write(directory: Option<PathBuf>) -> Result<PathBuf> {
         }
     }
     if access(&path, Access::EXEC_OK).is_err() {
-        let runnable = fs::set_permissions(&path, fs::Permissions::from_mode(0o755));
-        runnable.context(format!("cannot make {} executable", path.display()))?;
+        let changed = fs::set_permissions(&path, fs::Permissions::from_mode(0o755));
+        changed.context(format!("cannot make {} executable", path.display()))?;
     }
     Ok(path)
 }
@@ -55,8 +58,8 @@ fn body_for(quoted: &[u8]) -> Vec<u8> {
     [b"exec ", quoted, VERB, END].concat()
 }
 
-/// Whether this is just what some cudabox, at whatever path, would have written.
-fn is_as_written(body: &[u8]) -> bool {
+/// Whether this is exactly the text that cudabox writes, with any path to cudabox.
+fn is_unedited(body: &[u8]) -> bool {
     let program = shlex::bytes::split(body).and_then(|words| words.into_iter().nth(1));
     program.is_some_and(|program| try_quote(&program).is_ok_and(|it| body_for(&it) == body))
 }

@@ -1,4 +1,4 @@
-//! Which files of a build's context its Dockerfile copies, less those that are ignored.
+//! Lists the files that a Dockerfile copies, except those that `.dockerignore` excludes.
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -6,8 +6,8 @@ use std::{fs, io};
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use walkdir::WalkDir;
 
-/// Relative to the context.
-pub fn copied(context: &Path, sources: &[String]) -> io::Result<Vec<PathBuf>> {
+/// `sources` are the patterns of `COPY` and `ADD`. The returned paths are relative to `context`.
+pub fn copied_files(context: &Path, sources: &[String]) -> io::Result<Vec<PathBuf>> {
     let ignores = context.join(".dockerignore");
     let ignores = if ignores.is_file() { fs::read_to_string(ignores)? } else { String::new() };
     let ignores: Vec<_> = ignores.trim_start_matches('\u{feff}').lines().map(str::trim).collect();
@@ -16,47 +16,49 @@ pub fn copied(context: &Path, sources: &[String]) -> io::Result<Vec<PathBuf>> {
     )?;
     let wanted = Patterns::new(sources.iter().map(String::as_str))?;
     // The part of each pattern that comes before any wildcard.
-    let stems = sources.iter().map(|source| {
+    let fixed_parts = sources.iter().map(|source| {
         let parts = source.split('/').filter(|part| !["", "."].contains(part));
         PathBuf::from_iter(parts.take_while(|part| !part.contains(['*', '?', '['])))
     });
-    let stems: Vec<_> = stems.collect();
+    let fixed_parts: Vec<_> = fixed_parts.collect();
 
     let relative = |entry: &walkdir::DirEntry| {
         entry.path().strip_prefix(context).unwrap_or(entry.path()).to_owned()
     };
-    let has = |set: &Patterns, entry: &walkdir::DirEntry| {
-        set.has(&relative(entry), entry.file_type().is_dir())
+    let matches = |set: &Patterns, entry: &walkdir::DirEntry| {
+        set.matches(&relative(entry), entry.file_type().is_dir())
     };
-    let is_worth_entering = |entry: &walkdir::DirEntry| {
+    let may_be_needed = |entry: &walkdir::DirEntry| {
         let path = relative(entry);
-        stems.iter().any(|stem| stem.starts_with(&path) || path.starts_with(stem))
-            && (ignored.has_exceptions() || !has(&ignored, entry))
+        fixed_parts.iter().any(|part| part.starts_with(&path) || path.starts_with(part))
+            && (ignored.has_exceptions() || !matches(&ignored, entry))
     };
     let mut files = Vec::new();
     for entry in WalkDir::new(context)
         .min_depth(1)
         .sort_by_file_name()
         .into_iter()
-        .filter_entry(is_worth_entering)
+        .filter_entry(may_be_needed)
     {
         let entry = entry?;
         let kind = entry.file_type();
-        // A source that is a link, or leads through one, may end at any file.
-        let is_within_a_source =
-            relative(&entry).parent().is_some_and(|it| it != Path::new("") && wanted.has(it, true));
-        let is_on_the_way = stems.iter().any(|stem| stem.starts_with(relative(&entry)));
-        let is_whole = sources.iter().any(|source| source == ".");
+        // If a source is a symbolic link or passes through one, it may refer to any file in the
+        // context. Then the whole context is needed.
+        let is_within_a_source = relative(&entry)
+            .parent()
+            .is_some_and(|it| it != Path::new("") && wanted.matches(it, true));
+        let leads_to_a_source = fixed_parts.iter().any(|part| part.starts_with(relative(&entry)));
+        let copies_everything = sources.iter().any(|source| source == ".");
         if kind.is_symlink()
-            && !is_whole
+            && !copies_everything
             && !is_within_a_source
-            && (is_on_the_way || has(&wanted, &entry))
+            && (leads_to_a_source || matches(&wanted, &entry))
         {
-            return copied(context, &[".".into()]);
+            return copied_files(context, &[".".into()]);
         }
         if (kind.is_file() || kind.is_dir() || kind.is_symlink())
-            && has(&wanted, &entry)
-            && !has(&ignored, &entry)
+            && matches(&wanted, &entry)
+            && !matches(&ignored, &entry)
         {
             files.push(relative(&entry));
         }
@@ -64,7 +66,8 @@ pub fn copied(context: &Path, sources: &[String]) -> io::Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-/// Docker's patterns are Git's, but always start at the top, and the last that matches wins.
+/// Docker's patterns. They are like Git's, except that each starts at the top of the context. The
+/// last one that matches decides. The flag is false for an exception, which starts with `!`.
 struct Patterns(Vec<(bool, Gitignore)>);
 
 impl Patterns {
@@ -73,7 +76,7 @@ impl Patterns {
             let parts =
                 line.trim_start_matches('!').split('/').filter(|part| !["", "."].contains(part));
             let path = Some(Vec::from_iter(parts).join("/")).filter(|path| !path.is_empty());
-            // Git's patterns, as this library reads them, have alternatives. Docker's do not.
+            // This library reads `{a,b}` as alternatives, but Docker does not.
             let path = path.map(|path| path.replace('{', "\\{").replace('}', "\\}"));
             let mut builder = GitignoreBuilder::new("");
             builder.add_line(None, &format!("/{}", path.as_deref().unwrap_or("*")))?;
@@ -82,10 +85,10 @@ impl Patterns {
         lines.map(pattern).collect::<Result<_, _>>().map(Self).map_err(io::Error::other)
     }
 
-    fn has(&self, path: &Path, is_directory: bool) -> bool {
-        let matches =
+    fn matches(&self, path: &Path, is_directory: bool) -> bool {
+        let applies =
             |it: &Gitignore| it.matched_path_or_any_parents(path, is_directory).is_ignore();
-        self.0.iter().rfind(|(_, matcher)| matches(matcher)).is_some_and(|&(includes, _)| includes)
+        self.0.iter().rfind(|(_, matcher)| applies(matcher)).is_some_and(|&(includes, _)| includes)
     }
 
     fn has_exceptions(&self) -> bool {
@@ -103,7 +106,7 @@ mod tests {
         for (path, is_ignored) in
             [("a.txt", true), ("data/a.json", false), ("secrets/key.json", true)]
         {
-            assert_eq!(patterns.has(path.as_ref(), false), is_ignored, "{path}");
+            assert_eq!(patterns.matches(path.as_ref(), false), is_ignored, "{path}");
         }
     }
 }

@@ -1,11 +1,12 @@
-//! What a Dockerfile takes from outside itself: images, and files of its context.
+//! Finds the inputs of a Dockerfile: its base images, and the files that it copies.
 
 use crate::config::Reference;
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Inputs {
     pub bases: Vec<Reference>,
-    /// Patterns, relative to the context. A source with a variable in it may be any file.
+    /// Patterns, relative to the context. A source that contains a variable becomes `.`, since it
+    /// could be any file.
     pub sources: Vec<String>,
 }
 
@@ -15,11 +16,11 @@ pub fn inputs(text: &str) -> Inputs {
     let mut inputs = Inputs::default();
     for instruction in lines.join("\n").replace("\\\n", " ").lines() {
         let mut words = instruction.split_whitespace().peekable();
-        let verb = words.next().unwrap_or_default().to_uppercase();
+        let keyword = words.next().unwrap_or_default().to_uppercase();
         let flags: Vec<_> =
             std::iter::from_fn(|| words.next_if(|it| it.starts_with("--"))).collect();
         let stage = flags.iter().find_map(|flag| flag.strip_prefix("--from="));
-        match (verb.as_str(), stage) {
+        match (keyword.as_str(), stage) {
             ("FROM", _) => inputs.bases.extend(words.next().and_then(|it| it.parse().ok())),
             ("COPY", Some(stage)) => inputs.bases.extend(stage.parse().ok()),
             ("COPY" | "ADD", None) => {
@@ -45,7 +46,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn finds_the_inputs_however_the_file_is_written() {
+    fn finds_the_inputs_in_every_syntax() {
         let text = "\u{feff}from --platform=linux/amd64 base:1 AS a\r\n# COPY no /\r\n\
                     COPY --chown=1 one \\\r\n  # why\r\n\r\n  two/*.txt /to/\r\nadd [\"a b\", \"/c\"]\r\n\
                     COPY --from=tools /x /y\r\nADD https://example.invalid/z /z\r\nCOPY $DIR /d";
@@ -55,12 +56,11 @@ mod tests {
     }
 
     #[test]
-    fn survives_mutations() {
-        crate::fuzz::text(
-            &["FROM a AS b\nCOPY --from=b a \\\n b\nADD [\"a\", \"b\"]\nCOPY $A b c"],
-            |text| {
-                assert!(inputs(text).sources.iter().all(|source| !source.contains('$')));
-            },
-        );
+    fn comments_and_line_endings_do_not_change_the_inputs_of_mutations() {
+        let sample = "FROM a AS b\nCOPY --from=b a \\\n b\nADD [\"a\", \"b\"]\nCOPY $A \\\n b c";
+        crate::fuzz::text(&[sample], |text| {
+            let commented = text.replace('\n', " \r\n  # COPY x y \\\r\n\r\n");
+            assert_eq!(inputs(&commented), inputs(text));
+        });
     }
 }

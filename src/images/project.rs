@@ -1,5 +1,7 @@
-//! A project's own image. Its context is only what its Dockerfile copies, so that an edit
-//! elsewhere in the project costs no build, and no unrelated file reaches the engine.
+//! Prepares the build of a project's own Dockerfile.
+//!
+//! The build context has only the files that the Dockerfile copies. So an edit to another file
+//! does not cause a rebuild, and the engine receives no unrelated file.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -10,26 +12,26 @@ use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 
-use super::context::copied;
+use super::context::copied_files;
 use super::dockerfile;
 use crate::error::{Context, Error, Result};
 use crate::runtime::{BuildSpec, OWN_IMAGES};
 use crate::sys::fs::file_name;
 
-pub struct Project {
+pub struct ProjectImage {
     pub spec: BuildSpec,
     context: PathBuf,
-    /// Relative to the context.
+    /// The files to send to the engine, relative to `context`.
     files: Vec<PathBuf>,
 }
 
-impl Project {
+impl ProjectImage {
     pub fn read(path: &Path) -> Result<Self> {
         let failure = format!("cannot read {}", path.display());
         if !path.is_file() {
             return Err(Error::new(failure)
                 .cause("there is no such file")
-                .hint("give `build:` a Dockerfile's path"));
+                .hint("set `build:` to the path of a Dockerfile"));
         }
         let path = path.canonicalize().context(&failure)?;
         let text = fs::read_to_string(&path)
@@ -39,7 +41,7 @@ impl Project {
         let inputs = dockerfile::inputs(&text);
 
         let failure = format!("cannot read the build's files in {}", context.display());
-        let mut files = copied(&context, &inputs.sources).context(&failure)?;
+        let mut files = copied_files(&context, &inputs.sources).context(&failure)?;
         files.retain(|file| file != Path::new(&dockerfile));
         files.push(dockerfile.clone().into());
         let hash = hash(&context, &files).context(failure)?;
@@ -53,7 +55,7 @@ impl Project {
             let path = self.context.join(name);
             let (file, mut header) = (path.symlink_metadata()?, tar::Header::new_gnu());
             header.set_metadata_in_mode(&file, tar::HeaderMode::Deterministic);
-            // That would make a private file readable by all.
+            // The deterministic mode would make a private file readable by everyone.
             header.set_mode(file.mode() & 0o7777);
             match file.file_type() {
                 kind if kind.is_symlink() => {
@@ -66,6 +68,7 @@ impl Project {
     }
 }
 
+/// The image's tag. A change to this calculation makes every user rebuild their image.
 fn hash(context: &Path, files: &[PathBuf]) -> io::Result<String> {
     let mut digest = Sha256::new();
     for name in files {

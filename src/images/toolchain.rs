@@ -1,4 +1,4 @@
-//! The image that `cudabox build` makes: a base, plus a pinned toolchain.
+//! Builds the image for `cudabox build`: a base image with a pinned toolchain added.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -13,9 +13,10 @@ use crate::runtime::{BuildSpec, Connection, OWN_IMAGES, tar_header};
 use crate::toolchain::{ON_PATH, Pinned};
 use crate::ui::Ui;
 
+/// Its text is part of the image's tag, so even a changed comment makes every user rebuild.
 const DOCKERFILE: &str = include_str!("../../images/Dockerfile");
 
-/// Builds it, unless the engine has it already.
+/// Builds the image, unless the engine already has it.
 pub fn with_toolchain(
     base: &Reference,
     pinned: &Pinned,
@@ -37,18 +38,20 @@ pub fn with_toolchain(
         return Ok((connection, image));
     }
     let engine = connection.engine();
+    // Podman's service exits when it is idle, and a download may take a long time.
     drop(connection);
 
     ui.note(format!("building {pinned} onto {base}, with {engine}"));
-    let place = Path::new("/opt/cudabox/toolchain");
-    let context = pinned.export(place, settings.mirror.as_ref(), ui, |prefix| {
-        super::archive(|archive| {
+    let destination = Path::new("/opt/cudabox/toolchain");
+    let context = pinned.export(destination, settings.mirror.as_ref(), ui, |prefix| {
+        super::archive::create(|archive| {
             let mut header = tar_header(EntryType::Regular, DOCKERFILE.len());
             archive.append_data(&mut header, &spec.dockerfile, DOCKERFILE.as_bytes())?;
             archive.append_dir_all("cudabox/toolchain", prefix)?;
-            // The prefix's own `bin` would put a second Python on PATH.
+            // Link only the tools, because the prefix's `bin` would put a second Python on PATH.
             ON_PATH.iter().try_for_each(|tool| {
-                let (link, target) = (format!("cudabox/bin/{tool}"), place.join("bin").join(tool));
+                let (link, target) =
+                    (format!("cudabox/bin/{tool}"), destination.join("bin").join(tool));
                 archive.append_link(&mut tar_header(EntryType::Symlink, 0), link, target)
             })
         })

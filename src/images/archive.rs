@@ -1,0 +1,26 @@
+//! Packs the files of an image build into a tar archive.
+
+use std::fs::File;
+use std::io;
+
+use crate::error::{Context, Result};
+use crate::probe::storage;
+
+/// Creates an unnamed temporary file on the disk that holds sessions' files, and lets `fill` add
+/// the entries.
+pub fn create(fill: impl FnOnce(&mut tar::Builder<File>) -> io::Result<()>) -> Result<File> {
+    let root = storage::scratch_root()?.path;
+    let pack = || {
+        let mut archive =
+            tar::Builder::new(tempfile::tempfile_in(storage::nearest_existing(&root))?);
+        archive.follow_symlinks(false);
+        archive.sparse(false);
+        // Omit owners and times, so that every checkout can use the engine's cached layers.
+        archive.mode(tar::HeaderMode::Deterministic);
+        fill(&mut archive)?;
+        archive.into_inner()
+    };
+    pack()
+        .context("cannot pack the build's files")
+        .map_err(|error| error.hint("check that you can read all of them"))
+}
