@@ -103,7 +103,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn survives_mutations() {
+    fn reads_a_fault_whatever_mutations_follow_it() {
         let said = "[Current focus set to CUDA kernel 0, grid 1, block (0,1,0), thread (5,0,0), device 0]\n\
                     CUDA Exception: Warp Illegal Address\n#0  put<float> (at=0x1) at /a b/c.h:3\n\
                     #1  0x00007f in fill<float, 2><<<(1,2,1),(32,1,1)>>> (to=0x1) at /a b/k.cu:20\n";
@@ -115,8 +115,11 @@ mod tests {
                 "at /a b/c.h:3, block (0,1,0), thread (5,0,0)"
             ]
         );
-        crate::fuzz::text(&[said], |said| {
-            assert!(Fault::parse("d".as_ref(), said).is_none() || said.contains("focus"))
+        crate::fuzz::text(&[said], |mutation| {
+            let parse = |text: &str| Fault::parse("d".as_ref(), text);
+            // Alone, the mutation only has to be parsed without a panic.
+            parse(mutation);
+            assert_eq!(parse(&format!("{said}{mutation}")), parse(said));
         });
     }
 }

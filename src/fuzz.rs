@@ -1,8 +1,11 @@
-//! Feeds a parser seeded mutations of valid input. `FUZZ_ROUNDS=1000000 cargo test --lib mutations`
-//! runs for longer.
+//! Checks a property of a parser on random mutations of valid input.
+//!
+//! The seed is fixed, so every run tests the same inputs. For a longer run, use
+//! `FUZZ_ROUNDS=1000000 cargo test --lib mutations`.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+/// Bytes that parsers often handle wrongly. Mutations insert them.
 const TOKENS: [&[u8]; 12] = [
     b"\0",
     b"\n",
@@ -18,8 +21,9 @@ const TOKENS: [&[u8]; 12] = [
     b"99999999999999999999",
 ];
 
-/// Fails, with the input, if the parser panics.
-pub fn bytes(samples: &[&[u8]], parse: impl Fn(&[u8])) {
+/// Calls `check` with each mutation, and with some unchanged samples. If `check` panics, the test
+/// fails and shows the input.
+pub fn bytes(samples: &[&[u8]], check: impl Fn(&[u8])) {
     let rounds = std::env::var("FUZZ_ROUNDS").map_or(2000, |it| it.parse().unwrap());
     let mut random = fastrand::Rng::with_seed(8);
     for _ in 0..rounds {
@@ -37,21 +41,31 @@ pub fn bytes(samples: &[&[u8]], parse: impl Fn(&[u8])) {
                 _ => input[start..end].fill_with(|| random.u8(..)),
             }
         }
-        let outcome = catch_unwind(AssertUnwindSafe(|| parse(&input)));
+        let outcome = catch_unwind(AssertUnwindSafe(|| check(&input)));
         assert!(outcome.is_ok(), "on b\"{}\"", input.escape_ascii());
     }
 }
 
-pub fn text(samples: &[&str], parse: impl Fn(&str)) {
+/// Like [`bytes`], for a parser that reads text.
+pub fn text(samples: &[&str], check: impl Fn(&str)) {
     let samples: Vec<_> = samples.iter().map(|sample| sample.as_bytes()).collect();
-    bytes(&samples, |input| parse(&String::from_utf8_lossy(input)));
+    bytes(&samples, |input| check(&String::from_utf8_lossy(input)));
 }
 
-/// For a parser that reads a file.
-pub fn file(samples: &[&[u8]], parse: impl Fn(&std::path::Path)) {
+/// Like [`bytes`], for a parser that reads a file.
+pub fn file(samples: &[&[u8]], check: impl Fn(&std::path::Path)) {
     let file = tempfile::NamedTempFile::new().unwrap();
     bytes(samples, |input| {
         std::fs::write(&file, input).unwrap();
-        parse(file.path());
+        check(file.path());
     });
+}
+
+/// Builds a sample of a binary format: zeros, except for each field at its offset.
+pub fn sparse<const SIZE: usize>(fields: &[(usize, &[u8])]) -> [u8; SIZE] {
+    let mut sample = [0; SIZE];
+    for &(offset, bytes) in fields {
+        sample[offset..offset + bytes.len()].copy_from_slice(bytes);
+    }
+    sample
 }

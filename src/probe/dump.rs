@@ -1,4 +1,4 @@
-//! GPU core dumps on disk.
+//! Finds GPU core dumps on disk, and checks that they are complete.
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -14,13 +14,14 @@ use crate::sys::fs::entries;
 
 pub const EXTENSION: &str = "nvcudmp";
 
-/// cuda-gdb would crash on some of what this refuses, and misreport the rest.
+/// Checks that a file is a complete GPU core dump. On other files, cuda-gdb crashes or gives a
+/// misleading error.
 pub fn check(path: &Path) -> Result<()> {
     let failure = format!("cannot open {}", path.display());
     let refusal = |why: &str, hint: &str| Err(Error::new(&failure).cause(why).hint(hint));
     const MAKE_ONE: &str = "`cudabox run --dump COMMAND` makes one when a kernel faults";
     if !path.metadata().context(&failure).map_err(|it| it.hint(MAKE_ONE))?.is_file() {
-        return refusal("it is not a regular file", "name the dump itself");
+        return refusal("it is not a regular file", "give the path of the dump file");
     }
     let file = ReadCache::new(
         File::open(path).context(&failure).map_err(|it| it.hint("ask its owner for a copy"))?,
@@ -37,29 +38,31 @@ pub fn check(path: &Path) -> Result<()> {
             "open it with `gdb PROGRAM FILE`",
         );
     }
-    let is_whole = header.section_headers(LittleEndian, &file).is_ok_and(|sections| {
+    let is_complete = header.section_headers(LittleEndian, &file).is_ok_and(|sections| {
         let mut ranges = sections.iter().filter_map(|section| section.file_range(LittleEndian));
         !sections.is_empty()
             && ranges.all(|(start, size)| Ok(start.saturating_add(size)) <= (&file).len())
     });
-    match is_whole {
+    match is_complete {
         true => Ok(()),
         false => refusal(
             "it is truncated",
-            "the disk may have filled, or a copy broken off: make it again",
+            "the disk may have been full, or a copy was interrupted: make the dump again",
         ),
     }
 }
 
-/// The driver would say nothing if it could not write its dump.
+/// Checks that a dump can be written at `file`. The driver reports no error if it cannot.
 pub fn check_place(file: &Path) -> Result<()> {
     let directory = file.parent().unwrap_or(file);
     access(directory, Access::WRITE_OK | Access::EXEC_OK)
         .context(format!("cannot write a dump in {}", directory.display()))
-        .map_err(|error| error.hint("have CUDA_COREDUMP_FILE name a file in a directory of yours"))
+        .map_err(|error| {
+            error.hint("set CUDA_COREDUMP_FILE to a file in a directory that you can write")
+        })
 }
 
-/// The dumps written in these directories since some time, oldest first.
+/// The dumps written in these directories at or after `since`, oldest first.
 pub fn find(directories: impl IntoIterator<Item = PathBuf>, since: SystemTime) -> Vec<PathBuf> {
     let written = |file: &PathBuf| file.metadata().and_then(|it| it.modified()).ok();
     let is_dump =
@@ -76,10 +79,24 @@ mod tests {
     use super::*;
 
     #[test]
-    fn survives_mutations() {
-        let dump = include_bytes!("../../tests/fixtures/out_of_bounds.nvcudmp");
-        crate::fuzz::file(&[&dump[..256]], |path| {
-            assert!(check(path).err().is_none_or(|it| !it.hints.is_empty()))
+    fn mutations_are_accepted_only_if_they_are_complete_gpu_dumps() {
+        // A 64-bit ELF header, one section header at 64, and that section's 8 bytes at 128.
+        let sample = crate::fuzz::sparse::<136>(&[
+            (0, b"\x7fELF\x02\x01\x01"),
+            (16, b"\x04\0\xbe\0\x01"),
+            (40, b"\x40"),
+            (58, b"\x40\0\x01"),
+            (68, b"\x01"),
+            (88, b"\x80"),
+            (96, b"\x08"),
+        ]);
+        crate::fuzz::file(&[&sample], |path| {
+            let (content, result) = (std::fs::read(path).unwrap(), check(path));
+            if sample.starts_with(&content) {
+                assert_eq!(result.is_ok(), content == sample);
+            } else if result.is_ok() {
+                assert_eq!(content[16..20], sample[16..20], "not ET_CORE and EM_CUDA");
+            }
         });
     }
 }

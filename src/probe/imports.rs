@@ -1,4 +1,5 @@
-//! What an image lacks and the host must bring: init's libraries, the driver, and the user.
+//! Finds what a box on an image needs from the host: init's libraries, the driver's libraries, the
+//! user's account and the project directory.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -31,13 +32,15 @@ const DRIVER_LIBRARIES: [&str; 15] = [
 
 #[derive(Debug, Default)]
 pub struct Imports {
-    /// Absent if cudabox is linked statically.
+    /// cudabox's own dynamic loader, or `None` if cudabox is linked statically.
     pub loader: Option<PathBuf>,
     pub own_libraries: Vec<PathBuf>,
-    /// Each name that the driver's libraries go by, and the real file.
+    /// Each file name of a driver library, and the real file that it refers to.
     pub driver: BTreeMap<String, PathBuf>,
     pub nvidia_smi: Option<PathBuf>,
+    /// The text of the box's `/etc/passwd`.
     pub passwd: String,
+    /// The text of the box's `/etc/group`.
     pub group: String,
 }
 
@@ -66,7 +69,7 @@ impl Imports {
 }
 
 fn driver_libraries(driver: &Driver, environment: &Environment) -> BTreeMap<String, PathBuf> {
-    // Debian spreads them over two directories.
+    // Debian installs them in two directories.
     let cuda = driver.library(driver::CUDA, environment);
     let directories = [cuda.as_deref().and_then(Path::parent), driver.directory.as_deref()];
     let named = directories.into_iter().flatten().flat_map(entries).filter_map(|path| {
@@ -77,12 +80,14 @@ fn driver_libraries(driver: &Driver, environment: &Environment) -> BTreeMap<Stri
     named.collect()
 }
 
-/// The directory that a box on an image gets: the project file's, else the repository's.
-pub fn project_directory(of_file: Option<&Path>, cwd: &Path) -> PathBuf {
-    of_file.or_else(|| repository(cwd)).unwrap_or(cwd).to_owned()
+/// The directory to mount in a box on an image: that of the project's configuration file, or else
+/// the top of the Git repository, or else the working directory.
+pub fn project_directory(of_config_file: Option<&Path>, cwd: &Path) -> PathBuf {
+    of_config_file.or_else(|| repository(cwd)).unwrap_or(cwd).to_owned()
 }
 
-/// The top of the Git repository that holds a directory. Some people keep their whole home in one.
+/// The top of the Git repository that contains a directory. A repository that is the whole home
+/// directory is ignored, because it is not a project.
 pub fn repository(directory: &Path) -> Option<&Path> {
     let mut above = directory.ancestors();
     above.find(|it| it.join(".git").exists() && dirs::home_dir().as_deref() != Some(it))

@@ -1,4 +1,4 @@
-//! The GPU code that nvcc has embedded in a program.
+//! Lists the GPU code that nvcc has embedded in a program.
 
 use std::fs::File;
 use std::path::Path;
@@ -19,32 +19,36 @@ pub struct Code {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Form {
+    /// Machine code (SASS).
     Machine,
-    /// Which the driver compiles, if it knows at least this release.
+    /// PTX, which the driver compiles. The driver must support at least this CUDA release.
     Ptx(Release),
 }
 
-/// The suffix of a target such as `sm_90a` or `sm_100f`.
+/// Which GPUs other than its target the code runs on. The target's suffix decides this.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reach {
+    /// No suffix, as in `sm_90`: later GPUs of the same major version, or any later GPU for PTX.
     Usual,
+    /// `sm_100f`: later GPUs of the same major version.
     Family,
+    /// `sm_90a`: no other GPU.
     Exact,
 }
 
 impl Code {
-    pub fn runs_on(&self, card: Capability, driver: Release) -> bool {
-        let is_family = card.0 == self.target.0 && card >= self.target;
+    pub fn runs_on(&self, gpu: Capability, driver: Release) -> bool {
+        let is_family = gpu.0 == self.target.0 && gpu >= self.target;
         match (self.form, self.reach) {
             (Form::Ptx(release), _) if release > driver => false,
-            (_, Reach::Exact) => card == self.target,
-            (Form::Ptx(_), Reach::Usual) => card >= self.target,
+            (_, Reach::Exact) => gpu == self.target,
+            (Form::Ptx(_), Reach::Usual) => gpu >= self.target,
             _ => is_family,
         }
     }
 }
 
-/// Empty if the program has no kernels of its own, or holds them in a form that is not known.
+/// The program's GPU code. The list is empty if it has no kernels, or if their format is unknown.
 pub fn of(program: &Path) -> Vec<Code> {
     let read = || {
         let file = ReadCache::new(File::open(program).ok()?);
@@ -52,22 +56,23 @@ pub fn of(program: &Path) -> Vec<Code> {
         let (start, size) = elf.section_by_name(".nv_fatbin")?.file_range()?;
         let entries = entries(file.range(start, size))?;
         // nvcc embeds empty code even for a file that has no kernel.
-        let holds = |bytes: &[u8], text: &[u8]| memchr::memmem::find(bytes, text).is_some();
+        let contains = |bytes: &[u8], text: &[u8]| memchr::memmem::find(bytes, text).is_some();
         let names = elf.section_by_name(".strtab").and_then(|names| names.data().ok());
-        let shows_a_function = |&(_, at, size): &Entry| {
-            file.read_bytes_at(start + at, size.min(1 << 16)).is_ok_and(|it| holds(it, b".text."))
+        let has_a_function = |&(_, at, size): &Entry| {
+            file.read_bytes_at(start + at, size.min(1 << 16))
+                .is_ok_and(|it| contains(it, b".text."))
         };
-        let has_kernels = names.is_some_and(|names| holds(names, b"__device_stub__"))
-            || entries.iter().any(shows_a_function);
+        let has_kernels = names.is_some_and(|names| contains(names, b"__device_stub__"))
+            || entries.iter().any(has_a_function);
         has_kernels.then(|| entries.into_iter().map(|(code, ..)| code).collect())
     };
     read().unwrap_or_default()
 }
 
-/// With the offset and size of its payload.
+/// The code, and the offset and size of its bytes in the section.
 type Entry = (Code, u64, u64);
 
-/// The section is a run of fat binaries, each a header and a run of entries.
+/// Parses `.nv_fatbin`: a sequence of fat binaries, each with a header and a sequence of entries.
 fn entries<'a>(section: impl ReadRef<'a>) -> Option<Vec<Entry>> {
     const MAGIC: u64 = 0xba55_ed50;
     let number = |at: u64, width: u64| {
@@ -84,7 +89,7 @@ fn entries<'a>(section: impl ReadRef<'a>) -> Option<Vec<Entry>> {
             let (header, size) = (field(4, 4)?.max(48), field(8, 8)?);
             let (target, flags) = (field(28, 4)? as u32, field(40, 8)?);
             let form = match field(0, 2)? {
-                // PTX 8.x came with CUDA 12.x, or with a later one of that series.
+                // PTX 8.x needs CUDA 12.x or a later 12 release, and so on.
                 1 => Some(Form::Ptx(Release(field(26, 2)? as u32 + 4, field(24, 2)? as u32))),
                 2 => Some(Form::Machine),
                 _ => None,
@@ -101,7 +106,7 @@ fn entries<'a>(section: impl ReadRef<'a>) -> Option<Vec<Entry>> {
             at = payload.checked_add(size).filter(|&next| next <= end)?;
         }
     }
-    // Anything else that follows may be the very code that the card needs.
+    // If unknown data follows, it may be the code that the GPU needs, so the list is unreliable.
     number(at, 4).is_none_or(|word| word == 0).then_some(entries)
 }
 
@@ -110,9 +115,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn code_reaches_only_the_cards_that_cuda_lets_it() {
+    fn code_runs_only_on_compatible_gpus() {
         let ptx = Form::Ptx(Release(12, 4));
-        for (form, reach, card, driver, runs) in [
+        for (form, reach, gpu, driver, runs) in [
             (Form::Machine, Reach::Usual, (8, 9), 12, true),
             (Form::Machine, Reach::Usual, (8, 0), 12, false),
             (Form::Machine, Reach::Usual, (9, 0), 12, false),
@@ -124,23 +129,20 @@ mod tests {
             (ptx, Reach::Exact, (8, 6), 13, true),
         ] {
             let code = Code { target: Capability(8, 6), form, reach, debuggable: true };
-            let answer = code.runs_on(Capability(card.0, card.1), Release(driver, 4));
-            assert_eq!(answer, runs, "{code:?} on {card:?}");
+            let answer = code.runs_on(Capability(gpu.0, gpu.1), Release(driver, 4));
+            assert_eq!(answer, runs, "{code:?} on {gpu:?}");
         }
     }
 
     #[test]
-    fn survives_mutations() {
+    fn entries_of_mutations_stay_inside_the_section() {
         // One fat binary, with 8 bytes of machine code for 8.6 that was built with -G.
-        let mut sample = [0; 88];
-        for (at, bytes) in [
-            (0, &b"\x50\xed\x55\xba\x01\0\x10\0\x48"[..]),
+        let sample = crate::fuzz::sparse::<88>(&[
+            (0, b"\x50\xed\x55\xba\x01\0\x10\0\x48"),
             (16, b"\x02\0\x01\x01\x40\0\0\0\x08"),
             (44, b"\x56"),
             (56, b"\x13"),
-        ] {
-            sample[at..at + bytes.len()].copy_from_slice(bytes);
-        }
+        ]);
         let code = Code {
             target: Capability(8, 6),
             form: Form::Machine,

@@ -1,4 +1,4 @@
-//! Whether an ELF program suits this machine, and the shared libraries that it loads.
+//! Checks that an ELF program can run on this machine, and lists the libraries that it loads.
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
@@ -21,7 +21,7 @@ pub const GLIBC_LOADER: &str = match cfg!(target_arch = "aarch64") {
 };
 const OWN_PROGRAM: &str = "/proc/self/exe";
 
-/// The libraries of a program, or why it would not start.
+/// The paths of a program's shared libraries, or the reason why the program would not start.
 pub fn of(program: &Path, environment: &Environment) -> Result<Vec<PathBuf>> {
     let header = Header::read(program).ok_or_else(|| {
         Error::new("it is a damaged or truncated ELF file").hint("build or copy it again")
@@ -32,8 +32,8 @@ pub fn of(program: &Path, environment: &Environment) -> Result<Vec<PathBuf>> {
     let runs_here = header.machine == own.machine
         || (header.machine == elf::EM_386 && own.machine == elf::EM_X86_64);
     if !runs_here {
-        let (theirs, ours) = (architecture(header.machine), architecture(own.machine));
-        return Err(Error::new(format!("it is built for {theirs}, and this machine is {ours}"))
+        let (target, host) = (architecture(header.machine), architecture(own.machine));
+        return Err(Error::new(format!("it is built for {target}, and this machine is {host}"))
             .hint("build it for this machine"));
     }
     if !header.linked {
@@ -45,7 +45,7 @@ pub fn of(program: &Path, environment: &Environment) -> Result<Vec<PathBuf>> {
             Err(Error::new(format!("its loader {} is missing", loader.display()))
                 .hint("it was built for another system: build it on this one"))
         }
-        // Asking any other loader would run the program's own code before the user says so.
+        // Any other loader is unknown code, which must not run outside the box.
         Some(loader)
             if own.loader.as_ref() == Some(&loader) || loader == Path::new(GLIBC_LOADER) =>
         {
@@ -55,7 +55,7 @@ pub fn of(program: &Path, environment: &Environment) -> Result<Vec<PathBuf>> {
     }
 }
 
-/// Where the loader finds a library, without loading it.
+/// The path at which the loader would find a library. The library's code does not run.
 pub fn locate(name: &str, environment: &Environment) -> Option<PathBuf> {
     let mut environment = environment.clone();
     environment.insert("LD_PRELOAD".into(), name.into());
@@ -73,6 +73,7 @@ pub fn is_elf(path: &Path) -> bool {
 
 struct Header {
     machine: elf::Machine,
+    /// False for an object file or a core dump.
     linked: bool,
     loader: Option<PathBuf>,
 }
@@ -111,27 +112,30 @@ fn architecture(machine: elf::Machine) -> &'static str {
         elf::EM_AARCH64 => "64-bit Arm",
         elf::EM_PPC64 => "POWER",
         elf::EM_RISCV => "RISC-V",
-        elf::EM_CUDA => "a GPU alone (a cubin)",
+        elf::EM_CUDA => "a GPU only (it is a cubin)",
         _ => "another processor",
     }
 }
 
-/// Has the loader resolve the libraries without running the program, as `ldd` does.
+/// Asks the loader to find the libraries without running the program, as `ldd` does.
 fn trace(loader: &Path, program: &Path, environment: &Environment) -> Result<Vec<PathBuf>> {
     let mut command = Command::new(loader);
     // `$ORIGIN` is the real directory, not that of a link.
     command.arg(program.canonicalize().unwrap_or_else(|_| program.to_owned()));
-    // Others, such as LD_AUDIT, would run code here, and a project's file may have set them.
+    // Pass only these. Others, such as LD_AUDIT, run code, and a project's file may have set them.
     let search =
         environment.iter().filter(|(name, _)| *name == "LD_LIBRARY_PATH" || *name == "LD_PRELOAD");
     command.env_clear().envs(search).env("LD_TRACE_LOADED_OBJECTS", "1");
     let listing = crate::sys::command::output(command).unwrap_or_default();
+    parse_trace(&String::from_utf8_lossy(&listing))
+}
 
+fn parse_trace(listing: &str) -> Result<Vec<PathBuf>> {
     let (mut found, mut missing) = (Vec::new(), Vec::new());
-    for line in String::from_utf8_lossy(&listing).lines().map(str::trim) {
+    for line in listing.lines().map(str::trim) {
         match line.split_once(" => ") {
             Some((name, "not found")) => missing.push(name.to_owned()),
-            Some((_, place)) => found.extend(place.rsplit_once(" (").map(|(path, _)| path.into())),
+            Some((_, rest)) => found.extend(rest.rsplit_once(" (").map(|(path, _)| path.into())),
             None if line.contains("' not found") && !line.contains("weak version") => {
                 let (_, problem) = line.split_once(": ").unwrap_or(("", line));
                 return Err(Error::new(format!("a library is too old for it: {problem}"))
@@ -154,10 +158,40 @@ mod tests {
     use super::*;
 
     #[test]
-    fn survives_mutations() {
-        let program = std::fs::read("/bin/sh").unwrap();
-        crate::fuzz::file(&[&program[..1024]], |path| {
-            assert!(!is_elf(path) || std::fs::read(path).unwrap().starts_with(b"\x7fELF"));
+    fn reads_the_loaders_listing() {
+        let found = "\tlinux-vdso.so.1 (0x7f)\n\tliba.so => /a (b)/liba.so (0x7f)\n";
+        let weak = "./app: /lib/liba.so: weak version `A_2' not found (required by ./app)\n";
+        assert_eq!(parse_trace(&format!("{weak}{found}")), Ok(vec!["/a (b)/liba.so".into()]));
+        for (listing, message) in [
+            ("b => not found\na => not found\nb => not found", "it needs a, b, which"),
+            ("./app: libc.so.6: version `GLIBC_9' not found", "a library is too old for it: libc"),
+        ] {
+            assert!(parse_trace(listing).unwrap_err().message.starts_with(message), "{listing}");
+        }
+    }
+
+    #[test]
+    fn mutations_are_accepted_only_if_they_contain_their_whole_segment() {
+        // A 64-bit ELF header, a PT_INTERP segment at 64, and that segment's 8 bytes at 120.
+        let sample = crate::fuzz::sparse::<128>(&[
+            (0, b"\x7fELF\x02\x01\x01"),
+            (16, b"\x02\0\x3e\0\x01"),
+            (32, b"\x40"),
+            (52, b"\x40\0\x38\0\x01"),
+            (64, b"\x03"),
+            (72, b"\x78"),
+            (96, b"\x08"),
+            (120, b"/ld.so"),
+        ]);
+        crate::fuzz::file(&[&sample], |path| {
+            let (content, header) = (std::fs::read(path).unwrap(), Header::read(path));
+            if content == sample {
+                assert_eq!(header.unwrap().loader, Some("/ld.so".into()));
+            } else if header.is_some() && content.starts_with(&sample[..64]) {
+                let field = |at: usize| u64::from_le_bytes(content[at..at + 8].try_into().unwrap());
+                let (start, size) = (u128::from(field(72)), u128::from(field(96)));
+                assert!(size == 0 || start + size <= content.len() as u128);
+            }
         });
     }
 }

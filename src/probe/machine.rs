@@ -1,4 +1,4 @@
-//! The machine's GPUs, telling a machine that has none from one whose driver is broken.
+//! Finds the machine's GPUs, and distinguishes a machine without any from one with a broken driver.
 
 use std::process::Command;
 
@@ -14,7 +14,7 @@ use crate::sys::fs::read_line;
 
 #[derive(Clone, Debug, Default)]
 pub struct Machine {
-    /// Absent where there is no NVIDIA hardware.
+    /// `None` if there is no NVIDIA hardware.
     pub driver: Option<Driver>,
     pub gpus: Vec<Gpu>,
 }
@@ -22,7 +22,7 @@ pub struct Machine {
 impl Machine {
     pub fn probe() -> Result<Self> {
         let mut answer = nvml::read();
-        // A laptop that draws its desktop elsewhere has had no reason to load the module.
+        // A laptop whose desktop runs on the integrated GPU may not have loaded the module yet.
         if matches!(answer, Err(Failure::Failed(NvmlError::DriverNotLoaded)))
             && devices::modprobe(&[])
         {
@@ -31,55 +31,55 @@ impl Machine {
         match answer {
             Ok((driver, gpus)) if !gpus.is_empty() => Ok(Self { driver: Some(driver), gpus }),
             Ok(_) => without_gpus(
-                Error::new("the NVIDIA driver offers no GPU")
+                Error::new("the NVIDIA driver reports no GPU")
                     .hint("`dmesg | grep NVRM` shows why; in a container, pass a GPU into it"),
             ),
             Err(
                 failure @ Failure::Failed(
                     NvmlError::LibloadingError(_) | NvmlError::DriverNotLoaded,
                 ),
-            ) => without_gpus(broken(&failure)),
-            Err(failure) => Err(switched_off().unwrap_or(broken(&failure)).hint(WITHOUT_GPU)),
+            ) => without_gpus(driver_error(&failure)),
+            Err(failure) => Err(switched_off().unwrap_or(driver_error(&failure)).hint(WITHOUT_GPU)),
         }
     }
 }
 
 pub const WITHOUT_GPU: &str = "to work on host code alone, add --no-gpu";
 
-/// Having no driver is a fault only where there is a card for it to drive.
-fn without_gpus(fault: Error) -> Result<Machine> {
+/// A missing driver is an error only if the machine has an NVIDIA card.
+fn without_gpus(error: Error) -> Result<Machine> {
     let mut cards = pci::cards();
     cards.retain(|card| card.vendor == Vendor::Nvidia);
     let is_bound_to = |name| cards.iter().any(|card| card.driver.as_deref() == Some(name));
-    // A card that is switched off may be gone from the bus.
-    let fault = match switched_off() {
-        Some(fault) => fault,
+    // A card that is switched off may not appear on the PCI bus.
+    let error = match switched_off() {
+        Some(error) => error,
         None if cards.is_empty() => return Ok(Machine::default()),
         None if is_bound_to("nouveau") => Error::new("the nouveau driver has no CUDA")
             .hint("install NVIDIA's own driver from your distribution, then reboot"),
-        None if is_bound_to("vfio-pci") => Error::new(
-            "the card is set aside for a virtual machine",
-        )
-        .hint("debug inside that machine, or take the card out of vfio-pci's list and reboot"),
-        None => fault,
+        None if is_bound_to("vfio-pci") => Error::new("the card is reserved for a virtual machine")
+            .hint("debug inside that machine, or remove the card from vfio-pci's list and reboot"),
+        None => error,
     };
-    Err(fault.causes(cards.iter().map(describe)).hint(WITHOUT_GPU))
+    Err(error.causes(cards.iter().map(describe)).hint(WITHOUT_GPU))
 }
 
-/// The ways in which a hybrid laptop saves power.
+/// An error if a laptop with two GPUs has switched off the NVIDIA card to save power.
 fn switched_off() -> Option<Error> {
     const BBSWITCH: &str = "/proc/acpi/bbswitch";
     let off = Error::new("the NVIDIA card is switched off");
     if read_line(BBSWITCH).is_some_and(|state| state.ends_with("OFF")) {
-        let hint = format!("switch it on with `echo ON | sudo tee {BBSWITCH}`; X need not use it");
+        let hint =
+            format!("switch it on with `echo ON | sudo tee {BBSWITCH}`; X does not have to use it");
         return Some(off.cause(format!("{BBSWITCH} says OFF")).hint(hint));
     }
     let mut query = Command::new(which::which("prime-select").ok()?);
     query.arg("query");
     let profile = String::from_utf8(crate::sys::command::output(query).ok()?).ok()?;
     ["intel", "integrated"].contains(&profile.trim()).then(|| {
-        off.cause(format!("the PRIME profile is {}", profile.trim()))
-            .hint("run `sudo prime-select on-demand` and reboot; the desktop stays where it is")
+        off.cause(format!("the PRIME profile is {}", profile.trim())).hint(
+            "run `sudo prime-select on-demand` and reboot; the desktop stays on the integrated GPU",
+        )
     })
 }
 
@@ -88,18 +88,18 @@ fn describe(card: &Card) -> String {
     format!("the NVIDIA card at {} is bound to {driver}", card.address)
 }
 
-fn broken(failure: &Failure) -> Error {
+fn driver_error(failure: &Failure) -> Error {
     match failure {
         Failure::Hung => Error::new("the NVIDIA driver does not answer")
-            .cause(format!("NVML was silent for {} s", nvml::PATIENCE.as_secs()))
-            .hint("`dmesg | grep NVRM` shows why; a wedged driver usually needs a reboot"),
+            .cause(format!("NVML gave no answer for {} s", nvml::PATIENCE.as_secs()))
+            .hint("`dmesg | grep NVRM` shows why; a hung driver usually needs a reboot"),
         Failure::Failed(NvmlError::LibloadingError(_)) => {
             Error::new("the NVIDIA driver's libnvidia-ml.so.1 cannot be loaded")
                 .hint("install NVIDIA's driver, or add its folder to LD_LIBRARY_PATH")
         }
         Failure::Failed(NvmlError::DriverNotLoaded) => {
             Error::new("the NVIDIA kernel module is not loaded")
-                .hint("`sudo modprobe nvidia` loads it, or says what stands in the way")
+                .hint("`sudo modprobe nvidia` loads it, or says why it cannot")
         }
         Failure::Failed(NvmlError::LibRmVersionMismatch) => {
             Error::new("the NVIDIA driver's libraries do not match the running kernel module")

@@ -1,4 +1,4 @@
-//! The two ends of a `--mount`, and the top of the host's own file tree.
+//! Parses and checks `--mount` requests, and reads the host's own top-level paths and mounts.
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
@@ -15,7 +15,7 @@ use super::tmp::{HOME, TMP};
 use crate::error::{Context, Error, Result};
 use crate::sys::fs::entries;
 
-/// `SRC[:DST][:ro]`.
+/// A mount as the user wrote it: `SRC[:DST][:ro]`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct MountRequest {
     pub source: PathBuf,
@@ -24,7 +24,7 @@ pub struct MountRequest {
 }
 
 impl MountRequest {
-    /// DST is absolute, so only a colon before a slash divides: other colons are part of a name.
+    /// DST is absolute, so only a colon before a slash is a separator. Other colons are in names.
     pub fn parse(text: &OsStr) -> Result<Self, &'static str> {
         let text = text.as_bytes();
         let read_only = text.ends_with(b":ro");
@@ -49,7 +49,7 @@ impl FromStr for MountRequest {
     }
 }
 
-/// A host path shown in a box.
+/// A host path that is mounted in a box.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Mount {
     pub source: PathBuf,
@@ -66,7 +66,8 @@ impl Mount {
         Self { read_only: true, ..Self::writable(source, target) }
     }
 
-    /// Finds the real path of both ends. With an image, `project` is the host's part of the box.
+    /// Resolves and checks the source and the target. `project` is the project directory if the
+    /// box runs on an image, and otherwise `None`.
     pub fn resolve(request: &MountRequest, project: Option<&Path>) -> Result<Self> {
         let refusal = format!("cannot mount {}", request.source.display());
         let source = request.source.canonicalize().context(&refusal).map_err(|error| {
@@ -76,19 +77,19 @@ impl Mount {
             return Err(Error::new(refusal).cause("it is a device").hint("use --device or --gpu"));
         }
         let target = request.target.as_ref().unwrap_or(&source);
-        let is_plain = target.components().all(|part| part != Component::ParentDir);
-        let is_hosts = |project| {
+        let has_no_dot_dot = target.components().all(|part| part != Component::ParentDir);
+        let is_on_host = |project| {
             target.starts_with(project) || (target.starts_with(TMP) && !target.starts_with(HOME))
         };
-        if is_plain && project.is_some_and(|it| !is_hosts(it)) {
+        if has_no_dot_dot && project.is_some_and(|it| !is_on_host(it)) {
             let target = target.components().collect();
             return Ok(Self { source, target, read_only: request.read_only });
         }
-        // A runtime would make a missing target on the host, and leave it there.
+        // A runtime would create a missing target on the host, and leave it there.
         let target = target.canonicalize().map_err(|_| {
             Error::new(&refusal)
                 .cause(format!("the target {} does not exist", target.display()))
-                .hint("a box sees the host's own files, so make the target first")
+                .hint("a box sees the host's own files, so create the target first")
         })?;
         if source.is_dir() != target.is_dir() {
             return Err(Error::new(refusal)
@@ -101,25 +102,27 @@ impl Mount {
         {
             return Err(Error::new(refusal)
                 .cause(format!("it would hide {}, which programs need to start", loader.display()))
-                .hint("choose a target further down; for another system, use --image"));
+                .hint(
+                    "choose a subdirectory as the target; to run in another system, use --image",
+                ));
         }
         Ok(Self { source, target, read_only: request.read_only })
     }
 }
 
-/// What stands directly under `/`, less what every box gets afresh.
+/// The entries directly under the host's `/`, except those that each box has its own copy of.
 #[derive(Debug, Default)]
 pub struct Root {
     pub paths: Vec<PathBuf>,
-    /// Each link, with its target.
+    /// Each symbolic link, with its target.
     pub links: BTreeMap<PathBuf, PathBuf>,
 }
 
 impl Root {
     pub fn probe() -> Self {
         let mut root = Self::default();
-        let fresh = ["/dev", "/proc", "/sys", "/.dockerenv"].map(Path::new);
-        for path in entries("/").into_iter().filter(|path| !fresh.contains(&path.as_path())) {
+        let per_box = ["/dev", "/proc", "/sys", "/.dockerenv"].map(Path::new);
+        for path in entries("/").into_iter().filter(|path| !per_box.contains(&path.as_path())) {
             match fs::read_link(&path) {
                 Ok(target) => drop(root.links.insert(path, target)),
                 Err(_) if path == Path::new(TMP) => {}
@@ -131,7 +134,7 @@ impl Root {
     }
 }
 
-/// For each mount point, whether later mounts under it can reach a copy of it.
+/// For each mount point, whether later mounts under it can propagate to a bind mount of it.
 pub fn propagating() -> BTreeMap<PathBuf, bool> {
     let table = fs::read("/proc/self/mountinfo").unwrap_or_default();
     let entry = |line: &str| {
@@ -147,7 +150,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_colon_before_a_slash_divides_a_mount() {
+    fn only_a_colon_before_a_slash_separates_source_and_target() {
         for (text, source, target, read_only) in [
             ("data", "data", None, false),
             ("/data:ro", "/data", None, true),
@@ -160,10 +163,17 @@ mod tests {
     }
 
     #[test]
-    fn survives_mutations() {
-        crate::fuzz::bytes(&[b"a:b:/c:ro"], |text| {
-            let target = MountRequest::parse(OsStr::from_bytes(text)).ok().and_then(|it| it.target);
-            assert!(target.is_none_or(|target| target.is_absolute()));
+    fn mutations_are_parsed_without_losing_a_byte() {
+        crate::fuzz::bytes(&[b"a:b:/c:ro", b"/a:/b:/c:rw", b"a:ro:ro"], |text| {
+            let Ok(request) = MountRequest::parse(OsStr::from_bytes(text)) else { return };
+            assert!(request.target.as_ref().is_none_or(|target| target.is_absolute()));
+            let paths = [Some(&request.source), request.target.as_ref()].into_iter().flatten();
+            let paths = Vec::from_iter(paths.map(|it| it.as_os_str().as_bytes())).join(&b':');
+            match text.strip_prefix(&*paths) {
+                Some(b":ro") => assert!(request.read_only),
+                Some(b":rw" | b"") => assert!(!request.read_only),
+                _ => panic!("{request:?}"),
+            }
         });
     }
 }

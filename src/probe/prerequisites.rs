@@ -1,4 +1,4 @@
-//! What a debugging session on a GPU depends on: the driver's libraries, and the program's kernels.
+//! Looks for what GPU debugging needs: the driver's libraries, and GPU code in the program.
 
 use std::path::{Path, PathBuf};
 
@@ -7,8 +7,9 @@ use super::kernels::{self, Code};
 use super::libraries::Environment;
 
 pub struct Prerequisites {
-    /// The first of the driver's libraries that is not there.
+    /// The first required driver library that is missing.
     pub missing: Option<&'static str>,
+    /// The program's path and its GPU code.
     pub program: Option<(PathBuf, Vec<Code>)>,
 }
 

@@ -199,13 +199,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn survives_mutations() {
+    fn mutations_after_the_first_line_do_not_change_the_interpreter() {
         let environment = Environment::from([("PATH".into(), "/bin".into())]);
-        crate::fuzz::bytes(&[b"/usr/bin/env sh\n", b" /bin/sh -e \n"], |line| {
-            assert!(
-                interpreter(line, "/".as_ref(), &environment)
-                    .map_or(true, |(path, _)| path.is_file())
-            );
+        let parse = |text: &[u8]| interpreter(text, "/".as_ref(), &environment);
+        crate::fuzz::bytes(&[b"/usr/bin/env sh\n", b" /bin/sh -e \n"], |text| {
+            for (first, arguments) in [("/usr/bin/env sh\n", &[][..]), (" /bin/sh -e \n", &["-e"])]
+            {
+                let (path, found) = parse(&[first.as_bytes(), text].concat()).unwrap();
+                assert!(path.ends_with("bin/sh") && found == arguments);
+            }
+            assert_eq!(parse(&[text, b"\n-x\r\n"].concat()), parse(text));
         });
     }
 }

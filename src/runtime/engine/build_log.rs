@@ -80,7 +80,7 @@ mod tests {
 
     fn read(output: &str) -> BuildLog {
         let mut log = BuildLog::default();
-        output.lines().for_each(|line| log.add(line));
+        output.lines().for_each(|line| log.add(line.trim()));
         log
     }
 
