@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Regenerates the toolchain locks beside this script. Needs micromamba on PATH.
+"""Regenerates the toolchain lock files in this script's directory. Needs micromamba on PATH.
 
-To move to other releases, change RELEASES and run it again.
+To pin other releases, change RELEASES and run it again.
 """
 
 import json
@@ -23,15 +23,15 @@ class Package(TypedDict):
     sha256: str
 
 
-SETS = {
+SETS: dict[str, list[str]] = {
     # Only the py3* builds of cuda-gdb have Python and the TUI.
     "debugger": ["cuda-gdb=*=py3*", "cuda-sanitizer-api", "cuda-cuobjdump", "cuda-nvdisasm"],
-    # nvcc alone: it drives the host's own C++ compiler.
+    # Only nvcc: it calls the host's own C++ compiler.
     "compiler": ["cuda-nvcc-impl"],
     "bubblewrap": ["bubblewrap"],
 }
 
-# The solver brings these along, but no tool in a box loads them.
+# The solver adds these as dependencies, but no tool in a box loads them.
 UNUSED = {
     "cuda-version",
     "ld_impl_linux-64",
@@ -50,18 +50,19 @@ UNUSED = {
 
 
 def solve(release: str, specs: list[str]) -> list[Package]:
+    """Returns the packages that `specs` need for one CUDA release."""
     with tempfile.TemporaryDirectory() as scratch:
         command = ["micromamba", "create", "--dry-run", "--json", "--yes"]
         command += ["--prefix", f"{scratch}/prefix", "--platform", "linux-64"]
         command += ["--override-channels", "--channel", CHANNEL]
         command += [f"cuda-version={release}", *specs]
         environment = {**os.environ, "CONDA_OVERRIDE_GLIBC": GLIBC}
-        answer = subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE)
-    records = sorted(json.loads(answer.stdout)["actions"]["LINK"], key=lambda it: it["name"])
+        result = subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE)
+    records = sorted(json.loads(result.stdout)["actions"]["LINK"], key=lambda it: it["name"])
     records = [it for it in records if it["name"] not in UNUSED]
-    for it in records:
-        if not it["fn"].endswith(".conda"):
-            raise SystemExit(f"cudabox unpacks only .conda files: choose a newer {it['name']}")
+    for record in records:
+        if not record["fn"].endswith(".conda"):
+            raise SystemExit(f"cudabox unpacks only .conda files: choose a newer {record['name']}")
     return [
         Package(file=f"{it['subdir']}/{it['fn']}", bytes=it["size"], sha256=it["sha256"])
         for it in records
