@@ -12,7 +12,7 @@
 
       isAccepted = license: license.free or false || license.shortName or "" == "CUDA EULA";
 
-      # Only the shell and the image come from here, so the CLI needs nothing unfree.
+      # Only the shell and the image use these packages, so the CLI needs nothing unfree.
       withCuda = forEachSystem (
         system:
         let
@@ -20,9 +20,9 @@
             inherit system;
             config.allowUnfreePredicate = it: lib.all isAccepted (lib.toList it.meta.license);
           };
-          # cuda_compat is a copy of the driver, and would come ahead of the host's.
+          # cuda_compat is a copy of the driver, and would be loaded instead of the host's.
           cuda = pkgs.cudaPackages.overrideScope (_: _: { cuda_compat = null; });
-          # cudabox looks for cuda-gdb's companions in cuda-gdb's own directory.
+          # cudabox looks for the other tools in cuda-gdb's directory.
           toolchain = pkgs.symlinkJoin {
             name = "cudabox-toolchain";
             paths = map lib.getBin [
@@ -47,7 +47,7 @@
               pkgs.rustfmt
             ];
             buildInputs = [ cuda.cuda_cudart ];
-            # So that programs built in the shell find the driver with no LD_LIBRARY_PATH.
+            # Programs built in the shell then find the driver without LD_LIBRARY_PATH.
             NIX_LDFLAGS = "-rpath ${pkgs.addDriverRunpath.driverLink}/lib";
           };
         }

@@ -1,4 +1,5 @@
-# A script that streams the debug image. The driver's files never go in: they must match the host's.
+# A script that writes a container image with cuda-gdb to standard output. The image has no driver
+# files, because they must match the host's kernel module.
 {
   bashInteractive,
   coreutils,
@@ -16,7 +17,7 @@ dockerTools.streamLayeredImage {
   name = "cudabox-nix";
   tag = "latest";
 
-  # NVIDIA's cuda-gdb and compute-sanitizer start as shell scripts.
+  # NVIDIA's cuda-gdb and compute-sanitizer are shell scripts.
   contents = [
     bashInteractive
     coreutils
@@ -26,7 +27,7 @@ dockerTools.streamLayeredImage {
     gnused
   ];
 
-  # Programs built outside Nix name the loader by its standard path, and `--image` checks for it.
+  # Programs built outside Nix need the loader at its standard path, and `--image` checks for it.
   extraCommands = ''
     mkdir -p ${libDir} usr/local
     ln -s ${stdenv.cc.bintools.dynamicLinker} ${libDir}/

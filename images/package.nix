@@ -1,4 +1,5 @@
-# The CLI. It is not wrapped: a wrapper's PATH and LD_LIBRARY_PATH would reach the user's program.
+# The CLI. It has no wrapper script, because the user's program would inherit the wrapper's PATH
+# and LD_LIBRARY_PATH.
 {
   autoAddDriverRunpath,
   bubblewrap,
@@ -28,7 +29,7 @@ rustPlatform.buildRustPackage {
   };
   cargoLock.lockFile = ../Cargo.lock;
 
-  # ring and zstd-sys build their own sources with the C compiler alone.
+  # ring and zstd-sys include their C sources, and need only the C compiler.
   nativeBuildInputs = [
     autoAddDriverRunpath
     installShellFiles

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Builds the release archive: a binary for glibc 2.28 and later, its completions and its manual.
-# Needs cargo-zigbuild and zig, which `pip install cargo-zigbuild` provides together.
+# Needs cargo-zigbuild and zig, and `pip install cargo-zigbuild` installs both.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
