@@ -1,13 +1,14 @@
 //! Formats values as text for messages and reports.
 
 use std::ffi::OsString;
+use std::fmt::Display;
 use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
-/// Lines with their columns aligned.
+/// Formats rows as lines, with the columns aligned.
 pub fn table<const N: usize>(rows: &[[String; N]]) -> Vec<String> {
     let widths: [usize; N] = std::array::from_fn(|column| {
-        // The last is not padded, and may be very long.
+        // The last column is not padded, and may be very long.
         let cells = rows.iter().filter(|_| column + 1 < N).map(|row| row[column].chars().count());
         cells.max().unwrap_or(0)
     });
@@ -23,10 +24,23 @@ pub fn table<const N: usize>(rows: &[[String; N]]) -> Vec<String> {
     rows.iter().map(line).collect()
 }
 
-/// Words as a shell would need them.
+/// Joins arguments into one line, quoted for a shell.
 pub fn shell_quoted(words: &[OsString]) -> String {
     let line = shlex::bytes::try_join(words.iter().map(|word| word.as_bytes()));
     String::from_utf8_lossy(&line.unwrap_or_default()).into_owned()
+}
+
+/// Escapes U+007F to U+009F in JSON text. JSON allows these control characters unescaped, but a
+/// terminal may obey them.
+pub fn escape_json_controls(json: &str) -> String {
+    let mut escaped = String::with_capacity(json.len());
+    for character in json.chars() {
+        match character {
+            '\u{7f}'..='\u{9f}' => escaped += &format!("\\u{:04x}", u32::from(character)),
+            _ => escaped.push(character),
+        }
+    }
+    escaped
 }
 
 /// `1 file`, `2 files`.
@@ -48,4 +62,12 @@ pub fn duration(duration: Duration) -> String {
 pub fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {
     let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
     items.join(", ")
+}
+
+/// Like [`listed`], but names at most three items: `a, b, c and 61 more`.
+pub fn listed_briefly(items: &[impl Display]) -> String {
+    match items.split_at_checked(3) {
+        Some((first, rest @ [_, ..])) => format!("{} and {} more", listed(first), rest.len()),
+        _ => listed(items),
+    }
 }

@@ -1,4 +1,4 @@
-//! Everything cudabox prints: reports on standard output, the rest on standard error.
+//! Prints all of cudabox's output: results to standard output, and messages to standard error.
 
 use std::io::{self, Write};
 use std::time::Duration;
@@ -7,12 +7,12 @@ use console::style;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::error::{CONTINUATION, Context, Error, Result};
-use crate::text::table;
+use crate::text::{escape_json_controls, table};
 
-/// How much cudabox says.
+/// Which messages are printed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Ui {
-    /// For a first look at something that will be read again.
+    /// Prints no message. For work that will be repeated, so that no message appears twice.
     Silent,
     Quiet,
     #[default]
@@ -21,7 +21,7 @@ pub enum Ui {
 }
 
 impl Ui {
-    /// Something the user must not miss, such as where their files went.
+    /// Prints a message even with `--quiet`, such as where the user's files were saved.
     pub fn notice(self, text: impl AsRef<str>) {
         let prefix = style("cudabox:").for_stderr().bold();
         if self != Self::Silent {
@@ -29,14 +29,14 @@ impl Ui {
         }
     }
 
-    /// Something that `--quiet` leaves out.
+    /// Prints a message, except with `--quiet`.
     pub fn note(self, text: impl AsRef<str>) {
         if self != Self::Quiet {
             self.notice(text);
         }
     }
 
-    /// Something that only `--verbose` shows.
+    /// Prints a message only with `--verbose`.
     pub fn detail(self, text: impl AsRef<str>) {
         if self == Self::Verbose {
             self.notice(text);
@@ -49,7 +49,7 @@ impl Ui {
         bar
     }
 
-    /// Drawn only once it is ticked, so that a short wait shows nothing.
+    /// A spinner that is first drawn when `tick` is called, so that a short wait shows nothing.
     pub fn spinner(self, message: &str) -> ProgressBar {
         let message = printable(message);
         self.progress("{spinner} {msg}").with_message(message)
@@ -65,9 +65,10 @@ impl Ui {
     }
 }
 
-/// How long a wait may last before it shows a spinner, and how often that turns.
+/// How long a wait may last before it shows a spinner, and how often the spinner is redrawn.
 pub const TICK: Duration = Duration::from_millis(250);
 
+/// Prints an error with its causes and hints.
 pub fn error(error: &Error) {
     let label = style("error:").for_stderr().red().bold();
     let mut text = format!("{label} {}\n", printable(&error.message));
@@ -83,17 +84,17 @@ pub fn error(error: &Error) {
     to_stderr(&text);
 }
 
-/// For a cudabox that another has started, and that will show the error in its own way.
+/// Prints an error for the cudabox process that started this one. See [`error_in`].
 pub fn error_as_json(error: &Error) {
     to_stderr(&format!("\n{}\n", serde_json::to_string(error).unwrap_or_default()));
 }
 
-/// The error that [`error_as_json`] ended this output with.
+/// Reads the error that [`error_as_json`] wrote at the end of this output.
 pub fn error_in(output: &str) -> Option<Error> {
     serde_json::from_str(output.lines().last()?).ok()
 }
 
-/// Prints a command's result. A reader that leaves early, as `head` does, is no error.
+/// Prints a command's result. It is not an error if the reader closes the pipe, as `head` does.
 pub fn report(lines: impl IntoIterator<Item = impl AsRef<str>>) -> Result<()> {
     let text: String = lines.into_iter().map(|line| printable(line.as_ref()) + "\n").collect();
     report_bytes(text.as_bytes())
@@ -106,6 +107,7 @@ pub fn report_table<const N: usize>(
     report(table(&Vec::from_iter([heading.map(String::from)].into_iter().chain(rows))))
 }
 
+/// Like [`report`], but does not escape control characters.
 pub fn report_bytes(bytes: &[u8]) -> Result<()> {
     match io::stdout().write_all(bytes) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
@@ -113,12 +115,19 @@ pub fn report_bytes(bytes: &[u8]) -> Result<()> {
     }
 }
 
+/// Prints the result of a command that was given `--json`.
 pub fn report_json(value: &impl serde::Serialize) -> Result<()> {
-    let json = serde_json::to_string_pretty(value).context("cannot write JSON")?;
-    report(json.lines())
+    report_bytes(json_text(value)?.as_bytes())
 }
 
-/// File and process names are other people's text, and must not steer the terminal.
+/// Indented JSON that is safe on a terminal. [`printable`] would make escapes that JSON lacks.
+fn json_text(value: &impl serde::Serialize) -> Result<String> {
+    let json = serde_json::to_string_pretty(value).context("cannot write JSON")?;
+    Ok(escape_json_controls(&json) + "\n")
+}
+
+/// Escapes control characters. Other people choose the names of files and processes, and those
+/// names must not be able to send commands to the terminal.
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for character in text.chars() {
@@ -132,7 +141,7 @@ pub fn printable(text: &str) -> String {
 }
 
 fn to_stderr(text: &str) {
-    // With standard error gone there is nowhere left to complain.
+    // If standard error cannot be written, there is no way to report that.
     let _ = io::stderr().write_all(text.as_bytes());
 }
 
@@ -141,7 +150,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn control_characters_are_shown_and_not_obeyed() {
+    fn control_characters_are_escaped() {
         assert_eq!(printable("é\n\x1b[2J"), "é\\n\\u{1b}[2J");
+    }
+
+    #[test]
+    fn json_keeps_every_character_and_prints_no_control_character() {
+        let text = String::from_iter(('\0'..='\u{ff}').flat_map(|it| ['\\', it]));
+        let json = json_text(&text).unwrap();
+        assert!(!json.trim_end().contains(char::is_control), "{json:?}");
+        assert_eq!(serde_json::from_str::<String>(&json).unwrap(), text);
     }
 }

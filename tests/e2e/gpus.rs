@@ -1,4 +1,4 @@
-//! GPU states and the choice, through the built binary and the stand-in NVML.
+//! Tests GPU states and the choice of GPUs, with the built binary and a simulated NVML.
 
 use serde_json::Value;
 
@@ -9,8 +9,9 @@ use crate::{snapshot, tests};
 
 tests! {
     ONCE: [
-        every_machine_gives_its_states_and_its_pick,
-        the_report_gives_the_evidence,
+        every_machine_has_the_expected_states_and_choice,
+        the_report_gives_the_reason_for_each_state,
+        json_is_valid_when_a_name_has_control_characters,
         a_gpu_is_named_by_index_uuid_or_address,
         cuda_visible_devices_asks_for_what_it_lists,
         a_display_gpu_is_the_last_choice_and_needs_the_flag,
@@ -21,6 +22,7 @@ tests! {
     ],
 }
 
+/// The entries of `cudabox gpus --json`.
 pub fn report(user: &User) -> Vec<Value> {
     let report: Value =
         serde_json::from_str(&user.cudabox("gpus --json").succeeds().stdout).unwrap();
@@ -31,6 +33,7 @@ pub fn states(user: &User) -> Vec<String> {
     report(user).iter().map(|gpu| gpu["state"].as_str().unwrap().to_owned()).collect()
 }
 
+/// A dry run of `true` with these options.
 pub fn plan(user: &User, options: &str) -> std::process::Command {
     user.cudabox(&format!("run --dry-run --toolchain auto {options} true"))
 }
@@ -41,7 +44,7 @@ pub fn picked(plan: &Ended) -> String {
     Vec::from_iter(gpus.filter_map(|line| line.split_whitespace().next())).join(",")
 }
 
-/// Gives the machine these PCI devices, each an address, a vendor and a bound driver.
+/// Gives the machine these PCI devices. Each has an address, a vendor and a kernel driver.
 pub fn fit_cards(user: &mut User, cards: &[(&str, &str, &str)]) {
     let devices = user.covers("/sys/bus/pci/devices", &[]);
     for (address, vendor, driver) in cards {
@@ -54,7 +57,7 @@ pub fn fit_cards(user: &mut User, cards: &[(&str, &str, &str)]) {
     }
 }
 
-fn every_machine_gives_its_states_and_its_pick(user: User) {
+fn every_machine_has_the_expected_states_and_choice(user: User) {
     for (name, machine) in machine::all() {
         user.sits_at(&name);
         assert_eq!(
@@ -72,9 +75,19 @@ fn every_machine_gives_its_states_and_its_pick(user: User) {
     }
 }
 
-fn the_report_gives_the_evidence(user: User) {
+fn the_report_gives_the_reason_for_each_state(user: User) {
     snapshot("gpus", &user, &user.cudabox("gpus").run().never_shows("hunter2"));
     snapshot("gpus_json", &user, &user.cudabox("gpus --json").run().never_shows("hunter2"));
+}
+
+fn json_is_valid_when_a_name_has_control_characters(user: User) {
+    let name = "a\u{7f}\u{80}\u{9b}\u{9f}b";
+    user.nvml_answers(&format!("1.name={name}"));
+    assert_eq!(report(&user)[1]["name"], name);
+    for verb in ["gpus", "doctor"] {
+        let ended = user.cudabox(&format!("{verb} --json")).run().never_shows("\u{9b}");
+        serde_json::from_str::<Value>(&ended.prints("a\\u007f\\u0080").stdout).unwrap();
+    }
 }
 
 fn a_gpu_is_named_by_index_uuid_or_address(user: User) {
@@ -89,19 +102,19 @@ fn a_gpu_is_named_by_index_uuid_or_address(user: User) {
 
 fn cuda_visible_devices_asks_for_what_it_lists(user: User) {
     let uuid = uuid(user.number, 2);
-    let under =
+    let plan_with =
         |visible: &str, options| plan(&user, options).env("CUDA_VISIBLE_DEVICES", visible).run();
     for (visible, gpus) in [("0,1,2", "1,2"), (&uuid, "2"), ("2,9,1", "2"), ("", ""), ("-1", "")] {
-        assert_eq!(picked(&under(visible, "").exits(0)), gpus, "{visible}");
+        assert_eq!(picked(&plan_with(visible, "").exits(0)), gpus, "{visible}");
     }
-    assert_eq!(picked(&under("1,2", "--gpu-count 1").exits(0)), "1");
-    under("0", "").exits(125).says("no GPU is free of a display");
-    under("9", "").exits(125).says("outside CUDA_VISIBLE_DEVICES=9");
-    under("1", "--gpu 2").exits(125).says("unset CUDA_VISIBLE_DEVICES");
+    assert_eq!(picked(&plan_with("1,2", "--gpu-count 1").exits(0)), "1");
+    plan_with("0", "").exits(125).says("no GPU is free of a display");
+    plan_with("9", "").exits(125).says("outside CUDA_VISIBLE_DEVICES=9");
+    plan_with("1", "--gpu 2").exits(125).says("unset CUDA_VISIBLE_DEVICES");
 
     user.sits_at("one-card-dead");
     let dead_first = [0, 2].map(|index| machine::uuid(user.number, index)).join(",");
-    assert_eq!(picked(&under(&dead_first, "").exits(0)), "2");
+    assert_eq!(picked(&plan_with(&dead_first, "").exits(0)), "2");
 }
 
 fn a_display_gpu_is_the_last_choice_and_needs_the_flag(user: User) {
@@ -150,8 +163,8 @@ fn a_card_with_a_broken_driver_is_an_error(mut user: User) {
 
 fn the_plan_is_printed_and_nothing_is_started(user: User) {
     user.compile("app", "int main(void) {}", &[]);
-    let words =
+    let arguments =
         "debug --dry-run --name demo --ex 'break main' --env LEVEL=3 ./app 'a b' /tmp/plan-output";
-    snapshot("plan", &user, &user.cudabox(words).env("DISPLAY", ":0").run());
+    snapshot("plan", &user, &user.cudabox(arguments).env("DISPLAY", ":0").run());
     assert!(!user.store().exists());
 }
