@@ -1,4 +1,4 @@
-//! `cudabox gpus`: each GPU's state, and why.
+//! `cudabox gpus`: lists each GPU's state, and the reason for it.
 
 use serde::Serialize;
 
@@ -18,13 +18,12 @@ pub fn main(arguments: &cli::Report) -> Result<()> {
     let settings = config::load(&user::working_directory()?, Ui::Normal)?;
     let mut survey = GpuSurvey::new(Machine::probe()?, &settings);
     let sessions = survey.identify_holders();
-    survey.yield_to_waiters(None);
     let statuses = survey.statuses();
     if arguments.json {
-        let entries = statuses.iter().map(|verdict| {
-            let holders = survey.table.holders(GpuKey::of(&verdict.gpu));
+        let entries = statuses.iter().map(|status| {
+            let holders = survey.table.holders(GpuKey::of(&status.gpu));
             let holders = sessions.iter().filter(|session| holders.contains(&session.info.id));
-            Entry::new(verdict, holders.map(Holder::new).collect())
+            Entry::new(status, holders.map(Holder::new).collect())
         });
         return ui::report_json(&Report { gpus: entries.collect() });
     }
@@ -35,17 +34,18 @@ pub fn main(arguments: &cli::Report) -> Result<()> {
     ui::report_table(["GPU", "NAME", "FREE MEMORY", "STATE", "REASON"], statuses.iter().map(row))
 }
 
-fn row(verdict: &GpuStatus) -> [String; 5] {
-    let memory = verdict.gpu.facts.as_ref().ok().and_then(|facts| facts.memory);
+fn row(status: &GpuStatus) -> [String; 5] {
+    let memory = status.gpu.facts.as_ref().ok().and_then(|facts| facts.memory);
     [
-        verdict.gpu.label(),
-        verdict.gpu.name.clone(),
+        status.gpu.label(),
+        status.gpu.name.clone(),
         memory.map_or("-".into(), |memory| format!("{} of {}", memory.free.0, memory.total)),
-        verdict.state().to_string(),
-        verdict.evidence(),
+        status.state().to_string(),
+        status.evidence(),
     ]
 }
 
+/// The output of `--json`.
 #[derive(Serialize)]
 struct Report<'a> {
     gpus: Vec<Entry<'a>>,
@@ -71,16 +71,16 @@ struct Entry<'a> {
 }
 
 impl<'a> Entry<'a> {
-    fn new(verdict: &'a GpuStatus, holders: Vec<Holder>) -> Self {
-        let gpu = &verdict.gpu;
+    fn new(status: &'a GpuStatus, holders: Vec<Holder>) -> Self {
+        let gpu = &status.gpu;
         let facts = gpu.facts.as_ref().ok();
         let memory = facts.and_then(|facts| facts.memory);
         Self {
             index: gpu.index,
             uuid: gpu.uuid.as_ref(),
             name: &gpu.name,
-            state: verdict.state(),
-            reason: verdict.evidence(),
+            state: status.state(),
+            reason: status.evidence(),
             holders,
             pci: gpu.pci,
             minor: facts.and_then(|facts| facts.minor),

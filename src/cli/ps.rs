@@ -1,4 +1,4 @@
-//! `cudabox ps`: everyone's sessions on this machine.
+//! `cudabox ps`: lists the sessions of all users on this machine.
 
 use std::time::Duration;
 
@@ -14,14 +14,14 @@ use crate::ui::{self, Ui};
 
 pub fn main(arguments: &cli::Report) -> Result<()> {
     let (sessions, table) = (lease::list_sessions(), lease::read_table());
-    // The driver is asked only to number GPUs that are held, and so are awake.
+    // Only the driver knows the GPUs' indices. Asking wakes a laptop's GPU, so ask only if needed.
     let gpus =
         if table.is_empty() { Vec::new() } else { Machine::probe().unwrap_or_default().gpus };
     let labels: Vec<_> = gpus.iter().map(|gpu| (GpuKey::of(gpu), gpu.label())).collect();
     let entry = |session: &ListedSession| {
         let held = table.held_by_session(session.info.id);
         let known = labels.iter().filter(|(key, _)| held.contains(key)).map(|(_, it)| it.clone());
-        // Under Slurm, another job's GPU may be hidden from us.
+        // Under Slurm, another job's GPU may be hidden from us. It is shown as `?`.
         let gpus = known.chain(std::iter::repeat("?".into())).take(held.len()).collect();
         let state = if session.info.is_waiting { State::Waiting } else { State::Running };
         Entry { holder: Holder::new(session), state, gpus }
@@ -52,6 +52,7 @@ fn row(Entry { holder, state, gpus }: Entry) -> [String; 5] {
     ]
 }
 
+/// The output of `--json`.
 #[derive(Serialize)]
 struct Report {
     sessions: Vec<Entry>,
@@ -72,6 +73,7 @@ enum State {
     Running,
 }
 
+/// A session, as both `ps --json` and `gpus --json` describe it.
 #[derive(Serialize)]
 pub struct Holder {
     user: String,

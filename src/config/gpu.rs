@@ -1,4 +1,4 @@
-//! The settings that say which GPUs a launch asks for, and which ones the administrator allows.
+//! Defines which GPUs a launch asks for, and which ones the administrator allows.
 
 use std::fmt;
 use std::num::NonZeroUsize;
@@ -9,7 +9,7 @@ use crate::probe::gpu::{Gpu, PciAddress};
 /// The GPUs that a launch asks for.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Request {
-    /// One GPU, or those that `CUDA_VISIBLE_DEVICES` lists.
+    /// The user did not say: one GPU, or those that `CUDA_VISIBLE_DEVICES` lists.
     #[default]
     Unstated,
     None,
@@ -36,11 +36,12 @@ impl FromStr for Count {
     }
 }
 
-/// What the administrator allows.
+/// The limits that the administrator has set in the system's file.
 #[derive(Clone, Debug, Default)]
 pub struct Policy {
+    /// The only GPUs that a box may get. `None` allows all.
     pub gpus: Option<Vec<GpuId>>,
-    pub most_per_user: Option<usize>,
+    pub max_gpus_per_user: Option<usize>,
 }
 
 /// One GPU, as `--gpu` or `CUDA_VISIBLE_DEVICES` names it.
@@ -55,6 +56,7 @@ pub enum GpuId {
 }
 
 impl GpuId {
+    /// Whether this names exactly that card or MIG instance.
     pub fn matches(&self, gpu: &Gpu) -> bool {
         let slot = gpu.mig.as_ref().map(|mig| mig.slot);
         match self {
@@ -119,7 +121,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn survives_mutations() {
+    fn mutations_of_an_id_print_as_text_that_parses_to_the_same_id() {
         crate::fuzz::text(&["1", "0:2", "GPU-3f2a-01", "00000000:4B:00.0"], |text| {
             if let Ok(id) = text.parse::<GpuId>() {
                 assert_eq!(id.to_string().parse(), Ok(id));

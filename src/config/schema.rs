@@ -92,7 +92,7 @@ impl File {
             wait: self.wait.map(|it| it.0),
             policy: self.policy.map(|section| Policy {
                 gpus: section.gpus.map(|it| it.0),
-                most_per_user: section.max_gpus_per_user,
+                max_gpus_per_user: section.max_gpus_per_user,
             }),
             host: self.host.map(|it| it.0),
             sync: self.sync,

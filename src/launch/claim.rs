@@ -1,120 +1,165 @@
-//! Gets a launch its GPUs: at once, or by queueing for them.
+//! Takes the lease on a launch's GPUs, either at once or after waiting in the queue.
 
 use std::collections::BTreeSet;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use indicatif::ProgressBar;
+
 use super::survey::GpuSurvey;
 use crate::config::{Count, Request, Wait};
 use crate::error::{Error, Result};
-use crate::lease::{GpuKey, Lease, QueueEntry, SessionInfo, Ticket};
+use crate::lease::{self, GpuKey, Lease, LeaseTable, Needs, QueueEntry, SessionInfo};
 use crate::probe::devices;
 use crate::probe::machine::Machine;
 use crate::select::gpu::ChosenGpus;
 use crate::text::duration;
-use crate::ui::Ui;
+use crate::ui::{TICK, Ui};
 
-/// The kernel can wait for one lock, but not for any of several. A look costs a few system calls.
-const LOOK: Duration = Duration::from_millis(50);
+/// How long to keep trying for a lease while nothing in the table changes.
+const COLLISION_TIMEOUT: Duration = Duration::from_secs(2);
+/// The range of the random pause after a collision. It doubles from the first value to the second.
+const BACKOFF_MICROS: (u64, u64) = (100, 10_000);
+/// How soon a waiter asks the driver again after a failed attempt, if no lease has changed.
+const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 
+/// The GPUs that a launch has been given.
 pub struct Claim {
     pub gpus: ChosenGpus,
     /// Absent for a box with no GPU.
     pub lease: Option<Lease>,
 }
 
-/// What a newcomer would get now, with any holders named.
+/// The GPUs that a new launch would get now. Takes no lease. A refusal names the holders.
 pub fn choose_now(survey: &mut GpuSurvey) -> Result<ChosenGpus> {
     survey.identify_holders();
-    survey.yield_to_waiters(None);
     survey.choose()
 }
 
-/// Why an attempt has just failed.
+/// Explains why [`attempt`] has just returned `None`.
 pub fn refusal(survey: &mut GpuSurvey) -> Error {
     choose_now(survey).err().unwrap_or_else(|| Error::new("no GPU is free").hint("try again"))
 }
 
-/// `None` if the GPUs are not to be had just now.
+/// Chooses GPUs and takes their lease. Returns `None` if they are not available now.
+///
+/// `entry` is this launch's entry in the queue, if it has one.
 pub fn attempt(
     survey: &mut GpuSurvey,
     info: &SessionInfo,
-    ticket: Option<Ticket>,
+    entry: Option<&QueueEntry>,
 ) -> Result<Option<Claim>> {
-    for _ in 0..100 {
-        survey.yield_to_waiters(ticket);
-        let Ok(mut gpus) = survey.try_to_choose() else {
-            return Ok(None);
-        };
-        if gpus.statuses().is_empty() {
-            return Ok(Some(Claim { gpus, lease: None }));
+    let (mut backoff, mut last_change) = (BACKOFF_MICROS.0, Instant::now());
+    loop {
+        let is_stuck = last_change.elapsed() > COLLISION_TIMEOUT;
+        match survey.try_to_choose() {
+            Ok(gpus) if gpus.statuses().is_empty() => return Ok(Some(Claim { gpus, lease: None })),
+            Ok(gpus) => {
+                devices::make_missing(&gpus.gpus());
+                let max_gpus = survey.permissions.quota.map(|quota| quota.most);
+                if let Some(lease) = Lease::take(&gpus.lease_requests(), info.id, max_gpus)? {
+                    return Ok(Some(Claim {
+                        gpus: name_sharers(survey, gpus)?,
+                        lease: Some(lease),
+                    }));
+                }
+                if is_stuck {
+                    return Err(lease::locked_by_another_program(devices::control()));
+                }
+            }
+            // With `share: own`, the answer depends on a user who is not recorded yet.
+            Err(_) if survey.has_incomplete_lease() && !is_stuck => {}
+            Err(_) => return Ok(None),
         }
-        if gpus.statuses().iter().any(|verdict| verdict.leased.is_some()) {
-            survey.identify_holders();
-            survey.yield_to_waiters(ticket);
-            gpus = survey.choose()?;
+        // Another launch is taking the same GPU at the same moment.
+        sleep(Duration::from_micros(fastrand::u64(..backoff)));
+        backoff = BACKOFF_MICROS.1.min(backoff * 2);
+        let table = entry.map_or_else(|| Ok(lease::read_table()), QueueEntry::read_table)?;
+        if table != survey.table {
+            last_change = Instant::now();
+            survey.set_table(table);
         }
-        devices::make_missing(&gpus.gpus());
-        let most = survey.permissions.quota.map(|quota| quota.most);
-        if let Some(lease) = Lease::take(&gpus.lease_requests(), info.id, most)? {
-            return Ok(Some(Claim { gpus, lease: Some(lease) }));
-        }
-        // Another launch has gone for the same GPU in the same instant.
-        sleep(Duration::from_micros(fastrand::u64(..5000)));
-        survey.read_leases();
     }
-    Err(Error::new(format!("another program keeps {} locked", devices::control().display()))
-        .hint("cudabox keeps its leases there; `lslocks` may show which program it is"))
 }
 
-/// Waits in line. Fails as soon as waiting could no longer help.
+/// The same choice, with the names of the users who share its GPUs, for the launch's notes.
+fn name_sharers(survey: &mut GpuSurvey, gpus: ChosenGpus) -> Result<ChosenGpus> {
+    if gpus.statuses().iter().all(|status| status.leased.is_none()) {
+        return Ok(gpus);
+    }
+    survey.identify_users();
+    survey.choose()
+}
+
+/// Waits in the queue for the GPUs. Fails when the time is up, or when waiting can no longer help.
 pub fn queue(survey: &mut GpuSurvey, info: &SessionInfo, wait: Wait, ui: Ui) -> Result<Claim> {
-    let (began, mut announced) = (Instant::now(), false);
-    let (mut wanted, count) = wishes(survey)?;
-    let mut place = QueueEntry::join(wanted.clone(), count)?;
-    let worn = SessionInfo { is_waiting: true, ..info.clone() }.announce()?;
-    let spinner = ui.spinner("");
-    // The driver is asked again only when it is this launch's turn: asking wakes a laptop's GPU.
-    let mut hopes = survey.after_other_sessions();
+    let began = Instant::now();
+    let limit = if let Wait::For(limit) = wait { limit } else { Duration::MAX };
+    let mut waiter = Waiter {
+        entry: QueueEntry::join(needs(survey)?)?,
+        forecast: survey.after_other_sessions(),
+        last_failure: None,
+    };
+    let announcement = SessionInfo { is_waiting: true, ..info.clone() }.announce()?;
+    let mut progress = Progress { ui, spinner: ui.spinner(""), next_count: Some(began) };
     loop {
-        hopes.read_leases();
-        hopes.yield_to_waiters(Some(place.ticket));
-        if hopes.try_to_choose().is_ok() {
-            survey.machine = Machine::probe()?;
-            survey.read_leases();
-            if let Some(claim) = attempt(survey, info, Some(place.ticket))? {
+        if let Some(claim) = waiter.take_turn(survey, info)? {
+            return Ok(claim);
+        }
+        if began.elapsed() >= limit {
+            drop(waiter);
+            return Err(timed_out(survey, limit));
+        }
+        progress.show(&waiter.entry)?;
+        lease::close_connections(&announcement);
+        waiter.entry.sleep(limit.saturating_sub(began.elapsed()))?;
+    }
+}
+
+/// A launch that is in the queue.
+struct Waiter {
+    entry: QueueEntry,
+    /// The GPUs as they should be when their holders have ended. The waiter checks the leases
+    /// against this, and asks the driver only when its turn comes: asking wakes a laptop's GPU.
+    forecast: GpuSurvey,
+    /// The table in which the last attempt failed, and when.
+    last_failure: Option<(LeaseTable, Instant)>,
+}
+
+impl Waiter {
+    /// Takes the GPUs, if it is this waiter's turn.
+    fn take_turn(&mut self, survey: &mut GpuSurvey, info: &SessionInfo) -> Result<Option<Claim>> {
+        let may_be_served = self.entry.may_be_served()?;
+        if !may_be_served && !self.entry.needs().has_quota {
+            return Ok(None);
+        }
+        self.forecast.set_table(self.entry.read_table()?);
+        let has_just_failed = self.last_failure.as_ref().is_some_and(|(table, when)| {
+            *table == self.forecast.table && when.elapsed() < PROBE_INTERVAL
+        });
+        if may_be_served && !has_just_failed && self.forecast.try_to_choose().is_ok() {
+            let claim = self.entry.keep_alive_during(|| {
+                survey.machine = Machine::probe()?;
+                survey.set_table(self.entry.read_table()?);
+                attempt(survey, info, Some(&self.entry))
+            })?;
+            if claim.is_some() {
                 return Ok(claim);
             }
-            (hopes, wanted) = (survey.after_other_sessions(), wishes(survey)?.0);
+            self.entry.set_needs(needs(survey)?)?;
+            self.last_failure = Some((survey.table.clone(), Instant::now()));
+            self.forecast = survey.after_other_sessions();
+            self.forecast.set_table(survey.table.clone());
         }
-        // While its user is at the policy's limit, it keeps no GPU from anyone.
-        let is_over = hopes.permissions.quota.is_some_and(|quota| quota.held + count > quota.most);
-        place.wish_for(if is_over { BTreeSet::new() } else { wanted.clone() })?;
-
-        if let Wait::For(limit) = wait
-            && began.elapsed() >= limit
-        {
-            drop(place);
-            survey.read_leases();
-
-            return Err(Error::new(format!("no GPU came free in {}", duration(limit)))
-                .causes(refusal(survey).causes)
-                .hint("wait longer, or add --share to use a GPU alongside its holder"));
-        }
-        let number = hopes.table.ahead_of(Some(place.ticket)).len() + 1;
-        let message = format!("waiting for a GPU, number {number} in line");
-        if spinner.is_hidden() && !std::mem::replace(&mut announced, true) {
-            ui.note(&message);
-        }
-        spinner.set_message(message);
-        spinner.tick();
-        while worn.accept().is_ok() {}
-        sleep(LOOK);
+        // A waiter whose user is at the policy's limit must not keep GPUs from others.
+        let (quota, count) = (self.forecast.permissions.quota, self.entry.needs().count);
+        self.entry.set_requesting(quota.is_none_or(|quota| quota.held + count <= quota.most))?;
+        Ok(None)
     }
 }
 
-/// The GPUs that could serve the request, and how many of them it needs.
-fn wishes(survey: &mut GpuSurvey) -> Result<(BTreeSet<GpuKey>, usize)> {
+/// What the request needs, assuming that every other session ends.
+fn needs(survey: &mut GpuSurvey) -> Result<Needs> {
     let mut later = survey.after_other_sessions();
     let mut chosen = later.try_to_choose().map_err(|_| refusal(survey))?;
     let count = if later.request == Request::Count(Count::All) { 1 } else { chosen.gpus().len() };
@@ -122,5 +167,47 @@ fn wishes(survey: &mut GpuSurvey) -> Result<(BTreeSet<GpuKey>, usize)> {
         (later.request, later.permissions.quota) = (Request::Count(Count::All), None);
         chosen = later.choose()?;
     }
-    Ok((chosen.gpus().into_iter().map(GpuKey::of).collect(), count))
+    Ok(Needs {
+        gpus: BTreeSet::from_iter(chosen.gpus().into_iter().map(GpuKey::of)),
+        count,
+        share: survey.permissions.share,
+        has_quota: survey.permissions.quota.is_some(),
+    })
+}
+
+fn timed_out(survey: &mut GpuSurvey, limit: Duration) -> Error {
+    survey.read_leases();
+    let sharing =
+        survey.could_share().then_some("or add --share to use a GPU alongside its holder");
+    Error::new(format!("no GPU became free in {}", duration(limit)))
+        .causes(refusal(survey).causes)
+        .hint("to wait with no time limit, add --wait")
+        .hints(sharing.map(Into::into))
+}
+
+/// Shows the position in the queue: continuously on a terminal, and otherwise once.
+struct Progress {
+    ui: Ui,
+    spinner: ProgressBar,
+    /// When to count the position again.
+    next_count: Option<Instant>,
+}
+
+impl Progress {
+    fn show(&mut self, entry: &QueueEntry) -> Result<()> {
+        if self.next_count.is_some_and(|when| Instant::now() >= when) {
+            let position = entry.position()?;
+            let message = format!("waiting for a GPU, number {position} in the queue");
+            if self.spinner.is_hidden() {
+                self.ui.note(message);
+                self.next_count = None;
+            } else {
+                self.spinner.set_message(message);
+                // Counting costs more further back in the queue, so it is done less often there.
+                self.next_count = Some(Instant::now() + TICK * position as u32);
+            }
+        }
+        self.spinner.tick();
+        Ok(())
+    }
 }

@@ -1,20 +1,21 @@
-//! Judges the machine's GPUs, for the verbs that report on them or choose one.
+//! Gathers the facts about GPUs and leases, and passes them to the pure code in `select::gpu`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::env;
 
 use crate::config::{Request, Settings};
 use crate::error::{Error, Result};
-use crate::lease::{self, GpuKey, LeaseTable, ListedSession, Ticket};
+use crate::lease::{self, GpuKey, LeaseTable, ListedSession, Share};
 use crate::probe::gpu::Gpu;
 use crate::probe::machine::Machine;
 use crate::probe::{devices, display, pci, slurm, user};
 use crate::select::gpu::{
     self, ChosenGpus, Constraints, Desktop, GpuStatus, LeaseState, Permissions, Quota, Refusal,
-    Visible,
+    RemedyFacts, Visible,
 };
-use crate::text::listed;
+use crate::text::{counted, listed_briefly};
 
-/// The machine and its leases at one moment, as one user's request sees them.
+/// The machine's GPUs and their leases at one moment, together with one user's request.
 #[derive(Clone)]
 pub struct GpuSurvey {
     pub machine: Machine,
@@ -27,16 +28,17 @@ pub struct GpuSurvey {
 impl GpuSurvey {
     pub fn new(machine: Machine, settings: &Settings) -> Self {
         let policy = settings.policy.clone().unwrap_or_default();
+        let visible = env::var_os("CUDA_VISIBLE_DEVICES");
         let mut survey = Self {
             table: LeaseTable::default(),
             request: settings.gpus.clone().unwrap_or_default(),
             permissions: Permissions {
                 display: settings.allow_display == Some(true),
                 share: settings.share.unwrap_or_default(),
-                quota: policy.most_per_user.map(|most| Quota { most, held: 0 }),
+                quota: policy.max_gpus_per_user.map(|most| Quota { most, held: 0 }),
             },
             constraints: Constraints {
-                visible: Visible::from_environment(&machine.gpus),
+                visible: visible.map(|text| Visible::parse(&text.to_string_lossy(), &machine.gpus)),
                 policy,
                 job: slurm::job(),
                 leases: BTreeMap::new(),
@@ -48,59 +50,86 @@ impl GpuSurvey {
         survey
     }
 
+    /// Reads the leases again, as a launch that is not in the queue.
     pub fn read_leases(&mut self) {
         if !self.machine.gpus.is_empty() {
-            self.table = lease::read_table();
+            self.set_table(lease::read_table());
         }
-        self.describe_leases(&[]);
+    }
+
+    /// Replaces the leases. Holders are only counted, because naming them is slow.
+    pub fn set_table(&mut self, table: LeaseTable) {
+        self.table = table;
+        self.describe_leases(|table, gpu| counted(table.holders(gpu).len(), "session"));
         if let Some(quota) = &mut self.permissions.quota {
             quota.held = self.table.held_by_user(user::uid()).len();
         }
     }
 
-    /// Finds out who the holders are, which takes a word with each. Returns their sessions.
+    /// Describes the holders by user name. Each lookup can be a request to a directory server.
+    pub fn identify_users(&mut self) {
+        self.describe_leases(describe_users);
+    }
+
+    /// Describes the holders by session name, and returns their sessions. This connects to each
+    /// session, so it is for reports and refusals only.
     pub fn identify_holders(&mut self) -> Vec<ListedSession> {
-        let sessions = if self.table.is_empty() { Vec::new() } else { lease::list_sessions() };
-        self.describe_leases(&sessions);
+        let ids = BTreeSet::from_iter(self.gpu_keys().flat_map(|gpu| self.table.holders(gpu)));
+        if ids.is_empty() {
+            return Vec::new();
+        }
+        let sessions = lease::find_sessions(|info| ids.contains(&info.id));
+        self.describe_leases(|table, gpu| {
+            let holders = table.holders(gpu);
+            let found = Vec::from_iter(sessions.iter().filter(|it| holders.contains(&it.info.id)));
+            // A session in another network namespace cannot be found.
+            if holders.iter().all(|&id| found.iter().any(|it| it.info.id == id)) {
+                listed_briefly(&found)
+            } else {
+                describe_users(table, gpu)
+            }
+        });
         sessions
     }
 
-    fn describe_leases(&mut self, sessions: &[ListedSession]) {
-        for gpu in self.machine.gpus.iter().map(GpuKey::of) {
-            let holders = self.table.holders(gpu);
-            let names = holders.iter().map(|&id| {
-                let named: Vec<_> = sessions.iter().filter(|it| it.info.id == id).collect();
-                if named.is_empty() { "a session that gives no name".into() } else { listed(named) }
-            });
+    fn describe_leases(&mut self, describe_holders: impl Fn(&LeaseTable, GpuKey) -> String) {
+        let own_uid = user::uid();
+        let describe = |gpu| {
             let users = self.table.users(gpu);
             let lease = LeaseState {
-                reason: format!("held by {}", listed(names)),
-                is_partly_own: users.contains(&user::uid()),
-                is_own: users == [user::uid()],
+                reason: format!("held by {}", describe_holders(&self.table, gpu)),
+                is_partly_own: users.contains(&own_uid),
+                is_own: users == [own_uid],
                 is_reserved: false,
             };
-            match holders.is_empty() {
-                true => self.constraints.leases.remove(&gpu),
-                false => self.constraints.leases.insert(gpu, lease),
-            };
+            (gpu, lease)
+        };
+        let held = self.gpu_keys().filter(|&gpu| self.table.is_held(gpu));
+        self.constraints.leases = held.map(describe).collect();
+        self.set_aside(self.table.reserved().clone());
+    }
+
+    /// Reserves these GPUs for others: this launch may neither take nor share them.
+    pub fn set_aside(&mut self, gpus: impl IntoIterator<Item = GpuKey>) {
+        for gpu in gpus {
+            let holders = self.constraints.leases.remove(&gpu);
+            self.constraints.leases.insert(gpu, LeaseState::reserved(holders));
         }
     }
 
-    /// Counts as held whatever is due to those who queued before this ticket, or before now.
-    pub fn yield_to_waiters(&mut self, ticket: Option<Ticket>) {
-        self.set_aside(self.table.reserved_from(ticket));
+    /// Whether another launch is halfway through taking one of the machine's GPUs.
+    pub fn has_incomplete_lease(&self) -> bool {
+        self.gpu_keys().any(|gpu| self.table.is_being_taken(gpu))
     }
 
-    pub fn set_aside(&mut self, gpus: impl IntoIterator<Item = GpuKey>) {
-        let reason = "kept for a session that is waiting".to_owned();
-        let lease = LeaseState { reason, is_partly_own: false, is_own: false, is_reserved: true };
-        self.constraints.leases.extend(gpus.into_iter().map(|gpu| (gpu, lease.clone())));
+    fn gpu_keys(&self) -> impl Iterator<Item = GpuKey> {
+        self.machine.gpus.iter().map(GpuKey::of)
     }
 
-    /// How things will stand once every other session has ended.
+    /// The survey as it will be when every other session has ended.
     pub fn after_other_sessions(&self) -> Self {
         let mut later = self.clone();
-        let is_held = |gpu: &&mut Gpu| !self.table.holders(GpuKey::of(gpu)).is_empty();
+        let is_held = |gpu: &&mut Gpu| self.table.is_held(GpuKey::of(gpu));
         for facts in later.machine.gpus.iter_mut().filter(is_held).flat_map(|gpu| &mut gpu.facts) {
             facts.compute.iter_mut().for_each(Vec::clear);
         }
@@ -113,6 +142,7 @@ impl GpuSurvey {
         gpu::judge(&self.machine.gpus, &self.constraints)
     }
 
+    /// Whether the request is for particular GPUs, rather than for a number of them.
     pub fn lists_gpus(&self) -> bool {
         matches!(self.request, Request::Named(_))
             || (self.request == Request::Unstated && self.constraints.visible.is_some())
@@ -127,10 +157,26 @@ impl GpuSurvey {
         self.try_to_choose().map_err(|refusal| self.explain(&refusal))
     }
 
+    /// Whether the request could be met now with `--share`.
+    pub fn could_share(&self) -> bool {
+        let permissions = Permissions { share: Share::Any, ..self.permissions };
+        Self { permissions, ..self.clone() }.try_to_choose().is_ok()
+    }
+
     fn explain(&self, refusal: &Refusal) -> Error {
         let integrated = pci::integrated().map(|card| card.address);
-        let desktop = Desktop { integrated, wsl: devices::is_wsl() };
-        let can_wait = self.after_other_sessions().try_to_choose().is_ok();
-        refusal.explain(&self.statuses(), &self.request, self.permissions, can_wait, &desktop)
+        let facts = RemedyFacts {
+            can_wait: self.after_other_sessions().try_to_choose().is_ok(),
+            desktop: Desktop { integrated, wsl: devices::is_wsl() },
+            config_file: user::config_file_name(),
+        };
+        refusal.explain(&self.statuses(), &self.request, self.permissions, &facts)
     }
+}
+
+/// Such as `alice, bob (3 sessions)`.
+fn describe_users(table: &LeaseTable, gpu: GpuKey) -> String {
+    let count = counted(table.holders(gpu).len(), "session");
+    let names = Vec::from_iter(table.users(gpu).into_iter().map(user::name_of));
+    if names.is_empty() { count } else { format!("{} ({count})", listed_briefly(&names)) }
 }

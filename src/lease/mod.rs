@@ -1,10 +1,16 @@
-//! Who holds which GPU, across users and runtimes, with no daemon and no files.
+//! Records who holds and who waits for each GPU, across users and runtimes, with no daemon.
+//!
+//! A *lease* is a session's hold on its GPUs. A *waiter* is a launch in the queue. Both are entries
+//! in one table, which is stored as locks on the driver's *control node*, `/dev/nvidiactl`.
 
-mod marks;
+mod locks;
 mod name;
 mod queue;
 mod sessions;
+mod socket;
 mod table;
+mod waiters;
+mod wakeup;
 
 use std::fmt;
 use std::io;
@@ -12,21 +18,23 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
 use std::str::FromStr;
 
-use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use self::marks::{Mark, Marks, Page, ROWS};
+use self::locks::{Entry, LockFile, Page, ROWS};
 pub use self::name::SessionName;
-pub use self::queue::QueueEntry;
-pub use self::sessions::{ListedSession, SessionInfo, list_sessions};
-pub use self::table::{LeaseTable, Ticket};
-use crate::error::{Context, Result};
+pub use self::queue::{Needs, QueueEntry};
+pub use self::sessions::{ListedSession, SessionInfo, find_sessions, list_sessions};
+pub use self::socket::close_connections;
+pub use self::table::LeaseTable;
+use self::waiters::Ticket;
+use crate::error::{Context, Error, Result};
 use crate::probe::gpu::Gpu;
 use crate::probe::{devices, user};
 
-/// A GPU's row in the table: a hash of its UUID, since its index depends on who is asking.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+/// A GPU's row in the table. It is a hash of the UUID, because a GPU's index can differ between
+/// processes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct GpuKey(u32);
 
 impl GpuKey {
@@ -36,7 +44,7 @@ impl GpuKey {
     }
 }
 
-/// Tells a session from any other of its name.
+/// A random number that identifies a session. Names are not unique across users.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct SessionId(pub u32);
 
@@ -46,16 +54,15 @@ impl fmt::Display for SessionId {
     }
 }
 
-/// The table as it stands. It looks empty to someone who could not use a GPU anyway.
+/// The table, as a launch that has not joined the queue sees it. It is empty for a user who cannot
+/// open the control node; such a user cannot use a GPU either.
 pub fn read_table() -> LeaseTable {
-    open().and_then(|marks| read(&marks)).unwrap_or_default()
+    let file = open(devices::control()).ok();
+    file.and_then(|file| LeaseTable::read(&file, Ticket::LAST).ok()).unwrap_or_default()
 }
 
-/// Holds GPUs until the last copy of its descriptor is closed.
-pub struct Lease(Marks);
-
-/// Whose held GPUs a box may join.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// Whose GPUs a launch may share: nobody's, those that only its own user holds, or anybody's.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Share {
     #[default]
     None,
@@ -76,60 +83,68 @@ impl FromStr for Share {
     }
 }
 
-/// A GPU to take, and whose sessions may be on it.
+/// A GPU to take, and whose sessions may already hold it.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct LeaseRequest {
     pub gpu: GpuKey,
     pub share: Share,
 }
 
+/// Holds GPUs until the last copy of its descriptor is closed.
+pub struct Lease(LockFile);
+
 impl Lease {
-    /// All of the GPUs or, if another session has been quicker, none. `most` is how many the
-    /// user may then hold in all.
+    /// Takes all of the GPUs. Takes none, and returns `None`, if another session took one of them
+    /// first, or if the user would then hold more than `max_gpus` in total.
     pub fn take(
-        lease_requests: &[LeaseRequest],
+        requests: &[LeaseRequest],
         session: SessionId,
-        most: Option<usize>,
+        max_gpus: Option<usize>,
     ) -> Result<Option<Self>> {
-        Self::take_at(devices::control(), lease_requests, session, most)
+        Self::take_at(devices::control(), requests, session, max_gpus)
     }
 
-    /// The same, where the host's control node is at another path.
+    /// Like [`Self::take`], in a container that has the host's control node at another path.
     pub fn take_at(
         node: &Path,
-        lease_requests: &[LeaseRequest],
+        requests: &[LeaseRequest],
         session: SessionId,
-        most: Option<usize>,
+        max_gpus: Option<usize>,
     ) -> Result<Option<Self>> {
-        let marks = open_at(node)?;
-        let take = |&LeaseRequest { gpu, share }: &LeaseRequest| -> io::Result<bool> {
-            let mark = Mark { page: Page::Sessions, row: gpu.0, column: session.0 };
-            // Looked at last, since the user's other session may have ended since the choice.
-            let is_own = || {
-                marks.others().map(|marks| LeaseTable { marks, now: 0 }.users(gpu) == [user::uid()])
+        const FAILURE: &str = "cannot take a lease";
+        let lease = Self(open(node)?);
+        for &request in requests {
+            if !lease.add(request, session).context(FAILURE)? {
+                return Ok(None);
+            }
+        }
+        // Counted after taking, so that two simultaneous launches cannot both pass the limit.
+        if let Some(max_gpus) = max_gpus {
+            let table = LeaseTable::read_holders(&lease.0).context(FAILURE)?;
+            let mut held = table.held_by_user(user::uid());
+            held.extend(requests.iter().map(|request| request.gpu));
+            if held.len() > max_gpus {
+                return Ok(None);
+            }
+        }
+        Ok(Some(lease))
+    }
+
+    /// Returns false if the GPU has a holder that the request does not allow.
+    fn add(&self, LeaseRequest { gpu, share }: LeaseRequest, id: SessionId) -> io::Result<bool> {
+        let file = &self.0;
+        let session = Entry { page: Page::Sessions, row: gpu.0, column: id.0 };
+        let user = Entry { page: Page::Users, row: gpu.0, column: user::uid() };
+        let is_taken = file.insert_first(session)?
+            || match share {
+                Share::None => false,
+                // The user is checked after joining: the holder may have changed since the choice.
+                Share::Own => {
+                    file.insert(session)? && file.all_in(Page::Users.row(gpu.0))? == [user]
+                }
+                Share::Any => file.insert(session)?,
             };
-            let is_taken = marks.claim(mark)?
-                || match share {
-                    Share::None => false,
-                    Share::Own => marks.set(mark)? && is_own()?,
-                    Share::Any => marks.set(mark)?,
-                };
-            Ok(is_taken && marks.set(Mark { page: Page::Users, column: user::uid(), ..mark })?)
-        };
-        for want in lease_requests {
-            if !take(want).context("cannot take a lease")? {
-                return Ok(None);
-            }
-        }
-        // Counted afterwards, so that two launches at once cannot both slip under the limit.
-        if let Some(most) = most {
-            let mut held = read(&marks)?.held_by_user(user::uid());
-            held.extend(lease_requests.iter().map(|want| want.gpu));
-            if held.len() > most {
-                return Ok(None);
-            }
-        }
-        Ok(Some(Self(marks)))
+        Ok(is_taken && file.insert(user)?)
     }
 }
 
@@ -139,23 +154,16 @@ impl AsFd for Lease {
     }
 }
 
-fn open() -> Result<Marks> {
-    open_at(devices::control())
+/// The error for a control node on which cudabox's locks keep failing.
+pub fn locked_by_another_program(node: &Path) -> Error {
+    Error::new(format!("another program keeps {} locked", node.display()))
+        .cause("cudabox stores its leases as locks on that device")
+        .hint("find the program with `lslocks`, and end it")
 }
 
-fn open_at(node: &Path) -> Result<Marks> {
+fn open(node: &Path) -> Result<LockFile> {
     devices::check(node)?;
-    Marks::open(node).context(format!("cannot open {}", node.display()))
-}
-
-fn read(marks: &Marks) -> Result<LeaseTable> {
-    Ok(LeaseTable { marks: marks.others().context("cannot read the leases")?, now: now() })
-}
-
-/// Tenths of a second.
-fn now() -> u32 {
-    let time = clock_gettime(ClockId::Monotonic);
-    (time.tv_sec * 10 + time.tv_nsec / 100_000_000) as u32
+    LockFile::open(node).context(format!("cannot open {}", node.display()))
 }
 
 #[cfg(test)]
@@ -163,7 +171,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn sharing_with_ones_own_never_joins_another_user() {
+    fn share_own_never_joins_a_gpu_that_another_user_holds() {
         let node = tempfile::NamedTempFile::new().unwrap();
         let take = |share| {
             Lease::take_at(
@@ -178,10 +186,10 @@ mod tests {
         assert!(take(Share::None).is_none());
         drop(own);
 
-        let colleague = Marks::open(node.path()).unwrap();
-        colleague.claim(Mark { page: Page::Sessions, row: 1, column: 5 }).unwrap();
+        let colleague = LockFile::open(node.path()).unwrap();
+        colleague.insert_first(Entry { page: Page::Sessions, row: 1, column: 5 }).unwrap();
         assert!(take(Share::Own).is_none());
-        colleague.set(Mark { page: Page::Users, row: 1, column: user::uid() + 1 }).unwrap();
+        colleague.insert(Entry { page: Page::Users, row: 1, column: user::uid() + 1 }).unwrap();
         assert!(take(Share::Own).is_none() && take(Share::Any).is_some());
     }
 }

@@ -1,4 +1,4 @@
-//! What a session is called.
+//! Validates and generates session names.
 
 use std::fmt;
 use std::path::Path;
@@ -9,18 +9,18 @@ use std::str::FromStr;
 pub struct SessionName(String);
 
 impl SessionName {
-    const LONGEST: usize = 40;
+    const MAX_LENGTH: usize = 40;
 
     fn allows(character: char) -> bool {
         character.is_ascii_alphanumeric() || "_-.".contains(character)
     }
 
-    /// Such as `bitreverse-3f2a`.
-    pub fn after(program: &Path, salt: u16) -> Self {
+    /// A name made from the program's, such as `bitreverse-3f2a`.
+    pub fn after(program: &Path, suffix: u16) -> Self {
         let stem = program.file_stem().unwrap_or_default().to_string_lossy();
         let stem = stem.chars().filter(|&c| Self::allows(c));
         let stem: String = stem.skip_while(|c| !c.is_ascii_alphanumeric()).take(24).collect();
-        Self(format!("{}-{salt:04x}", if stem.is_empty() { "box" } else { &stem }))
+        Self(format!("{}-{suffix:04x}", if stem.is_empty() { "box" } else { &stem }))
     }
 }
 
@@ -29,12 +29,12 @@ impl FromStr for SessionName {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let valid = text.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && text.len() <= Self::LONGEST
+            && text.len() <= Self::MAX_LENGTH
             && text.chars().all(Self::allows);
         valid.then(|| Self(text.to_owned())).ok_or_else(|| {
             format!(
-                "expected up to {} letters, digits, '_', '-' or '.', the first a letter or digit",
-                Self::LONGEST
+                "expected up to {} letters, digits, '_', '-' or '.', starting with a letter or digit",
+                Self::MAX_LENGTH
             )
         })
     }
@@ -62,7 +62,7 @@ mod tests {
     }
 
     #[test]
-    fn survives_mutations() {
+    fn mutations_of_a_path_always_yield_a_valid_name() {
         crate::fuzz::text(&["./a b/name-1.cu"], |text| {
             assert!(SessionName::after(text.as_ref(), 1).0.parse::<SessionName>().is_ok());
         });

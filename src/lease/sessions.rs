@@ -1,35 +1,33 @@
-//! Who is running what. Each session listens on an abstract socket whose name says so.
+//! Announces and lists sessions. Each one listens on an abstract socket whose name describes it.
 //!
-//! A name is at most 107 bytes and vanishes with its session. Nothing is ever read from the
-//! socket, so no session can stall another; connecting only asks the kernel whose it is.
+//! A socket name has at most 107 bytes, and disappears with its session. No data is sent: a client
+//! connects only to ask the kernel which user and process own the socket.
 
 use std::collections::BTreeSet;
 use std::fmt;
 use std::fs;
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixListener};
+use std::os::unix::net::UnixListener;
 use std::path::Path;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use rustix::process::Pid;
 
-use super::{SessionId, SessionName};
+use super::{SessionId, SessionName, socket};
 use crate::error::{Context, Result};
 use crate::probe::user;
 use crate::sys::fs::file_name;
 
 const PREFIX: &str = "cudabox/1/";
 
-/// What a session says of itself.
+/// What a session reports about itself. Any user can announce a session, so this can be false.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SessionInfo {
     pub id: SessionId,
     pub name: SessionName,
-    /// Without its directory or its arguments, which are their owner's business.
+    /// The file name only. The directory and the arguments may be private.
     pub program: String,
     pub is_waiting: bool,
-    /// Seconds since the epoch.
+    /// When it started to wait or to run, in seconds since the Unix epoch.
     pub since: u64,
 }
 
@@ -38,31 +36,28 @@ impl SessionInfo {
         Self {
             id: SessionId(fastrand::u32(1..)),
             name: name.unwrap_or_else(|| SessionName::after(program, fastrand::u16(..))),
-            program: tamed(&file_name(program)),
+            program: sanitized(&file_name(program)),
             is_waiting: false,
             since: 0,
         }
     }
 
-    /// Shows it, as of now, for as long as the socket is open.
+    /// Makes the session visible to `ps`, with the current time, until the socket is closed.
     pub fn announce(&self) -> Result<UnixListener> {
-        let name = Self { since: seconds_now(), ..self.clone() }.spelled();
-        let socket =
-            SocketAddr::from_abstract_name(name).and_then(|it| UnixListener::bind_addr(&it));
-        let socket = socket.and_then(|it| it.set_nonblocking(true).map(|()| it));
-        socket.context("cannot announce the session")
+        let name = Self { since: seconds_now(), ..self.clone() }.socket_name();
+        socket::listen(&name).context("cannot announce the session")
     }
 
     pub fn age(&self) -> Duration {
         Duration::from_secs(seconds_now().saturating_sub(self.since))
     }
 
-    fn spelled(&self) -> String {
+    fn socket_name(&self) -> String {
         let Self { id, name, program, is_waiting, since } = self;
         format!("{PREFIX}{id}/{since}/{}/{name}/{program}", if *is_waiting { 'w' } else { 'r' })
     }
 
-    pub(super) fn read(text: &str) -> Option<Self> {
+    fn parse(text: &str) -> Option<Self> {
         let fields: Vec<_> = text.strip_prefix(PREFIX)?.split('/').collect();
         let [id, since, state, name, program, ..] = fields[..] else {
             return None;
@@ -70,23 +65,24 @@ impl SessionInfo {
         Some(Self {
             id: SessionId(u32::from_str_radix(id, 16).ok()?),
             name: name.parse().ok()?,
-            program: tamed(program),
+            program: sanitized(program),
             is_waiting: state == "w",
             since: since.parse().ok()?,
         })
     }
 }
 
-fn tamed(program: &str) -> String {
-    let tame = |c: char| if c.is_ascii_alphanumeric() || "_-.+".contains(c) { c } else { '?' };
-    program.chars().take(30).map(tame).collect()
+/// Shortens a program's name and replaces unusual characters, so that it is safe on a terminal.
+fn sanitized(program: &str) -> String {
+    let safe = |c: char| if c.is_ascii_alphanumeric() || "_-.+".contains(c) { c } else { '?' };
+    program.chars().take(30).map(safe).collect()
 }
 
 fn seconds_now() -> u64 {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs()
 }
 
-/// A badge, and the kernel's word for who wears it.
+/// An announced session, with its owner as the kernel reports it.
 #[derive(Clone, Debug)]
 pub struct ListedSession {
     pub info: SessionInfo,
@@ -108,25 +104,26 @@ impl fmt::Display for ListedSession {
     }
 }
 
-/// Everyone's sessions, oldest first.
+/// The sessions of all users, oldest first.
 pub fn list_sessions() -> Vec<ListedSession> {
+    find_sessions(|_| true)
+}
+
+/// The sessions that match, oldest first. Only these are connected to.
+pub fn find_sessions(matches: impl Fn(&SessionInfo) -> bool) -> Vec<ListedSession> {
     let table = fs::read("/proc/net/unix").unwrap_or_default();
     let table = String::from_utf8_lossy(&table);
     let names = table.lines().filter_map(|line| Some(line.split_once(" @")?.1));
-    let names: BTreeSet<_> = names.filter(|name| name.starts_with(PREFIX)).collect();
+    // A name is listed again for each pending connection to it.
+    let names: BTreeSet<_> = names.collect();
+    let identify = |name| {
+        let info = SessionInfo::parse(name).filter(&matches)?;
+        let owner = socket::peer_credentials(&socket::connect(name).ok()?).ok()?;
+        Some(ListedSession { info, uid: owner.uid, pid: Pid::from_raw(owner.pid) })
+    };
     let mut sessions: Vec<_> = names.into_iter().filter_map(identify).collect();
     sessions.sort_by_key(|session| session.info.since);
     sessions
-}
-
-fn identify(name: &str) -> Option<ListedSession> {
-    let info = SessionInfo::read(name)?;
-    let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
-    let socket = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None).ok()?;
-    net::connect(&socket, &SocketAddrUnix::new_abstract_name(name.as_bytes()).ok()?).ok()?;
-    let owner =
-        nix::sys::socket::getsockopt(&socket, nix::sys::socket::sockopt::PeerCredentials).ok()?;
-    Some(ListedSession { info, uid: owner.uid(), pid: Pid::from_raw(owner.pid()) })
 }
 
 #[cfg(test)]
@@ -134,18 +131,32 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_longest_badge_fits_a_socket_and_reads_back() {
+    fn the_longest_socket_name_is_accepted_and_can_be_parsed() {
         let name = "n".repeat(40).parse().ok();
         let info = SessionInfo::new(name, Path::new(&format!("/secret/\x1b[2J{}", "é".repeat(99))));
         info.announce().unwrap();
         assert!(info.program.starts_with("??2J?"));
-        assert_eq!(SessionInfo::read(&info.spelled()), Some(info));
+        assert_eq!(SessionInfo::parse(&info.socket_name()), Some(info));
     }
 
     #[test]
-    fn survives_mutations() {
+    fn socket_names_have_the_format_that_other_releases_use() {
+        let info = SessionInfo {
+            id: SessionId(0x2a),
+            name: "train".parse().unwrap(),
+            program: "python3".into(),
+            is_waiting: true,
+            since: 1_798_714_415,
+        };
+        assert_eq!(info.socket_name(), "cudabox/1/0000002a/1798714415/w/train/python3");
+        let running = SessionInfo { is_waiting: false, ..info };
+        assert_eq!(running.socket_name(), "cudabox/1/0000002a/1798714415/r/train/python3");
+    }
+
+    #[test]
+    fn mutations_of_a_socket_name_are_safe_to_print() {
         crate::fuzz::text(&["cudabox/1/6b2df39b/1798714415/r/app-536c/app"], |text| {
-            if let Some(info) = SessionInfo::read(text) {
+            if let Some(info) = SessionInfo::parse(text) {
                 let shown =
                     format!("{}{}{}", info.name, info.program, crate::text::duration(info.age()));
                 assert!(shown.len() < 100 && !shown.contains(char::is_control));

@@ -1,4 +1,4 @@
-//! Picks the GPUs for a box. Nothing else can make a [`Chosen`].
+//! Chooses the GPUs for a box. Only [`choose`] can put a GPU into [`ChosenGpus`].
 
 use std::cmp::Reverse;
 
@@ -9,46 +9,50 @@ use crate::config::{Count, GpuId, Request};
 use crate::lease::{GpuKey, LeaseRequest, Share};
 use crate::probe::gpu::{Capability, Facts, Gpu};
 
-/// What the user has opted in to, and what the policy leaves them.
+/// What the user has allowed with flags and settings, and what the policy allows the user.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Permissions {
+    /// Whether a GPU that drives a display may be used.
     pub display: bool,
     pub share: Share,
     pub quota: Option<Quota>,
 }
 
+/// The policy's limit on one user.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Quota {
+    /// How many GPUs the user may hold in total.
     pub most: usize,
-    /// By the user's other sessions.
+    /// How many the user's other sessions hold.
     pub held: usize,
 }
 
 impl Permissions {
-    pub(super) fn permits(self, verdict: &GpuStatus) -> bool {
-        let is_safe = self.display && verdict.preemption != Some(Preemption::Freezes);
-        verdict.unusable.is_none()
-            && (verdict.display.is_none() || is_safe)
-            && self.may_join(verdict)
+    pub(super) fn permits(self, status: &GpuStatus) -> bool {
+        let allows_display = self.display && status.preemption != Some(Preemption::Freezes);
+        status.unusable.is_none()
+            && (status.display.is_none() || allows_display)
+            && self.may_share(status)
     }
 
-    pub(super) fn may_join(self, verdict: &GpuStatus) -> bool {
-        verdict.leased.as_ref().is_none_or(|lease| match self.share {
+    /// Whether other sessions leave the GPU available: none holds it, or it may be shared.
+    pub(super) fn may_share(self, status: &GpuStatus) -> bool {
+        status.leased.as_ref().is_none_or(|lease| match self.share {
             Share::None => false,
-            Share::Own => lease.is_own,
+            Share::Own => lease.is_own && !lease.is_reserved,
             Share::Any => !lease.is_reserved,
         })
     }
 
-    /// Those of the GPUs, in order, that stay within the quota. One held already costs nothing.
-    fn affords<'a>(self, statuses: &[&'a GpuStatus]) -> Vec<&'a GpuStatus> {
+    /// Keeps GPUs, in order, until the quota is used up. Those that the user holds do not count.
+    fn within_quota<'a>(self, statuses: &[&'a GpuStatus]) -> Vec<&'a GpuStatus> {
         let mut left = self.quota.map_or(usize::MAX, |quota| quota.most.saturating_sub(quota.held));
-        let mut affordable = statuses.to_vec();
-        affordable.retain(|verdict| {
-            verdict.leased.as_ref().is_some_and(|lease| lease.is_partly_own)
+        let mut allowed = statuses.to_vec();
+        allowed.retain(|status| {
+            status.leased.as_ref().is_some_and(|lease| lease.is_partly_own)
                 || left.checked_sub(1).map(|rest| left = rest).is_some()
         });
-        affordable
+        allowed
     }
 }
 
@@ -62,24 +66,25 @@ impl ChosenGpus {
     }
 
     pub fn gpus(&self) -> Vec<&Gpu> {
-        self.0.iter().map(|verdict| &verdict.gpu).collect()
+        self.0.iter().map(|status| &status.gpu).collect()
     }
 
-    /// The leases that it takes to have them.
+    /// The leases to take for these GPUs.
     pub fn lease_requests(&self) -> Vec<LeaseRequest> {
-        let want = |verdict: &GpuStatus| LeaseRequest {
-            gpu: GpuKey::of(&verdict.gpu),
-            share: match &verdict.leased {
+        let request = |status: &GpuStatus| LeaseRequest {
+            gpu: GpuKey::of(&status.gpu),
+            share: match &status.leased {
                 None => Share::None,
                 Some(lease) if lease.is_own => Share::Own,
                 Some(_) => Share::Any,
             },
         };
-        self.0.iter().map(want).collect()
+        self.0.iter().map(request).collect()
     }
 
+    /// The distinct compute capabilities, lowest first.
     pub fn capabilities(&self) -> Vec<Capability> {
-        let facts = self.0.iter().flat_map(|verdict| &verdict.gpu.facts);
+        let facts = self.0.iter().flat_map(|status| &status.gpu.facts);
         let mut capabilities: Vec<_> = facts.map(|facts: &Facts| facts.capability).collect();
         capabilities.sort();
         capabilities.dedup();
@@ -87,6 +92,7 @@ impl ChosenGpus {
     }
 }
 
+/// The best GPUs that meet the request.
 pub fn choose(
     statuses: &[GpuStatus],
     request: &Request,
@@ -94,10 +100,10 @@ pub fn choose(
     permissions: Permissions,
 ) -> Result<ChosenGpus, Refusal> {
     let mut permitted: Vec<_> = statuses.iter().filter(|it| permissions.permits(it)).collect();
-    permitted.sort_by_key(|verdict| rank(verdict));
-    let affordable = permissions.affords(&permitted);
+    permitted.sort_by_key(|status| rank(status));
+    let allowed = permissions.within_quota(&permitted);
     let best = |count: usize| match (count.max(1), permissions.quota) {
-        (wanted, _) if wanted <= affordable.len() => Ok(affordable[..wanted].to_vec()),
+        (wanted, _) if wanted <= allowed.len() => Ok(allowed[..wanted].to_vec()),
         (wanted, Some(quota)) if wanted <= permitted.len() => Err(Refusal::OverQuota(quota)),
         (wanted, _) => Err(Refusal::TooFew { wanted }),
     };
@@ -109,7 +115,7 @@ pub fn choose(
         Request::Unstated if visible.is_some() => {
             let is_asked_for = |it: &&GpuStatus| it.unusable.is_none() && it.display.is_none();
             let listed = statuses.iter().filter(is_asked_for).count();
-            // A display GPU never stands in for a listed one that is held.
+            // If a listed GPU is held, refuse. A display GPU must not replace it.
             if listed > permitted.iter().copied().filter(is_asked_for).count() {
                 return Err(Refusal::TooFew { wanted: listed });
             }
@@ -117,16 +123,16 @@ pub fn choose(
         }
         Request::Unstated => best(1)?,
         Request::Count(Count::Exactly(count)) => best(count.get())?,
-        Request::Count(Count::All) => best(affordable.len())?,
+        Request::Count(Count::All) => best(allowed.len())?,
         Request::Named(ids) => {
             let named = ids.iter().map(|id| named(statuses, id, permissions));
             named.collect::<Result<_, _>>()?
         }
     };
-    picked.sort_by_key(|verdict| position(&verdict.gpu));
-    picked.dedup_by_key(|verdict| position(&verdict.gpu));
+    picked.sort_by_key(|status| position(&status.gpu));
+    picked.dedup_by_key(|status| position(&status.gpu));
     if let Some(quota) =
-        permissions.quota.filter(|_| permissions.affords(&picked).len() < picked.len())
+        permissions.quota.filter(|_| permissions.within_quota(&picked).len() < picked.len())
     {
         return Err(Refusal::OverQuota(quota));
     }
@@ -138,24 +144,24 @@ fn named<'a>(
     id: &GpuId,
     permissions: Permissions,
 ) -> Result<&'a GpuStatus, Refusal> {
-    let mut matching = statuses.iter().filter(|verdict| id.matches(&verdict.gpu));
+    let mut matching = statuses.iter().filter(|status| id.matches(&status.gpu));
     match (matching.next(), matching.next()) {
-        (Some(verdict), None) if permissions.permits(verdict) => Ok(verdict),
-        (Some(_), None) => Err(Refusal::Withheld(id.clone())),
+        (Some(status), None) if permissions.permits(status) => Ok(status),
+        (Some(_), None) => Err(Refusal::Unavailable(id.clone())),
         (Some(_), Some(_)) => Err(Refusal::Ambiguous(id.clone())),
         (None, _) => Err(Refusal::Unknown(id.clone())),
     }
 }
 
-/// Lower is better.
-fn rank(verdict: &GpuStatus) -> impl Ord + use<> {
-    let memory = verdict.gpu.facts.as_ref().ok().and_then(|facts| facts.memory);
+/// The sort key for choosing. The GPU with the lowest key is chosen first.
+fn rank(status: &GpuStatus) -> impl Ord + use<> {
+    let memory = status.gpu.facts.as_ref().ok().and_then(|facts| facts.memory);
     (
-        verdict.display.is_some(),
-        verdict.leased.is_some(),
-        verdict.busy.is_some(),
+        status.display.is_some(),
+        status.leased.is_some(),
+        status.busy.is_some(),
         Reverse(memory.map(|memory| memory.free)),
-        position(&verdict.gpu),
+        position(&status.gpu),
     )
 }
 

@@ -1,4 +1,4 @@
-//! What bears on the verdicts besides the GPUs themselves.
+//! The facts that affect a GPU's state and do not come from the driver.
 
 use std::collections::BTreeMap;
 
@@ -17,43 +17,65 @@ pub struct Constraints {
     pub x_is_running: bool,
 }
 
-/// How other sessions stand on a GPU.
+/// Which other sessions hold a GPU, or wait for it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LeaseState {
+    /// Such as `held by alice (2 sessions)`.
     pub reason: String,
     /// The user is among its holders.
     pub is_partly_own: bool,
     /// The user is its only holder.
     pub is_own: bool,
-    /// Nobody holds it yet, and not even a launch that shares may take it first.
+    /// An earlier waiter needs it, so this launch may neither take nor share it.
     pub is_reserved: bool,
 }
 
-/// A list of GPUs that a box must keep to.
+impl LeaseState {
+    /// The state of a GPU that a waiter needs. `current` is `None` if nobody holds the GPU.
+    pub fn reserved(current: Option<Self>) -> Self {
+        const REASON: &str = "reserved for a waiting session";
+        match current {
+            Some(lease) if lease.is_reserved => lease,
+            Some(lease) => {
+                let reason = format!("{}, then {REASON}", lease.reason);
+                Self { reason, is_reserved: true, ..lease }
+            }
+            None => Self {
+                reason: REASON.into(),
+                is_partly_own: false,
+                is_own: false,
+                is_reserved: true,
+            },
+        }
+    }
+}
+
+/// A list of GPUs. A box gets no GPU that is missing from one of these lists.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Bound {
+pub enum Allowlist {
     Policy,
-    Allocation,
-    Variable,
+    SlurmJob,
+    VisibleDevices,
 }
 
 impl Constraints {
-    /// The first list that leaves a GPU out, and that in words.
-    pub(super) fn exclusion(&self, gpu: &Gpu, all: &[Gpu]) -> Option<(Bound, String)> {
+    /// The first list that excludes the GPU, and a description for the user.
+    pub(super) fn exclusion(&self, gpu: &Gpu, all: &[Gpu]) -> Option<(Allowlist, String)> {
         let covers = |ids: &Vec<GpuId>| ids.iter().any(|id| id.covers(gpu, all));
         if !self.policy.gpus.as_ref().is_none_or(covers) {
-            return Some((Bound::Policy, "outside this machine's policy".into()));
+            return Some((Allowlist::Policy, "outside this machine's policy".into()));
         }
         if let Some(job) = self.job.as_ref().filter(|job| !is_allocated(job, gpu, all)) {
-            return Some((Bound::Allocation, format!("outside Slurm job {}", job.id)));
+            return Some((Allowlist::SlurmJob, format!("outside Slurm job {}", job.id)));
         }
         let visible = self.visible.as_ref().filter(|visible| !visible.lists(gpu, all))?;
-        Some((Bound::Variable, format!("outside CUDA_VISIBLE_DEVICES={}", visible.text)))
+        Some((Allowlist::VisibleDevices, format!("outside CUDA_VISIBLE_DEVICES={}", visible.text)))
     }
 }
 
 fn is_allocated(job: &SlurmJob, gpu: &Gpu, all: &[Gpu]) -> bool {
-    // Where Slurm hides the other cards, the driver numbers the job's from zero.
+    // If Slurm hides the other cards, the driver renumbers the job's cards from zero, and Slurm's
+    // indices no longer match. In that case every visible card belongs to the job.
     let cards = all.iter().filter(|gpu| gpu.mig.is_none()).count();
     let is_constrained =
         job.gpus.split(',').filter(|it| it.parse::<u32>().is_ok()).count() >= cards;

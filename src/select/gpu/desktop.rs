@@ -1,23 +1,27 @@
-//! The ways out for someone whose GPUs all drive a display.
+//! Suggests remedies to a user whose GPUs all drive a display.
 
 use super::choice::Permissions;
 use super::state::{GpuStatus, Preemption};
 use crate::error::Error;
 use crate::probe::gpu::PciAddress;
-use crate::probe::user;
 
-/// What decides which ways fit this machine.
+/// The facts that decide which remedies work on this machine.
 #[derive(Clone, Debug, Default)]
 pub struct Desktop {
-    /// A card of another make.
+    /// A graphics card that is not NVIDIA's, and could drive the display instead.
     pub integrated: Option<PciAddress>,
-    /// Under WSL2 the desktop is Windows's, and cannot be moved or stopped from here.
+    /// Under WSL2 Windows runs the desktop, so Linux cannot move or stop it.
     pub wsl: bool,
 }
 
 /// Offers `--allow-display` where it would help.
-pub(super) fn offer_flag(error: Error, displays: &[&GpuStatus], permissions: Permissions) -> Error {
-    if displays.iter().all(|verdict| verdict.preemption == Some(Preemption::Freezes)) {
+pub(super) fn offer_allow_display(
+    error: Error,
+    displays: &[&GpuStatus],
+    permissions: Permissions,
+    config_file: &str,
+) -> Error {
+    if displays.iter().all(|status| status.preemption == Some(Preemption::Freezes)) {
         return error.cause(
             "below compute capability 3.5 a breakpoint would freeze the desktop, \
              so --allow-display does not apply",
@@ -26,14 +30,13 @@ pub(super) fn offer_flag(error: Error, displays: &[&GpuStatus], permissions: Per
     if permissions.display {
         return error;
     }
-    error.hint("to debug under the desktop, add --allow-display").hint(format!(
-        "to allow that for good, put `allow_display: true` in {}",
-        user::config_file_name()
-    ))
+    error
+        .hint("to debug under the desktop, add --allow-display")
+        .hint(format!("to allow that permanently, put `allow_display: true` in {config_file}"))
 }
 
 impl Desktop {
-    /// Offers what would leave a GPU with no display.
+    /// Suggests changes after which a GPU would drive no display.
     pub(super) fn offer_changes(&self, mut error: Error) -> Error {
         let or = |error: &Error| if error.hints.is_empty() { "" } else { "or " };
         if let Some(address) = self.integrated.filter(|_| !self.wsl) {
@@ -66,7 +69,7 @@ impl Desktop {
     }
 }
 
-/// X counts in decimal, where everything else shows hexadecimal.
+/// A PCI address as `xorg.conf` needs it: in decimal, although other tools use hexadecimal.
 fn bus_id(PciAddress { domain, bus, device, function }: PciAddress) -> String {
     match domain {
         0 => format!("PCI:{bus}:{device}:{function}"),

@@ -1,78 +1,97 @@
 //! Says why a request for GPUs cannot be met, and what would meet it.
 
 use super::choice::{Permissions, Quota};
-use super::constraints::Bound;
-use super::desktop::{Desktop, offer_flag};
+use super::constraints::Allowlist;
+use super::desktop::{Desktop, offer_allow_display};
 use super::state::{GpuStatus, State};
 use crate::config::{GpuId, Request};
 use crate::error::Error;
+use crate::lease::Share;
 use crate::probe::machine::WITHOUT_GPU;
-use crate::probe::user;
 use crate::text::{counted, table};
 
+/// Why a request for GPUs cannot be met.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Refusal {
+    /// Fewer GPUs are available than were asked for.
     TooFew { wanted: usize },
+    /// Enough are available, but the user would hold more than the policy allows.
     OverQuota(Quota),
+    /// The ID matches no GPU.
     Unknown(GpuId),
+    /// The ID matches several GPUs.
     Ambiguous(GpuId),
-    Withheld(GpuId),
+    /// The ID matches a GPU that is held, unusable or driving a display.
+    Unavailable(GpuId),
+}
+
+/// The facts that decide which remedies a refusal suggests.
+#[derive(Clone, Debug, Default)]
+pub struct RemedyFacts {
+    /// Whether the request could be met when the other sessions have ended.
+    pub can_wait: bool,
+    pub desktop: Desktop,
+    /// The path of the user's configuration file, as a hint should show it.
+    pub config_file: String,
 }
 
 impl Refusal {
-    /// `can_wait` is whether the request could be met once other sessions have ended.
+    /// The error to show: the state of each relevant GPU, and the remedies that would work.
     pub fn explain(
         &self,
         statuses: &[GpuStatus],
         request: &Request,
         permissions: Permissions,
-        can_wait: bool,
-        desktop: &Desktop,
+        facts: &RemedyFacts,
     ) -> Error {
+        let &RemedyFacts { can_wait, ref desktop, ref config_file } = facts;
         if statuses.is_empty() {
             return Error::new("a GPU was asked for, and this machine has no NVIDIA GPU")
                 .hint(WITHOUT_GPU);
         }
-        let permitted = statuses.iter().filter(|verdict| permissions.permits(verdict)).count();
-        let concerned: Vec<_> = match self {
-            Self::Withheld(id) => statuses.iter().filter(|it| id.matches(&it.gpu)).collect(),
+        let permitted = statuses.iter().filter(|status| permissions.permits(status)).count();
+        let relevant: Vec<_> = match self {
+            Self::Unavailable(id) => statuses.iter().filter(|it| id.matches(&it.gpu)).collect(),
             _ => statuses.iter().collect(),
         };
-        // Of a GPU that was asked for by name, every obstacle is told at once.
-        let is_named = matches!(self, Self::Withheld(_));
-        let mut displays = concerned.clone();
+        // For a GPU that was asked for by name, report every obstacle, not only the first.
+        let is_named = matches!(self, Self::Unavailable(_));
+        let mut displays = relevant.clone();
         displays
-            .retain(|it| it.state() == State::Display && (is_named || permissions.may_join(it)));
-        let mut held = concerned.clone();
+            .retain(|it| it.state() == State::Display && (is_named || permissions.may_share(it)));
+        let mut held = relevant.clone();
         held.retain(|it| {
-            (can_wait || (is_named && it.unusable.is_none())) && !permissions.may_join(it)
+            (can_wait || (is_named && it.unusable.is_none())) && !permissions.may_share(it)
         });
 
         let mut error = self.headline(request, permitted, !held.is_empty(), !displays.is_empty());
-        error = error.causes(table(&Vec::from_iter(concerned.iter().map(|it| row(it)))));
+        error = error.causes(table(&Vec::from_iter(relevant.iter().map(|it| row(it)))));
         if is_named && permitted > 0 {
             error = error.hint("name another with --gpu, or let cudabox pick with --gpu-count 1");
         }
         if can_wait {
             error = error.hint("to queue for it, add --wait");
         }
-        if matches!(self, Self::Withheld(_) | Self::TooFew { .. }) {
-            error = offer_bounds(offer_sharing(error, &held), &concerned);
+        if matches!(self, Self::Unavailable(_) | Self::TooFew { .. }) {
+            error = offer_to_widen_allowlists(
+                offer_sharing(error, &held, permissions.share, config_file),
+                &relevant,
+            );
             if !displays.is_empty() {
-                error = offer_flag(error, &displays, permissions);
+                error = offer_allow_display(error, &displays, permissions, config_file);
             }
             if !displays.is_empty() && permitted == 0 && !can_wait {
                 error = desktop.offer_changes(error);
             }
         }
         let is_partitioned = |it: &&GpuStatus| it.gpu.facts.as_ref().is_ok_and(|it| it.partitioned);
-        if concerned.iter().any(is_partitioned) && statuses.iter().all(|it| it.gpu.mig.is_none()) {
+        if relevant.iter().any(is_partitioned) && statuses.iter().all(|it| it.gpu.mig.is_none()) {
             error = error.hint(
                 "MIG has no instance yet: an administrator can make one with `nvidia-smi mig`",
             );
         }
-        let is_hopeless = error.hints.is_empty();
-        error.hints(is_hopeless.then(|| WITHOUT_GPU.into()))
+        let has_no_remedy = error.hints.is_empty();
+        error.hints(has_no_remedy.then(|| WITHOUT_GPU.into()))
     }
 
     fn headline(
@@ -88,9 +107,9 @@ impl Refusal {
             Self::Ambiguous(id) => Error::new(format!("more than one GPU's UUID starts with {id}"))
                 .hint("give more of the UUID; `cudabox gpus --json` lists them"),
             Self::OverQuota(quota) => over_quota(*quota, request),
-            Self::Withheld(id) if is_held => Error::new(format!("GPU {id} is held")),
-            Self::Withheld(id) if is_display => Error::new(format!("GPU {id} drives a display")),
-            Self::Withheld(id) => Error::new(format!("GPU {id} cannot be used")),
+            Self::Unavailable(id) if is_held => Error::new(format!("GPU {id} is held")),
+            Self::Unavailable(id) if is_display => Error::new(format!("GPU {id} drives a display")),
+            Self::Unavailable(id) => Error::new(format!("GPU {id} cannot be used")),
             Self::TooFew { wanted } if (1..*wanted).contains(&permitted) => Error::new(format!(
                 "{} were asked for, and only {permitted} can be given",
                 counted(*wanted, "GPU")
@@ -119,35 +138,40 @@ fn over_quota(Quota { most, held }: Quota, request: &Request) -> Error {
     }
 }
 
-fn offer_sharing(mut error: Error, held: &[&GpuStatus]) -> Error {
-    let mut leases = held.iter().filter(|it| it.unusable.is_none()).flat_map(|it| &it.leased);
-    if leases.clone().any(|lease| !lease.is_reserved) {
+/// `held` are the GPUs that the launch cannot have because of other sessions.
+fn offer_sharing(mut error: Error, held: &[&GpuStatus], share: Share, config_file: &str) -> Error {
+    let leases = || held.iter().filter(|it| it.unusable.is_none()).flat_map(|it| &it.leased);
+    if share != Share::None && leases().any(|lease| lease.is_reserved) {
+        error = error.cause("a GPU cannot be shared while another session is waiting for it");
+    }
+    if leases().any(|lease| !lease.is_reserved) {
         error = error.hint("to use a GPU alongside its holder, add --share");
     }
-    if leases.any(|lease| lease.is_own) {
-        error = error.hint("for a second terminal in your own session: cudabox exec SESSION").hint(
-            format!(
-                "to share among your own sessions, put `share: own` in {}",
-                user::config_file_name()
-            ),
-        );
+    if leases().any(|lease| lease.is_own) {
+        error = error.hint("for a second terminal in your own session: cudabox exec SESSION");
+    }
+    if leases().any(|lease| lease.is_own && !lease.is_reserved) {
+        error = error
+            .hint(format!("to share among your own sessions, put `share: own` in {config_file}"));
     }
     error
 }
 
-fn offer_bounds(error: Error, concerned: &[&GpuStatus]) -> Error {
-    let ways = [
-        (Bound::Allocation, "ask Slurm for the GPUs that you need, as with `srun --gres=gpu:1`"),
-        (Bound::Variable, "unset CUDA_VISIBLE_DEVICES to bring the other GPUs in"),
+fn offer_to_widen_allowlists(error: Error, relevant: &[&GpuStatus]) -> Error {
+    let remedies = [
+        (Allowlist::SlurmJob, "ask Slurm for the GPUs that you need, as with `srun --gres=gpu:1`"),
+        (Allowlist::VisibleDevices, "unset CUDA_VISIBLE_DEVICES to make the other GPUs available"),
     ];
-    let applies = |bound| concerned.iter().any(|verdict| verdict.outside == Some(bound));
-    error.hints(ways.into_iter().filter(|&(bound, _)| applies(bound)).map(|(_, way)| way.into()))
+    let applies = |list| relevant.iter().any(|status| status.excluded_by == Some(list));
+    error.hints(
+        remedies.into_iter().filter(|&(list, _)| applies(list)).map(|(_, remedy)| remedy.into()),
+    )
 }
 
-fn row(verdict: &GpuStatus) -> [String; 3] {
+fn row(status: &GpuStatus) -> [String; 3] {
     [
-        format!("GPU {}", verdict.gpu.label()),
-        verdict.gpu.name.clone(),
-        format!("{}: {}", verdict.state(), verdict.evidence()),
+        format!("GPU {}", status.gpu.label()),
+        status.gpu.name.clone(),
+        format!("{}: {}", status.state(), status.evidence()),
     ]
 }

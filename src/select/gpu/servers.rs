@@ -1,4 +1,4 @@
-//! Tells display servers and compositors from other programs, by name.
+//! Recognizes display servers and compositors by their process names.
 
 use crate::probe::gpu::{Facts, Process};
 
@@ -68,26 +68,26 @@ const COMPOSITORS: &[&str] = &[
     "ubuntu-frame",
 ];
 
-/// The processes on a GPU.
+/// The processes on a GPU, split into display servers and other programs.
 #[derive(Default)]
-pub struct Occupants<'a> {
+pub struct GpuProcesses<'a> {
     pub servers: Vec<&'a Process>,
     /// Whether X is among the servers.
     pub has_x: bool,
     pub others: Vec<&'a Process>,
 }
 
-impl<'a> Occupants<'a> {
+impl<'a> GpuProcesses<'a> {
     pub fn of(facts: &'a Facts) -> Self {
         let mut found = Self::default();
         for process in facts.graphics.iter().flatten() {
-            // X is what another user's graphics process usually is, and the safe guess.
+            // A graphics process with a hidden name is usually X. Assuming so is also safest.
             found.add(process, process.name.as_deref().map_or(Some(Server::X), server));
         }
         let (servers, others) = (found.servers.clone(), found.others.clone());
         for process in facts.compute.iter().flatten() {
             let kind = process.name.as_deref().and_then(server);
-            // One that draws too is in both lists.
+            // The driver lists a process twice if it both draws and computes.
             let drawing = if kind.is_some() { &servers } else { &others };
             if drawing.iter().all(|seen| seen.pid != process.pid) {
                 found.add(process, kind);
@@ -109,7 +109,7 @@ enum Server {
 }
 
 fn server(name: &str) -> Option<Server> {
-    // The kernel keeps only so much of a name.
+    // The kernel cuts a process name to 15 bytes.
     let truncated = name.len() == 15;
     // Nix runs `.sway-wrapped` in place of `sway`, with a dot for each wrapper.
     let bare = name.trim_start_matches('.');
@@ -118,10 +118,31 @@ fn server(name: &str) -> Option<Server> {
         let wrapped = format!("{known}-wrapped");
         lower == *known || lower.starts_with(&wrapped) || (truncated && wrapped.starts_with(&lower))
     };
-    // In lower case, that name is more likely somebody's experiment.
+    // Only a capital `X` counts: `x` is more likely a user's own program.
     if bare == "X" || X_SERVERS.iter().any(is_named) {
         Some(Server::X)
     } else {
         COMPOSITORS.iter().any(is_named).then_some(Server::Compositor)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn servers_are_recognized_under_wrapped_and_shortened_names() {
+        for (name, expected) in [
+            ("Xorg", Some(Server::X)),
+            ("X", Some(Server::X)),
+            ("x", None),
+            ("Hyprland", Some(Server::Compositor)),
+            (".sway-wrapped", Some(Server::Compositor)),
+            (".kwin_wayland-w", Some(Server::Compositor)),
+            ("swaybg", None),
+            ("gnome", None),
+        ] {
+            assert_eq!(server(name), expected, "{name}");
+        }
     }
 }

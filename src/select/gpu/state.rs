@@ -1,32 +1,32 @@
-//! The state table: what stands between each GPU and a box, with the evidence.
+//! Decides each GPU's state, with the evidence for it. `docs/gpus.md` has the rules as a table.
 
 use std::fmt;
 
 use serde::Serialize;
 
-use super::constraints::{Bound, Constraints, LeaseState};
-use super::servers::Occupants;
+use super::constraints::{Allowlist, Constraints, LeaseState};
+use super::servers::GpuProcesses;
 use crate::lease::GpuKey;
 use crate::probe::gpu::{Capability, ComputeMode, Facts, Gpu, Mebibytes};
 use crate::text::listed;
 
-/// Display servers keep a few MiB on every GPU. From this much up they are drawing on it.
-const DRAWING: Mebibytes = Mebibytes(32);
+/// Display servers keep a few MiB on every GPU. This much or more means that they draw on it.
+const DRAWING_MEMORY: Mebibytes = Mebibytes(32);
 
-/// From here up, a card can stop in a kernel while X goes on using it.
-const PREEMPTS: Capability = Capability(6, 0);
+/// From this compute capability, a card can stop at a breakpoint while X continues to use it.
+const HARDWARE_PREEMPTION: Capability = Capability(6, 0);
 
-/// From here up, cuda-gdb can do the same in software.
-const PREEMPTS_IN_SOFTWARE: Capability = Capability(3, 5);
+/// From this compute capability, cuda-gdb can do the same in software.
+const SOFTWARE_PREEMPTION: Capability = Capability(3, 5);
 
 /// What a breakpoint in a kernel would do to the desktop on the same card.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Preemption {
     Hardware,
     Software,
-    /// The card has none, and X is not on it.
+    /// The card cannot preempt, but X does not use it.
     Unneeded,
-    /// The card has none, and X is on it.
+    /// The card cannot preempt and X uses it, so the desktop would freeze.
     Freezes,
 }
 
@@ -46,13 +46,14 @@ impl fmt::Display for State {
     }
 }
 
-/// Every row of the table that a GPU matches. The first names its state, but all of them apply.
+/// A GPU, with the evidence for each state that it matches. Only the first match is shown as its
+/// [`State`], but every match restricts its use.
 #[derive(Clone, Debug)]
 pub struct GpuStatus {
     pub gpu: Gpu,
     pub unusable: Option<String>,
-    /// The list that leaves it out, if that is why it is unusable.
-    pub outside: Option<Bound>,
+    /// The list that excludes it, if any.
+    pub excluded_by: Option<Allowlist>,
     pub display: Option<String>,
     /// Present exactly when `display` is.
     pub preemption: Option<Preemption>,
@@ -62,19 +63,19 @@ pub struct GpuStatus {
 
 impl GpuStatus {
     pub fn state(&self) -> State {
-        self.first_row().map_or(State::Free, |(state, _)| state)
+        self.first_match().map_or(State::Free, |(state, _)| state)
     }
 
     fn reason(&self) -> &str {
         let unlisted = self.gpu.facts.as_ref().is_ok_and(|facts| facts.compute.is_none());
-        match self.first_row() {
+        match self.first_match() {
             Some((_, reason)) => reason,
             None if unlisted => "no display; the driver does not list its processes",
             None => "no display, and no other work",
         }
     }
 
-    fn first_row(&self) -> Option<(State, &str)> {
+    fn first_match(&self) -> Option<(State, &str)> {
         let rows = [
             (State::Unusable, self.unusable.as_ref()),
             (State::Display, self.display.as_ref()),
@@ -84,7 +85,7 @@ impl GpuStatus {
         rows.into_iter().find_map(|(state, reason)| Some((state, reason?.as_str())))
     }
 
-    /// The reason, and who holds the GPU even where an earlier row names its state.
+    /// The reason for its state. The holders are added if that state is not `leased`.
     pub fn evidence(&self) -> String {
         match self.leased.as_ref().filter(|_| self.state() != State::Leased) {
             Some(lease) => format!("{}; {}", self.reason(), lease.reason),
@@ -93,32 +94,33 @@ impl GpuStatus {
     }
 }
 
+/// The status of each GPU, in the same order.
 pub fn judge(gpus: &[Gpu], constraints: &Constraints) -> Vec<GpuStatus> {
-    let verdict = |gpu: &Gpu| {
+    let status = |gpu: &Gpu| {
         let facts = gpu.facts.as_ref();
-        let (outside, excluded) = constraints.exclusion(gpu, gpus).unzip();
-        let occupants = facts.map(Occupants::of).unwrap_or_default();
-        let display = facts.ok().and_then(|facts| display(facts, &occupants));
+        let (excluded_by, exclusion) = constraints.exclusion(gpu, gpus).unzip();
+        let processes = facts.map(GpuProcesses::of).unwrap_or_default();
+        let display = facts.ok().and_then(|facts| display(facts, &processes));
         let shown = facts.ok().filter(|_| display.is_some());
         GpuStatus {
             gpu: gpu.clone(),
-            unusable: facts.map_or_else(|why| Some(why.clone()), unusable).or(excluded),
-            preemption: shown.map(|facts| preemption(facts, &occupants, constraints.x_is_running)),
-            outside,
+            unusable: facts.map_or_else(|why| Some(why.clone()), unusable).or(exclusion),
+            preemption: shown.map(|facts| preemption(facts, &processes, constraints.x_is_running)),
+            excluded_by,
             display,
             leased: constraints.leases.get(&GpuKey::of(gpu)).cloned(),
-            busy: (!occupants.others.is_empty()).then(|| listed(occupants.others)),
+            busy: (!processes.others.is_empty()).then(|| listed(processes.others)),
         }
     };
-    gpus.iter().map(verdict).collect()
+    gpus.iter().map(status).collect()
 }
 
-fn preemption(facts: &Facts, occupants: &Occupants, x_is_running: bool) -> Preemption {
-    if facts.capability >= PREEMPTS {
+fn preemption(facts: &Facts, processes: &GpuProcesses, x_is_running: bool) -> Preemption {
+    if facts.capability >= HARDWARE_PREEMPTION {
         Preemption::Hardware
-    } else if facts.capability >= PREEMPTS_IN_SOFTWARE {
+    } else if facts.capability >= SOFTWARE_PREEMPTION {
         Preemption::Software
-    } else if occupants.has_x || (facts.graphics.is_none() && x_is_running) {
+    } else if processes.has_x || (facts.graphics.is_none() && x_is_running) {
         Preemption::Freezes
     } else {
         Preemption::Unneeded
@@ -126,8 +128,8 @@ fn preemption(facts: &Facts, occupants: &Occupants, x_is_running: bool) -> Preem
 }
 
 fn unusable(facts: &Facts) -> Option<String> {
-    let occupant = facts.compute.iter().flatten().next();
-    match (facts.compute_mode, occupant) {
+    let first_process = facts.compute.iter().flatten().next();
+    match (facts.compute_mode, first_process) {
         _ if facts.partitioned => Some("MIG is on, so its instances count instead".into()),
         (ComputeMode::Prohibited, _) => Some("its compute mode is prohibited".into()),
         (ComputeMode::Exclusive, Some(process)) => {
@@ -137,11 +139,11 @@ fn unusable(facts: &Facts) -> Option<String> {
     }
 }
 
-fn display(facts: &Facts, occupants: &Occupants) -> Option<String> {
-    let servers = &occupants.servers;
-    // A server whose share the driver does not report may be drawing.
-    let held = servers.iter().map(|process| process.memory.unwrap_or(DRAWING).0).sum();
-    let too_old = facts.capability < PREEMPTS && occupants.has_x;
+fn display(facts: &Facts, processes: &GpuProcesses) -> Option<String> {
+    let servers = &processes.servers;
+    // If the driver does not report a server's memory, assume that the server draws.
+    let held = servers.iter().map(|process| process.memory.unwrap_or(DRAWING_MEMORY).0).sum();
+    let too_old = facts.capability < HARDWARE_PREEMPTION && processes.has_x;
 
     let mut evidence = Vec::new();
     if facts.display_active == Some(true) {
@@ -150,7 +152,8 @@ fn display(facts: &Facts, occupants: &Occupants) -> Option<String> {
     if !facts.connectors.is_empty() {
         evidence.push(format!("it drives {}", listed(&facts.connectors)));
     }
-    if !servers.is_empty() && (Mebibytes(held) >= DRAWING || too_old || !evidence.is_empty()) {
+    if !servers.is_empty() && (Mebibytes(held) >= DRAWING_MEMORY || too_old || !evidence.is_empty())
+    {
         evidence.push(listed(servers));
     }
     if too_old {

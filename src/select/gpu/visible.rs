@@ -3,7 +3,7 @@
 use crate::config::GpuId;
 use crate::probe::gpu::Gpu;
 
-/// A `CUDA_VISIBLE_DEVICES` that is set.
+/// The value of `CUDA_VISIBLE_DEVICES`, and the GPUs that it lists.
 #[derive(Clone, Debug)]
 pub struct Visible {
     pub text: String,
@@ -11,12 +11,8 @@ pub struct Visible {
 }
 
 impl Visible {
-    pub fn from_environment(gpus: &[Gpu]) -> Option<Self> {
-        let text = std::env::var_os("CUDA_VISIBLE_DEVICES")?;
-        Some(Self::parse(&text.to_string_lossy(), gpus))
-    }
-
-    /// Like CUDA, stops reading at the first entry that names no GPU. A dead GPU may have any UUID.
+    /// Like CUDA, stops at the first entry that names no GPU. If the UUID of a failed GPU cannot be
+    /// read, any UUID might name that GPU, so no UUID stops the list.
     pub fn parse(text: &str, gpus: &[Gpu]) -> Self {
         let ids = text.split(',').map_while(|entry| entry.parse::<GpuId>().ok());
         let may_name = |id: &GpuId, gpu: &Gpu| {
@@ -30,7 +26,7 @@ impl Visible {
         self.ids.iter().any(|id| id.covers(gpu, all))
     }
 
-    /// The customary ways of saying "no GPU", as opposed to a mistake.
+    /// Whether the value is one of the usual ways to say "no GPU", rather than a mistake.
     pub fn hides_all(&self) -> bool {
         ["", "-1", "NoDevFiles"].contains(&self.text.trim())
     }

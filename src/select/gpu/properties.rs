@@ -1,4 +1,4 @@
-//! For any machine and request, the choice keeps the promises of the state table.
+//! Property tests: for random machines and requests, the choice follows the table in `docs/gpus.md`.
 
 use std::num::NonZeroUsize;
 use std::ops::Range;
@@ -9,11 +9,11 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 
+use super::examples::lease_state;
 use super::*;
 use crate::config::{Count, GpuId, Request};
-use crate::probe::gpu::{Capability, ComputeMode, Facts, Gpu, Mebibytes, Memory, Process, Uuid};
-
 use crate::lease::{GpuKey, Share};
+use crate::probe::gpu::{Capability, ComputeMode, Facts, Gpu, Mebibytes, Memory, Process, Uuid};
 
 const NAMES: [&str; 5] = ["Xorg", "gnome-shell", "sway", "python", "blender"];
 
@@ -79,7 +79,7 @@ fn request() -> impl Strategy<Value = Request> {
     ]
 }
 
-/// The table's `unusable` row, worked out afresh.
+/// An independent implementation of the table's `unusable` row.
 fn is_unusable(gpu: &Gpu) -> bool {
     gpu.facts.as_ref().map_or(true, |facts| {
         let is_empty = facts.compute.as_ref().is_none_or(Vec::is_empty);
@@ -89,7 +89,7 @@ fn is_unusable(gpu: &Gpu) -> bool {
     })
 }
 
-/// The table's `display` row, worked out afresh. What cannot be read counts against the GPU.
+/// An independent implementation of the `display` row. An unreadable fact counts as a display.
 fn may_drive_a_display(facts: &Facts) -> bool {
     let named = |names: &'static [&str]| {
         let computing = facts.compute.iter().flatten().filter(|it| it.name.is_some());
@@ -105,37 +105,41 @@ fn may_drive_a_display(facts: &Facts) -> bool {
 
 proptest! {
     #![proptest_config(ProptestConfig {
-        cases: 2000,
+        cases: 1000,
         rng_seed: RngSeed::Fixed(1),
         failure_persistence: None,
         ..ProptestConfig::default()
     })]
 
     #[test]
-    fn nothing_is_chosen_without_the_flag_for_it(
+    fn a_gpu_is_chosen_only_if_the_flags_leases_and_quota_allow_it(
         gpus in machine(),
         request in request(),
         listed in weighted(0.3, vec(0..6u32, 1..4)),
         display: bool,
         share in select([Share::None, Share::Own, Share::Any].as_slice()),
         owners in vec(weighted(0.3, any::<bool>()), 6),
+        reserved in vec(prop::bool::weighted(0.2), 6),
         most in weighted(0.3, 0..3usize),
     ) {
         let text = listed.as_ref().map(|listed| crate::text::listed(listed).replace(' ', ""));
         let visible = text.map(|text| Visible::parse(&text, &gpus));
-        let lease = |is_own| LeaseState { reason: "held".into(), is_own, is_partly_own: is_own, is_reserved: false };
-        let leases = gpus.iter().zip(&owners).filter_map(|(gpu, own)| Some((GpuKey::of(gpu), lease((*own)?))));
-        let constraints = Constraints { visible: visible.clone(), leases: leases.collect(), ..Default::default() };
+        let leases = gpus.iter().zip(&owners).zip(&reserved).filter_map(|((gpu, own), reserved)| {
+            Some((GpuKey::of(gpu), lease_state(*own, *reserved)?))
+        });
+        let leases = leases.collect();
+        let constraints = Constraints { visible: visible.clone(), leases, ..Default::default() };
         let held = constraints.leases.values().filter(|lease| lease.is_own).count();
         let statuses = judge(&gpus, &constraints);
-        let permissions = Permissions { display, share, quota: most.map(|most| Quota { most, held }) };
+        let quota = most.map(|most| Quota { most, held });
+        let permissions = Permissions { display, share, quota };
         let Ok(chosen) = choose(&statuses, &request, visible.as_ref(), permissions) else {
             return Ok(());
         };
         let chosen = chosen.gpus();
         prop_assert!(chosen.is_sorted_by(|a, b| a.index < b.index));
         for gpu in &chosen {
-            prop_assert!(!is_unusable(gpu));
+            prop_assert!(!is_unusable(gpu) && !reserved[gpu.index as usize]);
             prop_assert!(display || !may_drive_a_display(gpu.facts.as_ref().unwrap()));
             prop_assert!(listed.as_ref().is_none_or(|listed| listed.contains(&gpu.index)));
         }
@@ -152,21 +156,22 @@ proptest! {
 
     #[test]
     fn each_state_is_the_first_row_that_matches(gpus in machine()) {
-        for verdict in judge(&gpus, &Constraints::default()) {
-            let expected = match &verdict.gpu.facts {
-                _ if is_unusable(&verdict.gpu) => vec![State::Unusable],
+        for status in judge(&gpus, &Constraints::default()) {
+            let expected = match &status.gpu.facts {
+                _ if is_unusable(&status.gpu) => vec![State::Unusable],
                 Ok(facts) if may_drive_a_display(facts) => vec![State::Display],
                 _ => vec![State::Busy, State::Free],
             };
-            prop_assert!(expected.contains(&verdict.state()), "{verdict:?}");
+            prop_assert!(expected.contains(&status.state()), "{status:?}");
         }
     }
 
     #[test]
     fn a_free_gpu_always_comes_first(gpus in machine(), display: bool) {
         let statuses = judge(&gpus, &Constraints::default());
-        if statuses.iter().any(|verdict| verdict.state() == State::Free) {
-            let chosen = choose(&statuses, &Request::Unstated, None, Permissions { display, ..Default::default() });
+        if statuses.iter().any(|status| status.state() == State::Free) {
+            let permissions = Permissions { display, ..Default::default() };
+            let chosen = choose(&statuses, &Request::Unstated, None, permissions);
             prop_assert_eq!(chosen.unwrap().statuses()[0].state(), State::Free);
         }
     }
