@@ -15,7 +15,7 @@ use crate::support::Ready;
 use crate::support::run::{Ended, Run};
 use crate::table::{amount, aside, medians, ratio, timed};
 
-type Measure = fn(&User) -> Ready;
+pub type Measure = fn(&User) -> Ready;
 
 pub const MEASURES: [(&str, Measure); 9] = [
     ("against bubblewrap", against_bubblewrap),

@@ -2,12 +2,14 @@
 //!
 //! `cargo bench` measures what this machine allows, and names what it cannot. `cargo bench -- gpu`
 //! and `cargo bench -- lab` run one half: the real GPU's, or the simulated machine's.
+//! `cargo bench -- queue` runs only the simulated machine's measures of many sessions.
 
 mod gpu;
 #[allow(dead_code, reason = "the end-to-end suite uses the rest")]
 #[path = "../../tests/e2e/lab/mod.rs"]
 mod lab;
 mod launches;
+mod queue;
 #[allow(dead_code, reason = "the end-to-end suite uses the rest")]
 #[path = "../../tests/support/mod.rs"]
 mod support;
@@ -25,14 +27,17 @@ fn main() {
         table::or_skipped("the real GPU", gpu::measure());
     }
     if is_wanted("lab") {
-        table::or_skipped("the simulated machine", in_the_lab());
+        let measures = [&launches::MEASURES[..], &queue::MEASURES].concat();
+        table::or_skipped("the simulated machine", in_the_lab(&measures));
+    } else if is_wanted("queue") {
+        table::or_skipped("the simulated machine", in_the_lab(&queue::MEASURES));
     }
 }
 
-fn in_the_lab() -> Ready {
+fn in_the_lab(measures: &[(&str, launches::Measure)]) -> Ready {
     lab::enter()?;
     lab::stock();
-    for (name, measure) in launches::MEASURES {
+    for (name, measure) in measures {
         let user = User::new(Runtime::Bwrap);
         user.sits_at("four-free");
         table::or_skipped(name, measure(&user));
