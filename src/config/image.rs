@@ -1,13 +1,13 @@
-//! How users name an image.
+//! Parses the settings that choose a container image.
 
 use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-/// What a box's files are.
+/// Where a box's root file system comes from.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum ImageChoice {
-    /// The host's own.
+    /// No image: the box sees the host's files.
     #[default]
     None,
     Named(Reference),
@@ -27,12 +27,13 @@ impl FromStr for ImageChoice {
     }
 }
 
-/// `[REGISTRY/]NAME[:TAG][@DIGEST]`. It holds nothing that a URL, YAML or a Dockerfile would obey.
+/// `[REGISTRY/]NAME[:TAG][@DIGEST]`. It has no character that would need escaping in a URL, in
+/// YAML or in a Dockerfile.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Reference(String);
 
 impl Reference {
-    /// The name, and the tag or digest. An engine given neither would pull every tag.
+    /// The name, and the tag or digest. The default is `latest`, or Docker would pull all tags.
     pub fn parts(&self) -> (&str, &str) {
         let (rest, digest) = self.0.split_once('@').unzip();
         let rest = rest.unwrap_or(&self.0);
@@ -40,7 +41,7 @@ impl Reference {
         (name.unwrap_or(rest), digest.or(tag).unwrap_or("latest"))
     }
 
-    /// `None` for the engine's default one.
+    /// `None` for the default registry of Docker or Podman.
     pub fn registry(&self) -> Option<&str> {
         let (first, _) = self.0.split_once('/')?;
         (first.contains(['.', ':']) || first == "localhost").then_some(first)
@@ -52,13 +53,14 @@ impl FromStr for Reference {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let reference = Self(text.to_owned());
-        let is_word = |word: &str| {
-            word.starts_with(|c: char| c.is_ascii_alphanumeric())
-                && word.chars().all(|c| c.is_ascii_alphanumeric() || "._-:".contains(c))
+        let is_valid_part = |part: &str| {
+            part.starts_with(|c: char| c.is_ascii_alphanumeric())
+                && part.chars().all(|c| c.is_ascii_alphanumeric() || "._-:".contains(c))
         };
         let (name, tag) = reference.parts();
-        let is_valid =
-            text.split(['/', '@']).all(is_word) && !tag.is_empty() && !tag.contains(['/', '@']);
+        let is_valid = text.split(['/', '@']).all(is_valid_part)
+            && !tag.is_empty()
+            && !tag.contains(['/', '@']);
         (is_valid && !name.is_empty())
             .then_some(reference)
             .ok_or("expected an image, such as ubuntu:24.04")
@@ -92,10 +94,10 @@ mod tests {
     }
 
     #[test]
-    fn survives_mutations() {
+    fn mutations_of_a_reference_never_need_escaping() {
         crate::fuzz::text(&["r.example:5000/a/b:v2@sha256:ab"], |text| {
-            let is_inert = |it: Reference| !it.to_string().contains(['"', '$', ' ', '\n', '?']);
-            assert!(text.parse().map_or(true, is_inert));
+            let is_safe = |it: Reference| !it.to_string().contains(['"', '$', ' ', '\n', '?']);
+            assert!(text.parse().map_or(true, is_safe));
         });
     }
 }

@@ -1,5 +1,6 @@
-//! Finds the configuration files and layers them: the system's, the user's, the project's.
+//! Reads the system's, the user's and the project's configuration, and merges them in that order.
 
+mod deserialize;
 mod gpu;
 mod image;
 mod project;
@@ -25,7 +26,7 @@ use crate::ui::Ui;
 const SYSTEM_FILE: &str = "/etc/cudabox/config.yaml";
 const PROJECT_FILE: &str = "cudabox.yaml";
 
-/// What the files say, for a launch from `cwd`.
+/// The merged settings of all three files, for a launch from `cwd`.
 pub fn load(cwd: &Path, ui: Ui) -> Result<Settings> {
     let settings = without_project(ui)?;
     let Some(path) = project_file(cwd, ui) else {
@@ -36,19 +37,20 @@ pub fn load(cwd: &Path, ui: Ui) -> Result<Settings> {
     Ok(settings.then(Settings { project: path.parent().map(Into::into), ..layer }))
 }
 
-/// What the system's file and the user's say.
+/// The merged settings of the system's file and the user's file.
 pub fn without_project(ui: Ui) -> Result<Settings> {
     let mut settings = Settings::default();
     for path in [Some(SYSTEM_FILE.into()), user::config_file()].iter().flatten() {
-        // A policy that cannot be read is not one that is absent.
-        let is_hidden = path == Path::new(SYSTEM_FILE) && path.try_exists().is_err();
-        if is_hidden || is_present(path, ui) {
+        // If the system's file cannot be checked, fail: ignoring it would bypass the policy.
+        let is_inaccessible = path == Path::new(SYSTEM_FILE) && path.try_exists().is_err();
+        if is_inaccessible || is_present(path, ui) {
             settings = settings.then(read(path, ui)?.1);
         }
     }
     Ok(settings)
 }
 
+/// One file's text and its settings.
 fn read(path: &Path, ui: Ui) -> Result<(String, Settings)> {
     ui.detail(format!("reading {}", path.display()));
     let text = yaml::read(path)?;
@@ -60,7 +62,7 @@ fn read(path: &Path, ui: Ui) -> Result<(String, Settings)> {
         let error = yaml::invalid(path, yaml::line_of(&text, "policy"));
         return Err(error.cause(format!("policy: only {SYSTEM_FILE} can set it")));
     }
-    let origin = |key| format!("{} asks for it", yaml::place(path, yaml::line_of(&text, key)));
+    let origin = |key| format!("{} asks for it", yaml::location(path, yaml::line_of(&text, key)));
     if let Some(error) = settings.env.iter().find_map(|variable| variable.check().err()) {
         return Err(error.cause(origin("env")));
     }
@@ -73,7 +75,7 @@ fn read(path: &Path, ui: Ui) -> Result<(String, Settings)> {
     Ok((text, settings))
 }
 
-/// The nearest one, if the user owns it.
+/// The nearest project file, in `cwd` or above it. `None` if another user owns it.
 fn project_file(cwd: &Path, ui: Ui) -> Option<PathBuf> {
     let path = cwd.ancestors().map(|dir| dir.join(PROJECT_FILE)).find(|it| is_present(it, ui))?;
     let owners = [path.symlink_metadata(), path.metadata()].into_iter().flatten();
@@ -87,12 +89,12 @@ fn project_file(cwd: &Path, ui: Ui) -> Option<PathBuf> {
     }
 }
 
-/// Points out a near miss, which would otherwise be ignored in silence.
+/// Whether the file exists. Warns if only a file with the extension `.yml` does.
 fn is_present(path: &Path, ui: Ui) -> bool {
     let present = path.symlink_metadata().is_ok();
-    let near_miss = path.with_extension("yml");
-    if !present && near_miss.is_file() {
-        ui.notice(format!("ignoring {}: its name must end in .yaml", near_miss.display()));
+    let misnamed = path.with_extension("yml");
+    if !present && misnamed.is_file() {
+        ui.notice(format!("ignoring {}: its name must end in .yaml", misnamed.display()));
     }
     present
 }
@@ -102,11 +104,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn survives_mutations() {
+    fn mutations_of_a_file_are_accepted_or_refused_with_a_hint_and_the_path() {
         let sample =
             b"gpu: [0, GPU-ab]\nwait: &a 10m\nenv: {A: *a, B: }\nmounts:\n  - a:/b:ro\nimage: a\n";
         crate::fuzz::file(&[sample], |path| {
-            assert!(read(path, Ui::Silent).err().is_none_or(|error| !error.hints.is_empty()));
+            if let Err(error) = read(path, Ui::Silent) {
+                assert!(!error.hints.is_empty());
+                assert!(error.summary().contains(path.to_str().unwrap()));
+            }
         });
     }
 }

@@ -1,4 +1,4 @@
-//! What a project's file may not set, since it may have come from a stranger's repository.
+//! Refuses unsafe settings in a project's file, because it may come from an untrusted repository.
 
 use std::path::Path;
 
@@ -8,34 +8,40 @@ use crate::error::{Error, Result};
 use crate::lease::Share;
 use crate::probe::mounts::MountRequest;
 use crate::probe::user;
+use crate::text::escape_json_controls;
 
+/// `layer` holds the settings that were parsed from `text`, the content of the file at `path`.
 pub fn check(path: &Path, text: &str, layer: &Settings) -> Result<()> {
-    let Some((key, attempt, line)) = overreach(layer, path.parent().unwrap_or(path)) else {
+    let Some((key, action, value)) = first_unsafe_setting(layer, path.parent().unwrap_or(path))
+    else {
         return Ok(());
     };
-    let place = yaml::place(path, yaml::line_of(text, key));
-    Err(Error::new(format!("a project's file cannot {attempt}"))
-        .cause(format!("{place} sets {key}"))
+    let location = yaml::location(path, yaml::line_of(text, key));
+    Err(Error::new(format!("a project's file cannot {action}"))
+        .cause(format!("{location} sets {key}"))
         .hint(format!(
-            "remove it there; if you want it, add `{key}: {line}` to {}",
+            "remove it there; if you want it, add `{key}: {value}` to {}",
             user::config_file_name()
         )))
 }
 
-/// The first key that goes too far, what it attempts, and its value for the user's own file.
-fn overreach(layer: &Settings, project: &Path) -> Option<(&'static str, &'static str, String)> {
+/// The setting's key, the action that it would take, and its value as YAML.
+fn first_unsafe_setting(
+    layer: &Settings,
+    project: &Path,
+) -> Option<(&'static str, &'static str, String)> {
     if layer.allow_display == Some(true) {
         return Some(("allow_display", "allow a display GPU", "true".into()));
     }
     if layer.share.is_some_and(|share| share != Share::None) {
-        let line = if layer.share == Some(Share::Own) { "own" } else { "any" };
-        return Some(("share", "share a GPU that is held", line.into()));
+        let value = if layer.share == Some(Share::Own) { "own" } else { "any" };
+        return Some(("share", "share a GPU that is held", value.into()));
     }
     if let Some(HostChoice::Ssh(target)) = &layer.host {
-        return Some(("host", "send you to another machine", quoted(target)));
+        return Some(("host", "run your command on another machine", quoted(target)));
     }
     if layer.runtime == Some(RuntimeChoice::None) {
-        return Some(("runtime", "turn the box off", "none".into()));
+        return Some(("runtime", "run your command without a box", "none".into()));
     }
     if layer.mirror.is_some() {
         return Some(("mirror", "choose a mirror", "URL".into()));
@@ -52,14 +58,14 @@ fn overreach(layer: &Settings, project: &Path) -> Option<(&'static str, &'static
         return Some(("devices", "pass devices", format!("[{}]", quoted(device.display()))));
     }
     if let Some(variable) = layer.env.iter().find(|variable| variable.value.is_none()) {
-        let line = format!("{{{}: null}}", quoted(variable.name.display()));
-        return Some(("env", "forward your variables", line));
+        let value = format!("{{{}: null}}", quoted(variable.name.display()));
+        return Some(("env", "forward your environment variables", value));
     }
     let stays_inside = |mount: &MountRequest| {
         [Some(&mount.source), mount.target.as_ref()]
             .into_iter()
             .flatten()
-            .all(|end| is_inside(end, project))
+            .all(|path| is_inside(path, project))
     };
     let mount = layer.mounts.iter().find(|mount| !stays_inside(mount))?;
     let target = mount.target.as_ref().map(|target| format!(":{}", target.display()));
@@ -68,12 +74,12 @@ fn overreach(layer: &Settings, project: &Path) -> Option<(&'static str, &'static
     Some(("mounts", "mount outside the project", format!("[{}]", quoted(text))))
 }
 
-/// By real paths, since a repository can hold links. A missing path is refused later, by name.
+/// Follows symbolic links, because a repository can contain them. A missing path is refused later.
 fn is_inside(path: &Path, project: &Path) -> bool {
     path.canonicalize().unwrap_or_else(|_| path.to_owned()).starts_with(project)
 }
 
-/// JSON's quoting is valid YAML.
+/// Quotes text for YAML, which accepts JSON's strings.
 fn quoted(text: impl ToString) -> String {
-    serde_json::Value::from(text.to_string()).to_string()
+    escape_json_controls(&serde_json::Value::from(text.to_string()).to_string())
 }

@@ -1,4 +1,4 @@
-//! The settings of a box, in layers.
+//! Holds the settings of a box, and merges them from files and flags.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -10,14 +10,14 @@ use crate::config::{Policy, Request};
 use crate::lease::Share;
 use crate::probe::mounts::MountRequest;
 
-/// One layer of settings, or several merged. `None` leaves a choice to an earlier layer.
+/// One layer of settings (a file, or the flags), or several layers merged. `None` means "not set".
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
     pub gpus: Option<Request>,
     pub allow_display: Option<bool>,
     pub share: Option<Share>,
     pub wait: Option<Wait>,
-    /// Only the system's file has one.
+    /// Only the system's file can set this.
     pub policy: Option<Policy>,
     pub host: Option<HostChoice>,
     pub sync: Option<bool>,
@@ -31,12 +31,12 @@ pub struct Settings {
     pub mounts: Vec<MountRequest>,
     pub devices: Vec<PathBuf>,
     pub env: Vec<Variable>,
-    /// For each mount and device that a file asks for, an error's cause that says where.
+    /// The file and line that asked for each mount and device, as a sentence for error messages.
     pub origins: BTreeMap<PathBuf, String>,
 }
 
 impl Settings {
-    /// The later layer wins, and lists add up.
+    /// Merges two layers. The later layer's values override ours, and its lists extend ours.
     pub fn then(self, later: Self) -> Self {
         Self {
             gpus: later.gpus.or(self.gpus),
@@ -59,24 +59,24 @@ impl Settings {
         }
     }
 
-    /// Makes every path absolute: relative ones start at `base`, and `~` is the user's home.
+    /// Makes every path absolute: a relative path starts at `base`, and `~` is the user's home.
     pub fn anchored(mut self, base: &Path) -> Self {
-        let anchor = |path: &mut PathBuf| {
+        let make_absolute = |path: &mut PathBuf| {
             *path = match (path.strip_prefix("~"), dirs::home_dir()) {
                 (Ok(rest), Some(home)) => home.join(rest),
                 _ => base.join(&*path),
             }
         };
-        self.mounts.iter_mut().for_each(|mount| anchor(&mut mount.source));
-        self.devices.iter_mut().for_each(anchor);
+        self.mounts.iter_mut().for_each(|mount| make_absolute(&mut mount.source));
+        self.devices.iter_mut().for_each(make_absolute);
         if let Some(ToolchainChoice::At(path)) = &mut self.toolchain {
-            anchor(path);
+            make_absolute(path);
         }
         if let Some(ImageChoice::Built(path)) = &mut self.image {
-            anchor(path);
+            make_absolute(path);
         }
         if let Some(Mirror::Folder(path)) = &mut self.mirror {
-            anchor(path);
+            make_absolute(path);
         }
         self
     }

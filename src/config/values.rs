@@ -1,4 +1,4 @@
-//! The values that settings take, spelled alike in files and in flags.
+//! Parses the values of settings. A value is written the same way in a file and in a flag.
 
 use std::ffi::OsStr;
 use std::fmt;
@@ -31,12 +31,12 @@ pub enum Network {
     /// The host's network
     #[default]
     Host,
-    /// Only a loopback of the box's own
+    /// No network, except a private loopback interface
     None,
 }
 
-/// Gives a `ValueEnum` the same spellings in files and messages as it has in flags.
-macro_rules! spelled_as_flags {
+/// Implements `FromStr` and `Display` for a `ValueEnum`, with the names that its flag uses.
+macro_rules! impl_text_conversions {
     ($($choice:ty),*) => {$(
         impl FromStr for $choice {
             type Err = String;
@@ -55,13 +55,13 @@ macro_rules! spelled_as_flags {
         }
     )*};
 }
-spelled_as_flags!(RuntimeChoice, Network);
+impl_text_conversions!(RuntimeChoice, Network);
 
-/// Which machine does the work.
+/// The machine that runs the command.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum HostChoice {
     Here,
-    /// What the user would give to `ssh`. It cannot be taken for an option.
+    /// A destination for `ssh`. It is checked so that `ssh` cannot read it as an option.
     Ssh(String),
 }
 
@@ -84,7 +84,7 @@ impl FromStr for HostChoice {
     }
 }
 
-/// How long to queue for a GPU that is held.
+/// How long to wait for a GPU that is held.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Wait {
     #[default]
@@ -117,6 +117,7 @@ pub enum Series {
     Cuda13,
 }
 
+/// Where cuda-gdb and the other CUDA tools come from.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum ToolchainChoice {
     #[default]
@@ -176,11 +177,39 @@ mod tests {
     use super::*;
 
     #[test]
-    fn survives_mutations() {
-        let samples = ["1h 30m", "https://me:x@a.example/b", "file:///a", "me@server"];
-        crate::fuzz::text(&samples, |text| {
-            let _ = (text.parse::<Wait>(), text.parse::<Mirror>(), text.parse::<ToolchainChoice>());
-            assert!(text.parse::<HostChoice>().is_err() || !text.starts_with('-'));
+    fn a_wait_is_seconds_a_duration_or_a_word() {
+        let seconds = |count| Some(Wait::For(Duration::from_secs(count)));
+        for (text, expected) in [
+            ("90", seconds(90)),
+            ("1h 30m", seconds(5400)),
+            ("Forever", Some(Wait::Forever)),
+            ("0", Some(Wait::No)),
+            ("-1", None),
+            ("99999999999999999999h", None),
+        ] {
+            assert_eq!(text.parse().ok(), expected, "{text}");
+        }
+    }
+
+    #[test]
+    fn mutations_of_a_host_are_never_an_option_for_ssh() {
+        crate::fuzz::text(
+            &["me@server", "a-oProxyCommand", "me@a-b", "ssh://me@[::1]:22"],
+            |text| {
+                if let Ok(HostChoice::Ssh(target)) = text.parse() {
+                    assert!(target.split('@').all(|part| !part.starts_with('-')));
+                    assert!(!target.contains([' ', '\n', '\0', '"', '\\']));
+                }
+            },
+        );
+    }
+
+    #[test]
+    fn mutations_of_a_mirror_never_give_a_url_with_another_scheme() {
+        crate::fuzz::text(&["https://me:x@a.example/b", "file:///a", "ftp://a.example"], |text| {
+            if let Ok(Mirror::Web(url)) = text.parse() {
+                assert!(["http", "https"].contains(&url.scheme()) && url.has_host());
+            }
         });
     }
 }

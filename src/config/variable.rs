@@ -1,4 +1,4 @@
-//! A variable that the user sets or forwards.
+//! Parses and checks an environment variable that the user sets or forwards to a box.
 
 use std::ffi::{OsStr, OsString};
 use std::fmt;
@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use crate::error::{Error, Result};
 
-const GPUS: [&str; 2] = ["CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES"];
+const GPU_VARIABLES: [&str; 2] = ["CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES"];
 
 /// `NAME=VALUE`, or a bare `NAME` that forwards the user's own value.
 #[derive(Clone, PartialEq, Eq)]
@@ -16,7 +16,7 @@ pub struct Variable {
 }
 
 impl Variable {
-    /// Those that lead to a display.
+    /// The variables through which a program finds a display.
     pub const DISPLAY: [&str; 4] = ["DISPLAY", "WAYLAND_DISPLAY", "WAYLAND_SOCKET", "XAUTHORITY"];
 
     pub fn parse(text: &OsStr) -> Self {
@@ -25,23 +25,24 @@ impl Variable {
         Self { name: part().unwrap_or_default(), value: part() }
     }
 
+    /// Fails if the variable is malformed, or is one that cudabox must control.
     pub fn check(&self) -> Result<()> {
         let Self { name, value } = self;
-        let among = |names: &[&str]| names.iter().any(|it| name == it);
+        let is_one_of = |names: &[&str]| names.iter().any(|it| name == it);
         let has_nul = |text: &OsString| text.as_bytes().contains(&0);
-        // What follows a stray `=` may be a secret.
+        // If the name contains `=`, the text after it may be a secret and is not shown.
         let mut parts = name.as_bytes().split(|&byte| byte == b'=');
         let shown = OsStr::from_bytes(parts.next().unwrap_or_default()).display();
-        let (why, hint) = if among(&Self::DISPLAY) {
+        let (why, hint) = if is_one_of(&Self::DISPLAY) {
             ("a box has no display", "run the graphical part outside the box")
-        } else if among(&GPUS) {
+        } else if is_one_of(&GPU_VARIABLES) {
             ("cudabox sets it to match the box's GPUs", "choose GPUs with --gpu")
         } else if name == "TMPDIR" {
             ("cudabox sets it to the box's private one", "leave it out")
         } else if name.is_empty() || parts.next().is_some() || has_nul(name) {
             ("that is not a variable's name", "write --env NAME=VALUE, or `NAME: VALUE` in a file")
         } else if value.as_ref().is_some_and(has_nul) {
-            ("its value holds a NUL byte", "remove that byte")
+            ("its value contains a NUL byte", "remove that byte")
         } else {
             return Ok(());
         };
@@ -49,7 +50,7 @@ impl Variable {
     }
 }
 
-/// The value may be a secret.
+/// Shows only the name, because the value may be a secret.
 impl fmt::Debug for Variable {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.name.fmt(f)
@@ -61,9 +62,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn survives_mutations() {
+    fn mutations_of_a_variable_are_split_at_the_first_equals_sign_and_lose_nothing() {
         crate::fuzz::bytes(&[b"K=V=W"], |text| {
-            assert!(!Variable::parse(OsStr::from_bytes(text)).name.as_bytes().contains(&b'='));
+            let Variable { name, value } = Variable::parse(OsStr::from_bytes(text));
+            assert!(!name.as_bytes().contains(&b'='));
+            let parts = Vec::from_iter([name].into_iter().chain(value));
+            assert_eq!(parts.join(OsStr::new("=")).as_bytes(), text);
         });
     }
 }
