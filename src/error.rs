@@ -1,4 +1,4 @@
-//! The one error type: what happened, why, and what to type next.
+//! Defines cudabox's error type, which says what happened, why, and what to do next.
 
 use std::fmt::Display;
 use std::io;
@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// How a hint starts if it continues the one before it.
+/// The indentation that marks a hint as a further line of the previous hint.
 pub const CONTINUATION: &str = "        ";
 
-/// Whose fault an error is, which decides the exit status.
+/// The kind of failure. Its value is the exit status.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Kind {
     /// cudabox itself failed or refused.
@@ -21,12 +21,15 @@ pub enum Kind {
     NotFound = 127,
 }
 
-/// Serializable, since errors also arise inside the box and are shown outside it.
+/// An error for the user. It is serializable, so that an error inside the box can be shown outside.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Error {
     pub kind: Kind,
+    /// What happened, in one line.
     pub message: String,
+    /// Why it happened.
     pub causes: Vec<String>,
+    /// What the user can do about it.
     pub hints: Vec<String>,
 }
 
@@ -57,12 +60,12 @@ impl Error {
         self
     }
 
-    /// Continues the last hint with lines that are there to be copied.
+    /// Adds lines for the user to copy, indented under the last hint.
     pub fn verbatim(self, lines: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         self.hints(lines.into_iter().map(|line| format!("{CONTINUATION}{}", line.as_ref())))
     }
 
-    /// Adds the whole chain of a library's error as one cause.
+    /// Adds a library's error, and the errors that led to it, as one cause.
     pub fn because(self, source: &(dyn std::error::Error + 'static)) -> Self {
         let chain = || std::iter::successors(Some(source), |error| error.source());
         let mut cause = String::new();
@@ -83,7 +86,7 @@ impl Error {
         self.cause(cause).hints(disk_full.then(|| hint.to_owned()))
     }
 
-    /// Adds how one of several alternatives has failed, and how to mend that one.
+    /// Adds the error and the hints of one failed alternative, such as one runtime of several.
     pub fn failed_with(self, alternative: impl Display, error: &Self) -> Self {
         self.cause(format!("{alternative}: {}", error.summary()))
             .hints(error.hints.iter().map(|hint| format!("for {alternative}: {hint}")))
@@ -111,7 +114,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_full_disk_brings_its_own_remedy() {
+    fn a_full_disk_adds_a_hint() {
         let full = io::Error::from(rustix::io::Errno::NOSPC);
         let error = Error::new("cannot write").because(&full);
         assert_eq!(error.summary(), "cannot write: No space left on device");

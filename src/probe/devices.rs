@@ -1,4 +1,4 @@
-//! Device nodes: which ones a GPU needs, and whether the user can open them.
+//! Finds the device nodes that a box needs, and checks that the user can open them.
 
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
@@ -15,7 +15,7 @@ use crate::error::{Context, Error, Result};
 
 const CONTROL: &str = "/dev/nvidiactl";
 const UVM: &str = "/dev/nvidia-uvm";
-/// WSL2's one node, which stands for every GPU.
+/// Under WSL2, this one node gives access to every GPU.
 const DXG: &str = "/dev/dxg";
 
 pub fn is_wsl() -> bool {
@@ -27,7 +27,7 @@ pub fn control() -> &'static Path {
     Path::new(if is_wsl() { DXG } else { CONTROL })
 }
 
-/// The nodes that CUDA needs to compute on these GPUs and, but for WSL2, no others.
+/// The nodes that CUDA needs to compute on these GPUs. Except under WSL2, they reach no other GPU.
 pub fn for_gpus(gpus: &[&Gpu]) -> Result<Vec<PathBuf>> {
     if gpus.is_empty() {
         return Ok(Vec::new());
@@ -36,7 +36,7 @@ pub fn for_gpus(gpus: &[&Gpu]) -> Result<Vec<PathBuf>> {
         return Ok(vec![DXG.into()]);
     }
     let mut nodes = vec![CONTROL.into(), UVM.into()];
-    nodes.extend(present("/dev/nvidia-uvm-tools"));
+    nodes.extend(nodes_at("/dev/nvidia-uvm-tools"));
     for gpu in gpus {
         let minor = minor(gpu).ok_or_else(|| {
             Error::new(format!("NVML does not say which device node is GPU {}", gpu.label()))
@@ -54,8 +54,8 @@ fn minor(gpu: &Gpu) -> Option<u32> {
     gpu.facts.as_ref().ok()?.minor
 }
 
-/// Has the driver make any nodes that it has not made since boot. CUDA would do that itself,
-/// but a box may not gain the privilege.
+/// Creates the driver's nodes that do not exist yet, as after a boot. CUDA normally does this with
+/// a setuid program, but setuid has no effect in a box.
 pub fn make_missing(gpus: &[&Gpu]) {
     if for_gpus(gpus).unwrap_or_default().iter().all(|node| node.exists()) {
         return;
@@ -70,7 +70,7 @@ pub fn make_missing(gpus: &[&Gpu]) {
     }
 }
 
-/// Runs the driver's own setuid helper, which loads its modules. False if there is none.
+/// Runs `nvidia-modprobe`, which loads the driver's modules. Returns false if that is not possible.
 pub(super) fn modprobe(arguments: &[String]) -> bool {
     let mut command = Command::new("nvidia-modprobe");
     command.args(arguments);
@@ -86,7 +86,7 @@ fn capability_nodes(minor: u32, mig: &Mig) -> Result<Vec<PathBuf>> {
     const TABLE: &str = "/proc/driver/nvidia-caps/mig-minors";
     let table =
         fs::read_to_string(TABLE).context(format!("cannot read {TABLE}")).map_err(|error| {
-            error.hint("a container may hide it; --runtime none does without it, but hides no GPU")
+            error.hint("a container may hide it; --runtime none does not need it, but hides no GPU")
         })?;
     let node = |name: String| {
         let name = format!("gpu{minor}/{name}");
@@ -101,13 +101,13 @@ fn capability_nodes(minor: u32, mig: &Mig) -> Result<Vec<PathBuf>> {
     capability_names(mig).into_iter().map(node).collect()
 }
 
-/// InfiniBand and GPUDirect, where the machine has them.
+/// The nodes for InfiniBand and GPUDirect, if the machine has them.
 pub fn for_networking() -> Vec<PathBuf> {
-    ["/dev/infiniband", "/dev/gdrdrv"].into_iter().flat_map(present).collect()
+    ["/dev/infiniband", "/dev/gdrdrv"].into_iter().flat_map(nodes_at).collect()
 }
 
 /// The node at a path, or the nodes in a directory.
-fn present(path: impl AsRef<Path>) -> Vec<PathBuf> {
+fn nodes_at(path: impl AsRef<Path>) -> Vec<PathBuf> {
     let entries = WalkDir::new(path).sort_by_file_name().into_iter().flatten();
     entries
         .filter(|entry| entry.path().symlink_metadata().is_ok_and(|it| is_node(it.file_type())))
@@ -123,10 +123,10 @@ pub fn is_node(kind: fs::FileType) -> bool {
 pub fn requested(path: &Path) -> Result<Vec<PathBuf>> {
     let refusal = format!("cannot pass the device {}", path.display());
     let real = path.canonicalize().context(&refusal);
-    let nodes = present(real.map_err(|error| error.hint("check the path with `ls -l`"))?);
+    let nodes = nodes_at(real.map_err(|error| error.hint("check the path with `ls -l`"))?);
     if nodes.is_empty() {
         return Err(Error::new(refusal)
-            .cause("it is not a device node, and holds none")
+            .cause("it is not a device node, or a directory that contains one")
             .hint("a box already sees your files; --mount shows one at another path"));
     }
     if let Some(node) = nodes.iter().find(|node| is_graphics(node)) {
@@ -146,27 +146,27 @@ pub fn is_nvidia(node: &Path) -> bool {
     node.as_os_str().as_bytes().starts_with(b"/dev/nvidia")
 }
 
-/// By number as well as by name, since a node can be made under any name.
+/// Checks the major number as well as the name, because a node can be created under any name.
 fn is_graphics(node: &Path) -> bool {
     const FRAMEBUFFER_NVIDIA_DRM: [u32; 3] = [29, 195, 226];
     let name = node.as_os_str().as_bytes();
-    let families = ["/dev/dri/", "/dev/fb", DXG];
+    let prefixes = ["/dev/dri/", "/dev/fb", DXG];
     is_nvidia(node)
-        || families.iter().any(|family| name.starts_with(family.as_bytes()))
+        || prefixes.iter().any(|prefix| name.starts_with(prefix.as_bytes()))
         || node.metadata().is_ok_and(|file| {
             file.file_type().is_char_device()
                 && FRAMEBUFFER_NVIDIA_DRM.contains(&major(file.rdev()))
         })
 }
 
-/// CUDA would report a missing or forbidden node as "unknown error" or as no GPU at all.
+/// Fails if the user cannot open the node. CUDA would only report "unknown error" or no GPU.
 pub fn check(node: &Path) -> Result<()> {
     let Ok(file) = node.metadata() else {
         return Err(Error::new(format!("the driver's {} is missing", node.display())).hint(
             "install nvidia-modprobe, which makes the driver's nodes; in a container, pass it in",
         ));
     };
-    // A MIG capability is granted by being readable.
+    // For a MIG capability node, read permission is enough.
     let needed = if node.starts_with("/dev/nvidia-caps") {
         Access::READ_OK
     } else {

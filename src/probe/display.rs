@@ -1,4 +1,4 @@
-//! The sockets through which a program could reach the user's desktop.
+//! Finds the sockets through which a program could reach the user's desktop.
 
 use std::env;
 use std::os::unix::ffi::OsStrExt;
@@ -15,16 +15,16 @@ pub fn x_is_running() -> bool {
     !entries(X_SOCKETS).is_empty()
 }
 
-/// Every X and Wayland socket file that the user has, by its real path.
+/// Every X and Wayland socket file of the user, with symbolic links resolved.
 pub fn sockets() -> Vec<PathBuf> {
-    let usual = PathBuf::from(format!("/run/user/{}", user::uid()));
-    let runtime = env::var_os("XDG_RUNTIME_DIR").map_or_else(|| usual.clone(), PathBuf::from);
+    let default = PathBuf::from(format!("/run/user/{}", user::uid()));
+    let runtime = env::var_os("XDG_RUNTIME_DIR").map_or_else(|| default.clone(), PathBuf::from);
     let named = env::var_os("WAYLAND_DISPLAY").map(|name| runtime.join(name));
     let is_wayland = |path: &PathBuf| {
         let name = path.file_name().unwrap_or_default().as_bytes();
         name.starts_with(b"wayland-") || name.starts_with(b"gamescope-")
     };
-    let wayland = [&runtime, &usual].into_iter().flat_map(entries).filter(is_wayland);
+    let wayland = [&runtime, &default].into_iter().flat_map(entries).filter(is_wayland);
     let x = [X_SOCKETS, "/mnt/wslg/.X11-unix"].into_iter().flat_map(entries);
 
     let mut sockets: Vec<_> = (wayland.chain(named).chain(x))

@@ -1,4 +1,4 @@
-//! The NVIDIA driver's version and files.
+//! Describes the NVIDIA driver's version, and finds its libraries.
 
 use std::fs;
 use std::path::PathBuf;
@@ -12,20 +12,20 @@ pub const NVML: &str = "libnvidia-ml.so.1";
 pub const CUDA: &str = "libcuda.so.1";
 pub const DEBUGGER: &str = "libcudadebugger.so.1";
 
-/// Where NixOS and WSL2 keep the driver, outside the loader's own search.
+/// Where NixOS and WSL2 keep the driver, outside the dynamic loader's search path.
 pub const UNUSUAL_DIRECTORIES: [&str; 2] = ["/run/opengl-driver/lib", "/usr/lib/wsl/lib"];
 
 #[derive(Clone, Debug)]
 pub struct Driver {
     pub version: String,
-    /// The newest CUDA release that it knows.
+    /// The newest CUDA release that it supports.
     pub cuda: Release,
-    /// Where its NVML is, and so the rest of its libraries.
+    /// The directory of its NVML library, which also has its other libraries.
     pub directory: Option<PathBuf>,
 }
 
 impl Driver {
-    /// Before this, the debugger's back-end was part of `libcuda`.
+    /// Whether the debugger's back-end is a separate library. In older drivers it is in `libcuda`.
     pub fn has_separate_debugger(&self) -> bool {
         self.cuda >= Release(11, 8)
     }
@@ -37,6 +37,7 @@ impl Driver {
         })
     }
 
+    /// The error for a missing library of the driver.
     pub fn lacks(&self, name: &str) -> Error {
         let branch = self.version.split('.').next().unwrap_or_default();
         let (debian, ubuntu) = (name.replace(".so.", ""), format!("libnvidia-compute-{branch}"));
@@ -47,7 +48,7 @@ impl Driver {
     }
 }
 
-/// The directory that NVML has been loaded from, while it is loaded.
+/// The directory that NVML was loaded from. Call this while NVML is loaded.
 pub(super) fn directory_of_nvml() -> Option<PathBuf> {
     let maps = fs::read_to_string("/proc/self/maps").ok()?;
     let mut files = maps.lines().filter_map(|line| Some(PathBuf::from(&line[line.find('/')?..])));

@@ -1,4 +1,4 @@
-//! What is known about a GPU, before any judgement is made.
+//! Defines the facts that the driver reports about a GPU. `select::gpu` decides what they mean.
 
 use std::fmt;
 use std::str::FromStr;
@@ -14,7 +14,7 @@ pub struct Gpu {
     pub name: String,
     pub pci: Option<PciAddress>,
     pub mig: Option<Mig>,
-    /// Or why NVML could not give them.
+    /// The facts, or the reason why NVML could not read them.
     pub facts: Result<Facts, String>,
 }
 
@@ -28,7 +28,7 @@ impl Gpu {
     }
 }
 
-/// `None` stands for a question that this card or driver does not support.
+/// What NVML and sysfs report. `None` means that the card or the driver does not support the query.
 #[derive(Clone, Debug)]
 pub struct Facts {
     /// The N of `/dev/nvidiaN`. WSL2 has no such nodes.
@@ -45,6 +45,7 @@ pub struct Facts {
     pub compute: Option<Vec<Process>>,
 }
 
+/// Identifies one part of a card that is split with MIG (Multi-Instance GPU).
 #[derive(Clone, Debug, Serialize)]
 pub struct Mig {
     /// The instance's device number in `nvidia-smi -L`.
@@ -158,7 +159,7 @@ pub struct PciAddress {
     pub function: u8,
 }
 
-/// The kernel's spelling, which names the device in sysfs.
+/// The kernel's format, which is also the device's name in sysfs.
 impl fmt::Display for PciAddress {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { domain, bus, device, function } = self;
@@ -172,7 +173,7 @@ impl Serialize for PciAddress {
     }
 }
 
-/// Reads the spellings of the kernel, of `nvidia-smi` and of `lspci`, which omits domain 0.
+/// Accepts the formats of the kernel, of `nvidia-smi` and of `lspci`, which omits domain 0.
 impl FromStr for PciAddress {
     type Err = ();
 

@@ -1,4 +1,4 @@
-//! Asks NVML about the driver and each GPU, without ever waiting on it for long.
+//! Queries NVML, NVIDIA's management library, about the driver and each GPU, with a timeout.
 
 use std::path::Path;
 use std::sync::{Arc, mpsc};
@@ -17,7 +17,7 @@ use super::gpu::{
 };
 use super::{pci, process};
 
-/// How long NVML may go without answering anything. Waking a card takes a second or two.
+/// The timeout for an answer from NVML. Waking a sleeping card takes a second or two.
 pub const PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Debug)]
@@ -28,7 +28,7 @@ pub enum Failure {
 
 /// The driver, and its GPUs in index order.
 pub fn read() -> Result<(Driver, Vec<Gpu>), Failure> {
-    // A call into a wedged driver cannot be cancelled, so each runs on a thread we can abandon.
+    // A call into a hung driver cannot be cancelled, so each runs on a thread that we need not join.
     let (sender, opened) = mpsc::channel();
     thread::spawn(move || drop(sender.send(open())));
     let opened = opened.recv_timeout(PATIENCE).map_err(|_| Failure::Hung)?;
@@ -40,7 +40,7 @@ pub fn read() -> Result<(Driver, Vec<Gpu>), Failure> {
         let (nvml, sender) = (Arc::clone(&nvml), sender.clone());
         thread::spawn(move || {
             let answer = card(&nvml, index);
-            // Before answering, so that NVML is not still shutting down while cudabox exits.
+            // Dropped first, so that NVML is not still shutting down while cudabox exits.
             drop(nvml);
             drop(sender.send(answer));
         });
@@ -53,7 +53,7 @@ pub fn read() -> Result<(Driver, Vec<Gpu>), Failure> {
     for index in 0..count {
         if !gpus.iter().any(|gpu| gpu.index == index) {
             let why = format!("NVML gave no answer in {} s", PATIENCE.as_secs());
-            gpus.push(unknown(index, why));
+            gpus.push(unreadable_gpu(index, why));
         }
     }
     gpus.sort_by_key(|gpu| gpu.index);
@@ -79,7 +79,7 @@ fn open() -> Result<(Nvml, Driver, u32), NvmlError> {
     Ok((nvml, driver, count))
 }
 
-fn unknown(index: u32, why: String) -> Gpu {
+fn unreadable_gpu(index: u32, why: String) -> Gpu {
     Gpu { index, uuid: None, name: "unknown".into(), pci: None, mig: None, facts: Err(why) }
 }
 
@@ -87,23 +87,24 @@ fn unknown(index: u32, why: String) -> Gpu {
 fn card(nvml: &Nvml, index: u32) -> Vec<Gpu> {
     let device = match nvml.device_by_index(index) {
         Ok(device) => device,
-        Err(error) => return vec![unknown(index, format!("NVML cannot open it: {error}"))],
+        Err(error) => return vec![unreadable_gpu(index, format!("NVML cannot open it: {error}"))],
     };
     let pci = device.pci_info().ok().and_then(|pci| pci.bus_id.parse().ok());
     let facts = card_facts(&device).map(|facts| Facts {
         connectors: pci.map(pci::enabled_connectors).unwrap_or_default(),
         ..facts
     });
-    let card = identify(&device, Gpu { pci, ..unknown(index, String::new()) }, facts);
+    let card = identify(&device, Gpu { pci, ..unreadable_gpu(index, String::new()) }, facts);
     let mut gpus = vec![card.clone()];
     if let Ok(facts @ Facts { partitioned: true, .. }) = &card.facts {
-        // The count is of slots, and some of them are empty.
+        // NVML counts slots, not instances, and some slots are empty.
         let slots = 0..device.mig_device_count().unwrap_or(0);
         gpus.extend(slots.filter_map(|slot| instance(&device, &card, facts, slot).ok()));
     }
     gpus
 }
 
+/// Adds the device's UUID, name and facts to `gpu`.
 fn identify(device: &Device, gpu: Gpu, facts: Result<Facts, NvmlError>) -> Gpu {
     let uuid = device.uuid();
     Gpu {
@@ -153,7 +154,7 @@ fn instance(parent: &Device, card: &Gpu, facts: &Facts, slot: u32) -> Result<Gpu
         Ok(Facts {
             memory,
             partitioned: false,
-            // An instance cannot draw, whatever its card declines to say.
+            // An instance has no graphics processes, even if its card's list is unreadable.
             graphics: Some(Vec::new()),
             compute: compute_processes(&device)?,
             ..facts.clone()
@@ -199,7 +200,7 @@ fn processes<'nvml>(
     Ok(supported(list)?.map(|list| list.into_iter().map(describe).collect()))
 }
 
-/// Tells "this card does not say" from a query that failed, which makes the card unusable.
+/// `None` if the card does not support the query. Any other failure makes the card unusable.
 fn supported<T>(answer: Result<T, NvmlError>) -> Result<Option<T>, NvmlError> {
     match answer {
         Ok(value) => Ok(Some(value)),

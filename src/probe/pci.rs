@@ -1,4 +1,4 @@
-//! What sysfs says about graphics cards. It adds to NVML's evidence, and may be absent.
+//! Reads facts about graphics cards from sysfs. Where sysfs is missing, the results are empty.
 
 use std::fs;
 use std::path::PathBuf;
@@ -16,7 +16,7 @@ pub enum Vendor {
     Other,
 }
 
-/// A display or 3D controller of any make.
+/// A display or 3D controller from any vendor.
 #[derive(Clone, Debug)]
 pub struct Card {
     pub address: PciAddress,
@@ -43,7 +43,7 @@ pub fn cards() -> Vec<Card> {
     entries(DEVICES).into_iter().filter_map(card).collect()
 }
 
-/// A card of another make, which could draw the desktop instead.
+/// An Intel or AMD card, which could drive the display instead of NVIDIA's.
 pub fn integrated() -> Option<Card> {
     cards().into_iter().find(|card| matches!(card.vendor, Vendor::Intel | Vendor::Amd))
 }

@@ -1,4 +1,4 @@
-//! What a scheduler or a launcher of ranks has said in the environment.
+//! Reads the environment variables that Slurm and launchers such as `mpirun` set.
 
 use std::env;
 
@@ -13,13 +13,13 @@ pub struct SlurmJob {
 pub fn job() -> Option<SlurmJob> {
     let id = env::var("SLURM_JOB_ID").ok().filter(|id| !id.is_empty())?;
     let numbered = env::var("SLURM_STEP_GPUS").or_else(|_| env::var("SLURM_JOB_GPUS")).ok();
-    // Slurm's own numbers for MIG instances mean nothing to the driver.
+    // The driver does not know Slurm's numbers for MIG instances, so use their UUIDs.
     let instances = env::var("CUDA_VISIBLE_DEVICES").ok().filter(|list| list.starts_with("MIG-"));
     let gpus = numbered.map(|numbered| instances.unwrap_or(numbered));
     Some(SlurmJob { id, gpus: gpus.unwrap_or_default() })
 }
 
-/// Where Open MPI, MPICH, torchrun and srun put a process's rank, and the number of ranks.
+/// The variables for a process's rank and the number of ranks: Open MPI, MPICH, torchrun and srun.
 pub const RANKS: [(&str, &str); 4] = [
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
     ("PMI_RANK", "PMI_SIZE"),

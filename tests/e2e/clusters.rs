@@ -1,4 +1,4 @@
-//! Boxes under real Slurm, and real MPI ranks in one box.
+//! Tests boxes under real Slurm, and real MPI ranks in one box.
 
 use rustix::process::Signal;
 
@@ -16,17 +16,17 @@ use crate::tests;
 tests! {
     ONCE: [
         each_job_gets_its_own_gpus_and_no_others,
-        a_job_is_kept_to_its_gpus_where_slurm_hides_the_rest,
+        a_job_gets_its_gpus_where_slurm_hides_the_rest,
         ranks_share_one_box,
     ],
     DOCKER: [a_job_never_falls_back_to_an_engine],
 }
 
-/// One test, since the cluster has only four GPUs.
+/// These checks share one test, because the cluster has only four GPUs.
 fn each_job_gets_its_own_gpus_and_no_others(user: User) -> Ready {
     slurm::ready()?;
     user.sits_at("four-free");
-    let srun = |options: &str, words: &str| user.shell(&format!("exec srun {options} {words}"));
+    let srun = |options: &str, command: &str| user.shell(&format!("exec srun {options} {command}"));
     let hold = |gpus: u32| {
         let script = "printf +; echo /dev/nvidia[0-9]; read line";
         Held::of(&mut srun(
@@ -39,7 +39,7 @@ fn each_job_gets_its_own_gpus_and_no_others(user: User) -> Ready {
     let nodes = jobs.map(|job| job.release().stdout);
     assert_eq!(nodes, ["/dev/nvidia0\n", "/dev/nvidia1\n", "/dev/nvidia2 /dev/nvidia3\n"]);
 
-    // Slurm's variable is only a courtesy, which the job can drop.
+    // The job cannot get another GPU by removing the variable that Slurm set.
     let outside = "env -u CUDA_VISIBLE_DEVICES cudabox run --gpu 3 true";
     srun("--gres=gpu:1", outside).run().exits(125).says("outside Slurm job");
     srun("", "cudabox run true").run().exits(125).says("srun --gres=gpu:1");
@@ -63,8 +63,8 @@ fn each_job_gets_its_own_gpus_and_no_others(user: User) -> Ready {
     Ok(())
 }
 
-/// Simulated: the driver shows only the job's cards, and numbers them from zero.
-fn a_job_is_kept_to_its_gpus_where_slurm_hides_the_rest(user: User) {
+/// Simulates Slurm's device limits: the driver shows only the job's cards, numbered from zero.
+fn a_job_gets_its_gpus_where_slurm_hides_the_rest(user: User) {
     user.sits_at("all-busy");
     let job = [("SLURM_JOB_ID", "7"), ("SLURM_STEP_GPUS", "5,6"), ("CUDA_VISIBLE_DEVICES", "0,1")];
     assert_eq!(picked(&plan(&user, "").envs(job).succeeds()), "0,1");
@@ -77,7 +77,7 @@ fn a_job_never_falls_back_to_an_engine(user: User) {
     command.env("SLURM_JOB_ID", "7").run().exits(125).says("--runtime none").never_shows("docker:");
 }
 
-/// Declares what it needs of Open MPI, whose headers are in another package.
+/// It declares Open MPI's functions itself, so that the test needs no development package.
 const RANK: &str = r#"#include <sys/prctl.h>
     #include <unistd.h>
     extern char ompi_mpi_comm_world;

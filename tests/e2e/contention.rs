@@ -1,4 +1,4 @@
-//! Many launches against one another, and against `kill -9`.
+//! Tests many launches that compete for GPUs, and launches that are killed at random moments.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -22,15 +22,15 @@ tests! {
     EVERYWHERE: [a_kill_at_any_moment_leaves_nothing_and_loses_nothing],
 }
 
-/// A box keeps its GPU until it is let go, so an idle GPU shows as a box that never comes.
+/// Each box keeps its GPU until the test ends it. If a GPU stays idle, the test times out.
 fn twelve_users_race_for_four_gpus(mut user: User) -> Ready {
     Runtime::Podman.ready()?;
     user.has_own_queue();
     user.sits_at("four-free");
     let runtimes = [Runtime::Bwrap; 9].into_iter().chain([Runtime::Docker, Runtime::Podman]);
     let mut users: Vec<_> = runtimes.map(|runtime| user.colleague(runtime)).collect();
-    let witness = user.directory("witness");
-    user.shell("chmod 777 witness").succeeds();
+    let markers = user.directory("markers");
+    user.shell("chmod 777 markers").succeeds();
     users.push(user);
     let script = "cd /dev; gpu=$(echo nvidia[0-9]); mkdir $0/$gpu && echo $gpu && \
                   { read line; rmdir $0/$gpu; }";
@@ -38,9 +38,9 @@ fn twelve_users_race_for_four_gpus(mut user: User) -> Ready {
     let mut random = fastrand::Rng::with_seed(4);
     for round in 0..50 {
         random.shuffle(&mut users);
-        let (sender, arrivals) = mpsc::channel();
+        let (sender, started) = mpsc::channel();
         for user in &users {
-            let mut child = user.script("--wait", script).arg(&witness).start();
+            let mut child = user.script("--wait", script).arg(&markers).start();
             let sender = sender.clone();
             thread::spawn(move || {
                 let mut gpu = String::new();
@@ -48,20 +48,20 @@ fn twelve_users_race_for_four_gpus(mut user: User) -> Ready {
                 sender.send((gpu, child))
             });
         }
-        let (mut waiting, mut holders, mut leaving) = (users.len(), BTreeMap::new(), Vec::new());
+        let (mut waiting, mut holders, mut ending) = (users.len(), BTreeMap::new(), Vec::new());
         while waiting + holders.len() > 0 {
             while holders.len() < 4 && waiting > 0 {
-                let (gpu, child) = arrivals.recv_timeout(PATIENCE).expect("a GPU stays idle");
+                let (gpu, child) = started.recv_timeout(PATIENCE).expect("a GPU stays idle");
                 assert!(!gpu.is_empty(), "round {round}: {}", Ended::of(child).stderr);
                 assert!(holders.insert(gpu, child).is_none(), "round {round}: given twice");
                 waiting -= 1;
             }
             for (_, mut child) in holders.extract_if(.., |_, _| random.bool()) {
                 child.stdin.take();
-                leaving.push(child);
+                ending.push(child);
             }
         }
-        leaving.into_iter().for_each(|child| drop(Ended::of(child).exits(0)));
+        ending.into_iter().for_each(|child| drop(Ended::of(child).exits(0)));
     }
     Ok(())
 }
@@ -80,12 +80,12 @@ fn a_kill_at_any_moment_leaves_nothing_and_loses_nothing(user: User) {
     launch(1000).release().exits(0);
     let began = Instant::now();
     launch(1001).release().exits(0);
-    let whole = began.elapsed();
+    let launch_time = began.elapsed();
 
     let (mut random, mut slowest) = (fastrand::Rng::with_seed(2), Duration::ZERO);
     for number in 0..moments {
         let held = launch(number);
-        sleep(whole.mul_f64(random.f64()));
+        sleep(launch_time.mul_f64(random.f64()));
         held.signal(Signal::KILL);
         let killed = Instant::now();
         held.ends();
@@ -94,8 +94,8 @@ fn a_kill_at_any_moment_leaves_nothing_and_loses_nothing(user: User) {
         assert_eq!(states(&user)[1], "free");
         user.is_left_with_nothing_running();
     }
-    // A figure to read, not to assert: a loaded machine may be slow.
-    let _ = writeln!(io::stderr(), "slowest clear-up on {:?}: {slowest:.0?}", user.runtime);
+    // Printed and not asserted, because a loaded machine may be slow.
+    let _ = writeln!(io::stderr(), "slowest clean-up on {:?}: {slowest:.0?}", user.runtime);
 
     user.boxed("run true").succeeds();
     assert!(entries(user.store().join("sessions")).is_empty());

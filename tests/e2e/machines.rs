@@ -1,4 +1,4 @@
-//! The rarer machines: old display cards, laptops, MIG, MPS, WSL2, NixOS and wedged drivers.
+//! Tests less common machines: old display cards, laptops, MIG, MPS, WSL2, NixOS and hung drivers.
 
 use std::fs;
 
@@ -16,20 +16,20 @@ tests! {
     ONCE: [
         an_enabled_connector_makes_a_display_gpu,
         a_process_is_named_with_its_user,
-        the_ways_out_of_a_desktop_fit_the_machine,
-        a_display_gpu_gets_the_preemption_that_it_has,
+        the_remedies_for_a_display_gpu_fit_the_machine,
+        a_display_gpu_uses_the_preemption_that_it_supports,
         a_laptop_loads_its_module_and_makes_its_nodes,
         a_card_that_is_switched_off_is_explained,
         a_mig_instance_is_a_gpu_of_its_own,
         a_box_joins_mps_only_when_asked,
         a_gpu_that_hangs_leaves_the_others_usable,
-        a_driver_that_hangs_is_given_up_on,
-        wsl_works_and_says_that_it_hides_nothing,
+        a_driver_that_hangs_times_out,
+        wsl_works_and_warns_that_gpus_are_not_hidden,
         the_driver_is_found_where_nixos_keeps_it,
     ],
 }
 
-fn own_programs_first(user: &User) -> String {
+fn path_with_users_programs(user: &User) -> String {
     format!("{}/bin:{PATH}", user.home.display())
 }
 
@@ -54,13 +54,13 @@ fn a_process_is_named_with_its_user(user: User) {
     sleeper.wait().unwrap();
 }
 
-fn the_ways_out_of_a_desktop_fit_the_machine(mut user: User) {
+fn the_remedies_for_a_display_gpu_fit_the_machine(mut user: User) {
     fit_cards(&mut user, &[("0000:c5:00.0", "0x1002", "amdgpu")]);
     user.sits_at("maxwell-held-by-x");
     snapshot("display_with_integrated_gpu", &user, &user.boxed("run true").run());
 }
 
-fn a_display_gpu_gets_the_preemption_that_it_has(mut user: User) {
+fn a_display_gpu_uses_the_preemption_that_it_supports(mut user: User) {
     fit_cards(&mut user, &[]);
     let options = format!("--allow-display --toolchain {}", fake_toolkit(&user, "cuda", "10.2"));
     let launch = |options: &str| user.script(options, "echo [$CUDA_DEBUGGER_SOFTWARE_PREEMPTION]");
@@ -71,10 +71,10 @@ fn a_display_gpu_gets_the_preemption_that_it_has(mut user: User) {
     user.sits_at("kepler-desktop");
     snapshot("display_too_old", &user, &launch(&options).run());
 
-    // At a text console.
+    // At a text console, X does not hold the card.
     user.nvml_answers("0.graphics=");
     launch(&options).succeeds().prints("[]");
-    // Many such cards list no processes.
+    // Many old cards do not list their processes. Then a running X server counts as holding them.
     user.nvml_answers("0.graphics=error 3");
     fs::create_dir_all("/tmp/.X11-unix").unwrap();
     fs::write(format!("/tmp/.X11-unix/X{}", user.number), "").unwrap();
@@ -89,14 +89,14 @@ fn a_laptop_loads_its_module_and_makes_its_nodes(mut user: User) {
                   -u) ln -s null /dev/nvidia-uvm;;\nesac";
     user.executable("bin/nvidia-modprobe", helper);
     let mut command = user.script("", "test -c /dev/nvidia-uvm");
-    command.env("PATH", own_programs_first(&user)).succeeds().says("GPU 0");
+    command.env("PATH", path_with_users_programs(&user)).succeeds().says("GPU 0");
 }
 
 fn a_card_that_is_switched_off_is_explained(mut user: User) -> Ready {
     fit_cards(&mut user, &[]);
     user.nvml_answers(DRIVER_NOT_LOADED);
     user.executable("bin/prime-select", "#!/bin/sh\ntest $1 = query && echo intel");
-    let ended = user.boxed("run true").env("PATH", own_programs_first(&user)).run();
+    let ended = user.boxed("run true").env("PATH", path_with_users_programs(&user)).run();
     snapshot("prime_select", &user, &ended);
 
     fs::metadata("/proc/acpi").map_err(|_| "this kernel has no /proc/acpi")?;
@@ -144,7 +144,7 @@ fn a_box_joins_mps_only_when_asked(user: User) {
         |options| user.script(options, &format!("echo ${MPS}")).env(MPS, "/srv").succeeds();
     launch("").prints("/dev/cudabox/mps").says("stays out of your MPS server");
     launch(&format!("--env {MPS}")).prints("/srv").says("waits for its clients");
-    // With no box, the server's usual place in /tmp is in view.
+    // The variable is needed with no box too, or CUDA would find the server's default pipe in /tmp.
     user.cudabox(&format!("run --runtime none printenv {MPS}")).succeeds().prints("/mps");
 }
 
@@ -154,12 +154,12 @@ fn a_gpu_that_hangs_leaves_the_others_usable(user: User) {
     user.boxed("run true").succeeds().says("GPU 2 (");
 }
 
-fn a_driver_that_hangs_is_given_up_on(user: User) {
+fn a_driver_that_hangs_times_out(user: User) {
     user.nvml_answers("driver.init=hang");
     snapshot("driver_hangs", &user, &user.boxed("run true").run());
 }
 
-fn wsl_works_and_says_that_it_hides_nothing(mut user: User) {
+fn wsl_works_and_warns_that_gpus_are_not_hidden(mut user: User) {
     user.has_only_devices(&["dxg"]);
     user.nvml_answers("1.minor=error 3");
     let ended = user.script("", "ls /dev/dxg; echo $CUDA_VISIBLE_DEVICES").succeeds();
