@@ -26,6 +26,10 @@ pub(super) fn here(verb: Verb) -> Result<u8> {
         Verb::Attach(arguments) => return attach::main(&arguments),
         Verb::Shim(arguments) => return shim::main(&arguments),
         Verb::BoxArrival { token } => return remote::arrive(&token),
+        Verb::BoxIdle => {
+            crate::sys::signal_scope::idle();
+            Ok(())
+        }
         Verb::Gpus(arguments) => gpus::main(&arguments),
         Verb::Ps(arguments) => ps::main(&arguments),
         Verb::Stop(arguments) => stop::main(&arguments),

@@ -89,6 +89,9 @@ pub enum Verb {
     /// Make way for another machine's --sync
     #[command(hide = true)]
     BoxReplica,
+    /// Wait in this process group, to show which signals were sent to the group
+    #[command(hide = true)]
+    BoxIdle,
     /// Be PID 1 of a box
     #[command(hide = true)]
     BoxInit { socket: PathBuf },

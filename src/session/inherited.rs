@@ -27,7 +27,10 @@ impl Inherited {
         umask(mask);
         Self {
             descriptors: [0, 1, 2].into_iter().chain(close_on_exec()).collect(),
-            ignored_signals: signals::ignored(),
+            ignored_signals: signals::FORWARDED
+                .into_iter()
+                .filter(|&it| signals::is_ignored(it))
+                .collect(),
             umask: mask,
         }
     }

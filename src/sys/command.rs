@@ -9,6 +9,15 @@ use rustix::process::{Pid, Signal, kill_process_group};
 
 use crate::sys::poll::{readable, wait};
 
+/// Runs this same executable with a hidden verb, even if its file has been replaced since.
+///
+/// The process has no `cudabox` in its name or arguments, so `pkill -f cudabox` does not match it.
+pub fn own_executable(verb: &str) -> Command {
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0("box").arg(verb);
+    command
+}
+
 pub fn output(command: Command) -> io::Result<Vec<u8>> {
     output_within(command, Duration::from_secs(15))
 }

@@ -1,16 +1,19 @@
-//! Waiting for descriptors and signals at once, on either side of a box.
+//! Catches, blocks and resets signals.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
+use std::ptr::{null, null_mut};
 
 use nix::libc;
-use nix::sys::signal::{SIGHUP, SIGINT, SIGTERM, SigSet};
 use rustix::process::Signal;
+use serde::{Deserialize, Serialize};
 use signal_hook::iterator::backend::SignalDelivery;
 use signal_hook::iterator::exfiltrator::SignalOnly;
 
-/// The signals that mean something to a command, and that cudabox passes on to it.
+use super::startup;
+
+/// The signals that cudabox passes on to the command.
 pub const FORWARDED: [Signal; 8] = [
     Signal::HUP,
     Signal::INT,
@@ -22,31 +25,133 @@ pub const FORWARDED: [Signal; 8] = [
     Signal::TSTP,
 ];
 
-/// Those of [`FORWARDED`] that cudabox was started ignoring, as under `nohup`.
-pub fn ignored() -> Vec<Signal> {
-    let is_ignored = |signal: &Signal| {
-        // SAFETY: all zeroes is a valid action, and with no new one the call only fills it in.
-        unsafe {
-            let mut action: libc::sigaction = std::mem::zeroed();
-            libc::sigaction(signal.as_raw(), std::ptr::null(), &mut action);
-            action.sa_sigaction == libc::SIG_IGN
-        }
-    };
-    FORWARDED.into_iter().filter(is_ignored).collect()
+/// The signals that ask a process to end.
+pub const TERMINATING: [Signal; 4] = [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM];
+
+/// Who receives a signal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Scope {
+    Process,
+    Group,
 }
 
-/// The rest of them.
-pub fn not_ignored() -> impl Iterator<Item = Signal> {
-    let ignored = ignored();
-    FORWARDED.into_iter().filter(move |signal| !ignored.contains(signal))
-}
+/// A set of signals, as the kernel shows it: bit 0 stands for signal 1.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct SignalSet(pub u64);
 
-/// Lets those signals end cudabox again, which dropping [`Signals`] does not.
-pub fn stop_catching() {
-    for signal in not_ignored() {
-        // SAFETY: the default action runs no code of ours.
-        unsafe { libc::signal(signal.as_raw(), libc::SIG_DFL) };
+/// Every method is async-signal-safe, and so can run between `fork` and `exec`.
+impl SignalSet {
+    const NUMBERS: std::ops::RangeInclusive<i32> = 1..=64;
+
+    pub fn of(signals: impl IntoIterator<Item = Signal>) -> Self {
+        Self::matching_numbers(signals.into_iter().map(Signal::as_raw))
     }
+
+    pub fn contains(self, signal: Signal) -> bool {
+        self.has_number(signal.as_raw())
+    }
+
+    /// The signals that this process ignores now.
+    pub(super) fn ignored() -> Self {
+        Self::matching_numbers(Self::NUMBERS.filter(|&number| {
+            // SAFETY: all zeroes is a valid action, and with no new action the call only fills it in.
+            unsafe {
+                let mut action: libc::sigaction = std::mem::zeroed();
+                libc::sigaction(number, null(), &mut action);
+                action.sa_sigaction == libc::SIG_IGN
+            }
+        }))
+    }
+
+    /// Ignores these signals, and gives every other signal its default action.
+    pub fn ignore_only(self) {
+        Self::NUMBERS.for_each(|number| self.reset_action(number));
+    }
+
+    /// Blocks only these signals in the calling thread. Returns the set that was blocked before.
+    pub fn block_only(self) -> Self {
+        self.change_mask(libc::SIG_SETMASK)
+    }
+
+    fn change_mask(self, how: libc::c_int) -> Self {
+        // SAFETY: all zeroes is an empty set, and the calls only read and write these two sets.
+        unsafe {
+            let (mut new, mut old) = std::mem::zeroed();
+            for number in Self::NUMBERS.filter(|&number| self.has_number(number)) {
+                libc::sigaddset(&mut new, number);
+            }
+            libc::pthread_sigmask(how, &new, &mut old);
+            Self::from_libc(&old)
+        }
+    }
+
+    fn pending() -> Self {
+        // SAFETY: all zeroes is an empty set, and the call only fills it in.
+        unsafe {
+            let mut pending = std::mem::zeroed();
+            libc::sigpending(&mut pending);
+            Self::from_libc(&pending)
+        }
+    }
+
+    fn from_libc(set: &libc::sigset_t) -> Self {
+        // SAFETY: the call only reads the set.
+        let is_member = |&number: &i32| unsafe { libc::sigismember(set, number) } == 1;
+        Self::matching_numbers(Self::NUMBERS.filter(is_member))
+    }
+
+    fn reset_action(self, number: i32) {
+        let action = if self.has_number(number) { libc::SIG_IGN } else { libc::SIG_DFL };
+        // SAFETY: neither action runs any code of ours.
+        unsafe { libc::signal(number, action) };
+    }
+
+    fn matching_numbers(numbers: impl Iterator<Item = i32>) -> Self {
+        Self(numbers.fold(0, |bits, number| bits | 1 << (number - 1)))
+    }
+
+    fn has_number(self, number: i32) -> bool {
+        self.0 >> (number - 1) & 1 == 1
+    }
+}
+
+/// Whether cudabox was started with this signal ignored, as under `nohup`.
+pub fn is_ignored(signal: Signal) -> bool {
+    startup::ignored_signals().contains(signal)
+}
+
+/// The forwarded signals that cudabox was not started ignoring.
+pub fn not_ignored() -> impl Iterator<Item = Signal> {
+    FORWARDED.into_iter().filter(|&signal| !is_ignored(signal))
+}
+
+/// Gives the forwarded signals their original actions again. Dropping [`Signals`] does not do that.
+pub fn stop_catching() {
+    FORWARDED.iter().for_each(|signal| startup::ignored_signals().reset_action(signal.as_raw()));
+}
+
+/// Gives a signal its default action, even if cudabox was started with it ignored.
+pub fn use_default_action(signal: Signal) {
+    SignalSet::default().reset_action(signal.as_raw());
+}
+
+/// Runs `action` while a caught signal has its default action.
+pub fn with_default_action<T>(signal: Signal, action: impl FnOnce() -> T) -> T {
+    // SAFETY: all zeroes is the default action, which runs no code of ours.
+    let caught = unsafe {
+        let mut caught = std::mem::zeroed();
+        libc::sigaction(signal.as_raw(), &std::mem::zeroed(), &mut caught);
+        caught
+    };
+    let result = action();
+    // SAFETY: this puts back the action that was there before.
+    unsafe { libc::sigaction(signal.as_raw(), &caught, null_mut()) };
+    result
+}
+
+/// The exit status that a shell reports for a command that this signal ended.
+pub fn status_after(signal: i32) -> u8 {
+    128 + (signal & 0x7f) as u8
 }
 
 /// Caught signals, as a descriptor that is readable while any are pending.
@@ -70,36 +175,30 @@ impl AsFd for Signals {
     }
 }
 
-/// The exit status that a shell reports for a command that this signal ended.
-pub fn status_after(signal: i32) -> u8 {
-    128 + (signal & 0x7f) as u8
+/// Blocks signals in the calling thread, and in what it starts, until this value is dropped.
+pub struct BlockedSignals {
+    previous: SignalSet,
 }
 
-/// Holds back the signals that would end cudabox, until it is dropped. Threads that were started
-/// earlier do not.
-pub struct BlockedSignals(SigSet);
-
 impl BlockedSignals {
-    pub fn begin() -> Self {
-        let signals = SigSet::from_iter([SIGHUP, SIGINT, SIGTERM]);
-        let _ = signals.thread_block();
-        Self(signals)
+    pub fn new(signals: impl IntoIterator<Item = Signal>) -> Self {
+        Self { previous: SignalSet::of(signals).change_mask(libc::SIG_BLOCK) }
     }
 
+    /// Blocks the signals that would end cudabox.
+    pub fn begin() -> Self {
+        Self::new([Signal::HUP, Signal::INT, Signal::TERM])
+    }
+
+    /// Whether a signal has arrived that will end cudabox once this value is dropped.
     pub fn is_due(&self) -> bool {
-        // SAFETY: all zeroes is an empty set, and the call only fills it in.
-        let pending = unsafe {
-            let mut pending = std::mem::zeroed();
-            libc::sigpending(&mut pending);
-            SigSet::from_sigset_t_unchecked(pending)
-        };
-        let heeds = |signal| not_ignored().any(|it| it.as_raw() == signal as i32);
-        self.0.iter().any(|signal| pending.contains(signal) && heeds(signal))
+        let pending = SignalSet::pending();
+        not_ignored().any(|signal| pending.contains(signal))
     }
 }
 
 impl Drop for BlockedSignals {
     fn drop(&mut self) {
-        let _ = self.0.thread_unblock();
+        self.previous.block_only();
     }
 }

@@ -1,0 +1,69 @@
+//! Tells a signal that was sent to cudabox alone from one that was sent to its process group.
+//!
+//! `kill -USR1 PID` must reach only the command, while Ctrl-C and `timeout` must reach the
+//! command's children too. The kernel does not tell a receiver which kind it got. So a second,
+//! idle process sits in the same group with the signals blocked: if it has the signal pending, the
+//! signal went to the group. The kernel signals a group's newest member first, so there is no race.
+
+use std::fs;
+use std::io::{self, Read};
+use std::process::{Child, Stdio};
+
+use rustix::process::Signal;
+
+use super::command::own_executable;
+use super::signals::{BlockedSignals, FORWARDED, Scope, SignalSet};
+
+/// The hidden verb that runs [`idle`].
+pub const VERB: &str = "box-idle";
+
+/// Runs in the second process, until cudabox closes its standard input.
+pub fn idle() {
+    let _ = io::stdin().read(&mut [0]);
+}
+
+/// Holds no process if none could be started. Every signal then counts as sent to the group.
+pub struct ScopeDetector(Option<Child>);
+
+impl ScopeDetector {
+    pub fn start() -> Self {
+        let _blocked = BlockedSignals::new(FORWARDED);
+        let mut command = own_executable(VERB);
+        command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+        Self(command.spawn().ok())
+    }
+
+    /// Gives the scope of each signal that has just been caught.
+    pub fn classify(&mut self, signals: Vec<Signal>) -> Vec<(Signal, Scope)> {
+        if !signals.iter().any(|signal| FORWARDED.contains(signal)) {
+            return signals.into_iter().map(|signal| (signal, Scope::Group)).collect();
+        }
+        let pending = self.pending();
+        let scope = |signal| match pending {
+            Some(pending) if FORWARDED.contains(&signal) && !pending.contains(signal) => {
+                Scope::Process
+            }
+            _ => Scope::Group,
+        };
+        let classified: Vec<_> = signals.into_iter().map(|it| (it, scope(it))).collect();
+        // A pending signal cannot be cleared from outside, so a new process takes over.
+        if classified.iter().any(|&(_, scope)| scope == Scope::Group) {
+            *self = Self::start();
+        }
+        classified
+    }
+
+    fn pending(&self) -> Option<SignalSet> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.0.as_ref()?.id())).ok()?;
+        let bits = status.lines().find_map(|line| line.strip_prefix("ShdPnd:"))?;
+        u64::from_str_radix(bits.trim(), 16).ok().map(SignalSet)
+    }
+}
+
+impl Drop for ScopeDetector {
+    fn drop(&mut self) {
+        if let Some(process) = &mut self.0 {
+            let _ = process.kill().and_then(|()| process.wait());
+        }
+    }
+}

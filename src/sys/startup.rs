@@ -1,0 +1,40 @@
+//! The state that this process was started with.
+//!
+//! Before `main`, Rust's runtime ignores SIGPIPE and opens `/dev/null` on any closed standard
+//! stream. The command must inherit neither change, so the state is recorded even earlier.
+
+use std::os::fd::RawFd;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use nix::libc;
+
+use super::signals::SignalSet;
+
+static IGNORED_SIGNALS: AtomicU64 = AtomicU64::new(0);
+static IS_STREAM_OPEN: [AtomicBool; 3] = [const { AtomicBool::new(true) }; 3];
+
+/// The dynamic loader calls the functions in this section before `main`.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static RECORD: extern "C" fn() = record;
+
+extern "C" fn record() {
+    IGNORED_SIGNALS.store(SignalSet::ignored().0, Relaxed);
+    for (number, is_open) in (0..).zip(&IS_STREAM_OPEN) {
+        // SAFETY: the call only reads a descriptor's flags, and fails if it is closed.
+        is_open.store(unsafe { libc::fcntl(number, libc::F_GETFD) } >= 0, Relaxed);
+    }
+}
+
+pub fn ignored_signals() -> SignalSet {
+    SignalSet(IGNORED_SIGNALS.load(Relaxed))
+}
+
+/// Which of the descriptors 0, 1 and 2 were open.
+pub fn open_streams() -> impl Iterator<Item = RawFd> {
+    (0..)
+        .zip(&IS_STREAM_OPEN)
+        .filter(|(_, is_open)| is_open.load(Relaxed))
+        .map(|(number, _)| number)
+}
