@@ -25,7 +25,7 @@ pub(super) fn here(verb: Verb) -> Result<u8> {
         Verb::Exec(arguments) => return exec::main(&arguments),
         Verb::Attach(arguments) => return attach::main(&arguments),
         Verb::Shim(arguments) => return shim::main(&arguments),
-        Verb::BoxArrival { token } => return remote::arrive(&token),
+        Verb::BoxSession { token } => return remote::serve_session(&token),
         Verb::BoxIdle => {
             crate::sys::signal_scope::idle();
             Ok(())
@@ -38,8 +38,8 @@ pub(super) fn here(verb: Verb) -> Result<u8> {
         Verb::Clean(arguments) => clean::main(&arguments),
         Verb::Generate(what) => generate::main(&what),
         Verb::PrepareDevcontainer { opened_as } => devcontainer::prepare(&opened_as),
-        Verb::BoxHost => crate::remote::answer(),
-        Verb::BoxReplica => crate::remote::receive(),
+        Verb::BoxHost => crate::remote::serve_control_channel(),
+        Verb::BoxSync => crate::remote::receive(),
         Verb::BoxInit { socket } => crate::init::main(&socket),
         Verb::BoxLodger => crate::init::lodge(),
         Verb::BoxKeeper { session } => runtime::keep(&session),

@@ -85,10 +85,10 @@ pub enum Verb {
     BoxHost,
     /// Run what another machine has asked for
     #[command(hide = true)]
-    BoxArrival { token: String },
-    /// Make way for another machine's --sync
+    BoxSession { token: String },
+    /// Update a project's copy for another machine's --sync
     #[command(hide = true)]
-    BoxReplica,
+    BoxSync,
     /// Wait in this process group, to show which signals were sent to the group
     #[command(hide = true)]
     BoxIdle,

@@ -1,4 +1,4 @@
-//! `--host`: sends a verb to another machine, and carries it out there.
+//! `--host`: sends a verb to another machine, and runs it there.
 
 use std::env;
 use std::ffi::OsString;
@@ -13,10 +13,14 @@ use crate::config::{HostChoice, Settings};
 use crate::error::{Context, Error, Kind, Result};
 use crate::plan::editor::{self, Editor};
 use crate::probe::{imports, user};
-use crate::remote::{Login, Request, Streams, move_into, needed_files};
+use crate::remote::{Connection, ControlChannel, Forked, Request, Streams, fork_worker};
+use crate::remote::{move_into, needed_files};
 use crate::ui::Ui;
 
-/// `None` if the verb is to be carried out on this machine.
+const SYNC_HINT: &str =
+    "if the two machines do not share these files, add --sync to work in a copy of the project";
+
+/// Runs the verb on the remote machine and returns its exit status, or `None` if the verb is local.
 pub fn send(verb: &Verb) -> Result<Option<u8>> {
     let Some(place) = verb.place().filter(|place| place.host != Some(HostChoice::Here)) else {
         return Ok(None);
@@ -27,9 +31,9 @@ pub fn send(verb: &Verb) -> Result<Option<u8>> {
         .unwrap_or(Settings { host: place.host.clone(), ..Settings::default() });
     let read = user::working_directory().and_then(|cwd| Ok((config::load(&cwd, Ui::Silent)?, cwd)));
     let (settings, cwd) = match read {
-        // It reports that itself.
+        // `doctor` reports a bad configuration as one of its checks.
         Err(_) if place.host.is_none() && matches!(verb, Verb::Doctor(_)) => return Ok(None),
-        // Wherever it is typed, this must be able to free a GPU.
+        // A bad project file must not prevent the user from freeing a GPU.
         Err(_) if is_about_sessions(verb) => (config::without_project(Ui::Silent)?, "/".into()),
         read => read?,
     };
@@ -41,43 +45,43 @@ pub fn send(verb: &Verb) -> Result<Option<u8>> {
     };
 
     if settings.sync == Some(true) && options.is_some_and(|options| options.dry_run) {
-        return Err(Error::new(
-            "a dry run makes no copy of the project, and so cannot plan in one",
-        )
-        .hint("leave out --dry-run, or --sync"));
+        return Err(Error::new("--dry-run cannot be used with --sync")
+            .cause("the plan depends on the remote copy, which a dry run does not make")
+            .hint("leave out --dry-run, or --sync"));
     }
     let streams = streams(verb)?;
     let forwarded = settings.env.iter().filter(|variable| variable.value.is_none());
     let variables =
         forwarded.filter_map(|it| Some((it.name.clone(), env::var_os(&it.name)?))).collect();
-    let words = env::args_os().collect();
-    let mut request = Request { words, directory: cwd.clone().into(), is_copy: false, variables };
-    let login = Login::to(target)?;
+    let argv = env::args_os().collect();
+    let mut request = Request { argv, cwd: cwd.clone().into(), is_synced: false, variables };
+    let connection = Connection::open(target)?;
     if let (Some(options), Some(command), Some(true), true) =
-        (options, command, settings.sync, needs_directory(verb))
+        (options, command, settings.sync, needs_cwd(verb))
     {
         let project = imports::project_directory(settings.project.as_deref(), &cwd);
         let needed =
             command.first().map(|name| needed_files(name, &cwd, &project)).unwrap_or_default();
-        let copy = login.sync(&project, &cwd, &needed, options.ui())?;
-        move_into(&mut request, &copy, verb, needed.first().map(|it| (&**it, command.len())));
+        let copy = connection.sync(&project, &cwd, &needed, options.ui())?;
+        let is_debug = matches!(verb, Verb::Debug(_));
+        move_into(&mut request, &copy, is_debug, needed.first().map(|it| (&**it, command.len())));
     }
-    login.run(request, streams).map(Some)
+    connection.run(request, streams).map(Some)
 }
 
 fn is_about_sessions(verb: &Verb) -> bool {
     matches!(verb, Verb::Ps(_) | Verb::Exec(_) | Verb::Attach(_) | Verb::Stop(_))
 }
 
-fn needs_directory(verb: &Verb) -> bool {
+fn needs_cwd(verb: &Verb) -> bool {
     matches!(verb, Verb::Debug(_) | Verb::Run(_) | Verb::Check(_))
 }
 
 fn streams(verb: &Verb) -> Result<Streams> {
     let Verb::Shim(shim) = verb else {
-        return Ok(Streams::Usual);
+        return Ok(Streams::Plain);
     };
-    let names_a_pty = |word: &OsString| editor::with_ptys_moved(word.as_bytes()) != word.as_bytes();
+    let names_a_pty = |it: &OsString| editor::with_ptys_moved(it.as_bytes()) != it.as_bytes();
     if Editor::own_arguments(&shim.arguments).iter().any(names_a_pty) {
         return Err(Error::new(
             "this editor gives cuda-gdb a terminal, which another machine cannot open",
@@ -86,40 +90,47 @@ fn streams(verb: &Verb) -> Result<Streams> {
             "run the editor on that machine, or put `host: none` in the project's cudabox.yaml",
         ));
     }
-    Ok(if Editor::asks_for_mi(&shim.arguments) { Streams::Mi } else { Streams::Usual })
+    Ok(if Editor::asks_for_mi(&shim.arguments) { Streams::Mi } else { Streams::Plain })
 }
 
-/// On the far machine.
-pub fn arrive(token: &str) -> Result<u8> {
-    let (request, arrival) = crate::remote::arrive(token)?;
-    let mut verb = Cli::try_parse_from(&request.words)
-        .context("the cudabox on this machine does not know that command")
+/// On the remote machine: runs the verb that [`send`] sent. This is the `box-session` verb.
+pub fn serve_session(token: &str) -> Result<u8> {
+    let (control, request) = ControlChannel::open(token)?;
+    // SAFETY: no other thread has been started yet.
+    match unsafe { fork_worker(control) }.context("cannot run cudabox on the remote machine")? {
+        Forked::Worker => run_request(&request),
+        Forked::Supervisor(status) => Ok(status),
+    }
+}
+
+fn run_request(request: &Request) -> Result<u8> {
+    let mut verb = Cli::try_parse_from(&request.argv)
+        .context("the remote machine's cudabox does not accept this command line")
         .map_err(|error| error.hint("install the same release on both machines"))?
         .verb;
-    const SYNC: &str = "the machines do not share it: add --sync to work in a copy of the project";
-    let directory = Path::new(&request.directory);
-    let entered = env::set_current_dir(directory)
-        .context(format!("cannot enter {} on the far machine", directory.display()));
+    let cwd = Path::new(&request.cwd);
+    let entered = env::set_current_dir(cwd)
+        .context(format!("cannot enter {} on the remote machine", cwd.display()));
+    let sync_hint = (!request.is_synced).then(|| SYNC_HINT.to_owned());
     match &verb {
         Verb::Shim(_) => {
             entered.map_err(|error| error.hint("an editor needs a shared file system"))?
         }
         Verb::Core(core) if core.file.as_ref().is_some_and(|file| file.is_relative()) => {
-            entered.map_err(|error| error.hint("give the dump's whole path there"))?;
+            entered.map_err(|error| error.hint("give the dump's absolute path on that machine"))?;
         }
-        verb if needs_directory(verb) => entered.map_err(|error| error.hint(SYNC))?,
+        verb if needs_cwd(verb) => entered.map_err(|error| error.hints(sync_hint.clone()))?,
         _ => {}
     }
     if let Verb::Shim(shim) = &mut verb {
         shim.is_far = true;
     }
     for (name, value) in &request.variables {
-        // SAFETY: no other thread has been started yet.
+        // SAFETY: the worker has just been forked, so it has only one thread.
         unsafe { env::set_var(name, value) };
     }
-    arrival.watch();
     super::dispatch::here(verb).map_err(|error| {
-        let may_be_unshared = error.kind == Kind::NotFound && !request.is_copy;
-        error.hints(may_be_unshared.then(|| format!("if {SYNC}")))
+        let is_not_found = error.kind == Kind::NotFound;
+        error.hints(sync_hint.filter(|_| is_not_found))
     })
 }

@@ -1,29 +1,33 @@
-//! Keeps an editor from signalling a local process in the belief that it is the far program.
+//! Changes the process IDs in GDB's machine interface (MI) to numbers that no local process has.
+//!
+//! An editor may interrupt the program by sending a signal to its ID. With `--host` that ID belongs
+//! to the remote machine, so the signal would reach an unrelated local process.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::sync::LazyLock;
 
 use regex::bytes::{Captures, Regex};
 
-/// Where the machine interface gives a process's or a thread's ID.
+/// Matches an MI field that holds a process or thread ID. Group 2 is the ID.
 static ID: LazyLock<Option<Regex>> = LazyLock::new(|| {
     Regex::new(r#"(?-u)(,pid="|target-id="(?:process |Thread 0x[0-9a-f]+ \(LWP ))([0-9]{1,7})"#)
         .ok()
 });
 
+/// Copies MI output to standard output, with the IDs changed.
 pub fn relay(from: impl Read) -> io::Result<()> {
     let (mut from, mut line) = (BufReader::new(from), Vec::new());
     while from.read_until(b'\n', &mut line)? > 0 {
-        io::stdout().write_all(&with_impossible_ids(&line))?;
+        io::stdout().write_all(&with_offset_ids(&line))?;
         line.clear();
     }
     io::stdout().flush()
 }
 
-/// Linux has no ID above 4,194,304.
-fn with_impossible_ids(line: &[u8]) -> Vec<u8> {
-    let raise = |id: &Captures| [&id[1], &b"10000000"[..8 - id[2].len()], &id[2]].concat();
-    ID.as_ref().map_or(line.into(), |pattern| pattern.replace_all(line, raise).into())
+/// Adds 10,000,000 to each ID. Linux has no ID above 4,194,304.
+fn with_offset_ids(line: &[u8]) -> Vec<u8> {
+    let add_offset = |id: &Captures| [&id[1], &b"10000000"[..8 - id[2].len()], &id[2]].concat();
+    ID.as_ref().map_or(line.into(), |pattern| pattern.replace_all(line, add_offset).into())
 }
 
 #[cfg(test)]
@@ -43,14 +47,22 @@ mod tests {
             ),
             (r#"^done,value="process 7,pid=\"7\"""#, r#"^done,value="process 7,pid=\"7\"""#),
         ] {
-            assert_eq!(with_impossible_ids(line.as_bytes()), expected.as_bytes());
+            assert_eq!(with_offset_ids(line.as_bytes()), expected.as_bytes());
         }
     }
 
     #[test]
     fn survives_mutations() {
         crate::fuzz::bytes(&[br#"=thread-group-started,id="i1",pid="42""#], |line| {
-            assert!(with_impossible_ids(line).len() >= line.len());
+            let changed = with_offset_ids(line);
+            let without_digits = |text: &[u8]| {
+                Vec::from_iter(text.iter().copied().filter(|it| !it.is_ascii_digit()))
+            };
+            assert_eq!(without_digits(&changed), without_digits(line));
+            for rest in String::from_utf8_lossy(&changed).split(",pid=\"").skip(1) {
+                let digits = rest.bytes().take_while(u8::is_ascii_digit).count();
+                assert!(digits == 0 || digits >= 8, "a local process could have this ID: {rest}");
+            }
         });
     }
 }

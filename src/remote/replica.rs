@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Pulse, hear, say};
+use super::protocol::{SessionState, read_message, write_message};
 use crate::error::{Context, Result};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -60,7 +60,7 @@ struct Arrived {
 /// Answers an offer, and records the outcome once the near end says that all has been sent.
 pub fn receive() -> Result<()> {
     let mut input = io::stdin().lock();
-    let Some(Offer { copy, entries }) = hear(&mut input) else {
+    let Some(Offer { copy, entries }) = read_message(&mut input) else {
         return Ok(());
     };
     let (copy, offered) = (PathBuf::from(copy), BTreeMap::from_iter(entries));
@@ -68,8 +68,9 @@ pub fn receive() -> Result<()> {
         let mut replica = Replica::open(&copy)?;
         replica.withdraw_all_but(&offered);
         let answer = replica.make_way(&offered)?;
-        say(io::stdout(), &answer)?;
-        hear::<Pulse>(&mut input).map_or(Ok(()), |_| replica.record(&offered, &answer))
+        write_message(io::stdout(), &answer)?;
+        read_message::<SessionState>(&mut input)
+            .map_or(Ok(()), |_| replica.record(&offered, &answer))
     };
     converse().context(format!("cannot update {}", copy.display()))
 }

@@ -8,8 +8,9 @@ use std::process::{Child, Command, Stdio};
 
 use sha2::{Digest, Sha256};
 
+use super::connection::{Connection, Tty};
+use super::protocol::{SessionState, read_message, write_message};
 use super::replica::{Answer, Offer, Stamp};
-use super::{Login, Pulse, hear, say};
 use crate::error::{Context, Error, Result};
 use crate::lease::SessionName;
 use crate::probe::imports;
@@ -33,7 +34,7 @@ impl Copy {
 
 const OUTSIDERS: &str = ".cudabox-programs";
 
-impl Login {
+impl Connection {
     /// `needed` go whether or not they are ignored, and even over a file that was changed there.
     pub fn sync(&self, project: &Path, cwd: &Path, needed: &[PathBuf], ui: Ui) -> Result<Copy> {
         if dirs::home_dir().is_some_and(|home| home.starts_with(project)) {
@@ -43,7 +44,7 @@ impl Login {
         let origin = Sha256::new().chain_update(rustix::system::uname().nodename().to_bytes());
         let hash = origin.chain_update(project.as_os_str().as_bytes()).finalize();
         let name = SessionName::after(project, u16::from_be_bytes([hash[0], hash[1]]));
-        let far = self.copies()?.join(format!("{name}{}", hex::encode(&hash[2..5])));
+        let far = self.sync_directory()?.join(format!("{name}{}", hex::encode(&hash[2..5])));
         let copy = Copy { near: project.to_owned(), far };
 
         let spinner = ui.spinner(&format!("copying the project to {}", self.target));
@@ -60,7 +61,7 @@ impl Login {
             count += self.rsync(&from, [file], &copy.far.join(OUTSIDERS), "--copy-links")?;
         }
         // If no record is made, the next launch only has more to compare.
-        replica.stdin.take().map(|input| say(input, &Pulse::Alive));
+        replica.stdin.take().map(|input| write_message(input, &SessionState::Ended));
         let _ = replica.wait();
         drop(spinner);
         for name in set_aside {
@@ -77,11 +78,11 @@ impl Login {
 
     /// The far process holds the copy until its input closes.
     fn offer(&self, offer: &Offer) -> Result<(Child, Answer)> {
-        let mut command = self.far_cudabox("-T", "box-replica");
+        let mut command = self.remote_cudabox(Tty::None, "box-sync");
         let replica = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
         let mut replica = replica.context("cannot run ssh")?;
-        replica.stdin.as_mut().map(|input| say(input, offer));
-        match replica.stdout.as_mut().and_then(|output| hear(&mut BufReader::new(output))) {
+        replica.stdin.as_mut().map(|input| write_message(input, offer));
+        match replica.stdout.as_mut().and_then(|output| read_message(&mut BufReader::new(output))) {
             Some(answer) => Ok((replica, answer)),
             None => Err(Error::new(format!("cannot copy the project to {}", self.target))
                 .hint("the reason is above; XDG_DATA_HOME there says where copies go")),
@@ -123,7 +124,7 @@ impl Login {
             "--files-from=-",
             "--out-format=%i",
             "--rsh",
-            &(self.channel().join(" ") + " -T"),
+            &format!("ssh {}", self.channel_options(Tty::None).join(" ")),
         ]);
         // The connection is open already, so the name matters to nobody, and rsync could misread it.
         command.arg(root.join("")).arg(format!("cudabox:{}/", to.display()));

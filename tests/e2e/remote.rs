@@ -4,14 +4,18 @@ use std::ffi::OsStr;
 use std::fs::{self, Permissions};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::thread::sleep;
+use std::time::Duration;
 
-use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, kill_process_group, waitpid};
 
 use crate::editors::{PROGRAM, shim};
 use crate::gpus::states;
 use crate::lab::engines::{Runtime, installed};
 use crate::lab::user::{PATH, User, entries};
 use crate::lab::{CACHE, LIBRARIES};
+use crate::leases::sessions;
 use crate::streams::{Held, ODD_WORDS, odd_words_in_brackets};
 use crate::support::mi::Mi;
 use crate::support::run::{Ended, Run};
@@ -22,38 +26,46 @@ use crate::{needs_root, snapshot, tests};
 
 tests! {
     ONCE: [
+        a_job_continues_while_the_local_processes_are_suspended,
         a_session_behaves_as_it_does_locally,
-        streams_arguments_and_secrets_arrive_whole,
+        streams_arguments_and_secrets_arrive_unchanged,
         sync_copies_the_project_and_then_only_changes,
         sync_follows_the_project_and_loses_no_output,
         sync_leaves_a_python_environment_in_its_place,
         sync_takes_an_ignored_source_in_any_letter_case,
-        a_signal_to_the_whole_group_reaches_the_far_command,
+        a_signal_to_the_whole_group_reaches_the_remote_command,
+        a_signal_in_the_queue_gives_the_status_that_a_shell_reports,
+        a_signal_reaches_the_same_processes_as_it_does_locally,
+        ignored_signals_stay_ignored,
+        nohup_protects_a_job_from_a_closed_terminal,
         a_lost_connection_frees_the_gpu,
-        the_shim_debugs_on_the_far_machine,
+        the_shim_debugs_on_the_remote_machine,
         a_machine_without_cudabox_gets_the_command_that_installs_it,
         a_target_cannot_be_an_option,
     ],
 }
 
-/// Lets `near` log in to `server` as `far`. Only there is there a GPU.
-fn connect(near: &User, far: &User, path: &str) -> Result<Sshd, String> {
+/// Lets `local` log in to `server` as `remote`. Only the remote side has a GPU.
+fn connect(local: &User, remote: &User, path: &str) -> Result<Sshd, String> {
     needs_root("to run sshd")?;
     installed(&["ssh", "rsync"])?;
-    let nvml = far.file("far-nvml", fs::read(far.home.join("nvml")).unwrap()).display().to_string();
+    let nvml = remote
+        .file("remote-nvml", fs::read(remote.home.join("nvml")).unwrap())
+        .display()
+        .to_string();
     let variables = [
         ("PATH", path.into()),
         ("XDG_CACHE_HOME", CACHE.into()),
         ("LD_LIBRARY_PATH", LIBRARIES.into()),
         ("STAND_IN_NVML", nvml),
     ];
-    let directory = near.directory(format!("/srv/lab/sshd{}", near.number));
+    let directory = local.directory(format!("/srv/lab/sshd{}", local.number));
     let sshd = Sshd::start(&directory, &variables)?;
-    near.owns(&directory.join("key"));
-    near.file(".ssh/config", sshd.client_settings(&far.name));
-    // Login scripts print things.
-    far.file(".ssh/rc", "echo welcome >&2");
-    near.nvml_answers("driver.init=error 18");
+    local.owns(&directory.join("key"));
+    local.file(".ssh/config", sshd.client_settings(&remote.name));
+    // cudabox must tolerate output from login scripts.
+    remote.file(".ssh/rc", "echo welcome >&2");
+    local.nvml_answers("driver.init=error 18");
     Ok(sshd)
 }
 
@@ -86,16 +98,16 @@ fn a_session_behaves_as_it_does_locally(user: User) -> Ready {
     user.cudabox("doctor --host server").run().prints("bwrap").prints("580.95.05");
     user.cudabox("check --host server --dry-run ./app").succeeds().prints("compute-sanitizer");
     user.configure("host: server");
-    let held = Held::of(user.cudabox("run --name far sh -c").arg("printf +; sleep 600"));
-    user.cudabox("ps").succeeds().prints("far");
-    user.cudabox("stop far").succeeds();
+    let held = Held::of(user.cudabox("run --name job sh -c").arg("printf +; sleep 600"));
+    user.cudabox("ps").succeeds().prints("job");
+    user.cudabox("stop job").succeeds();
     held.ends().exits(143);
     user.cudabox("gpus --host none").run().exits(125);
     user.has_no_process_left();
     Ok(())
 }
 
-fn streams_arguments_and_secrets_arrive_whole(user: User) -> Ready {
+fn streams_arguments_and_secrets_arrive_unchanged(user: User) -> Ready {
     let _sshd = connect(&user, &user, PATH)?;
     user.executable("show", "#!/bin/sh\nprintf '[%s]' \"$@\"");
     let ended =
@@ -108,18 +120,18 @@ fn streams_arguments_and_secrets_arrive_whole(user: User) -> Ready {
 
     let script = "trap 'echo $TOKEN; exit 7' INT; printf +; sleep 600 & wait";
     let held = Held::of(
-        user.cudabox("run --host server --env TOKEN sh -c").arg(script).env("TOKEN", "hush"),
+        user.cudabox("run --host server --env TOKEN sh -c").arg(script).env("TOKEN", "s3cret"),
     );
-    assert!(!user.processes().concat().contains("hush"));
+    assert!(!user.processes().concat().contains("s3cret"));
     held.signal(Signal::INT);
-    held.ends().exits(7).prints("hush");
+    held.ends().exits(7).prints("s3cret");
     Ok(())
 }
 
 fn sync_copies_the_project_and_then_only_changes(user: User) -> Ready {
     needs_root("to be two users")?;
-    let far = user.colleague(Runtime::Bwrap);
-    let sshd = connect(&user, &far, PATH)?;
+    let remote = user.colleague(Runtime::Bwrap);
+    let sshd = connect(&user, &remote, PATH)?;
     let project = user.directory("my \"project\"");
     for (name, text) in [
         (".git/HEAD", ""),
@@ -134,7 +146,7 @@ fn sync_copies_the_project_and_then_only_changes(user: User) -> Ready {
         .current_dir(&project)
         .succeeds();
     fs::set_permissions(&user.home, Permissions::from_mode(0o700)).unwrap();
-    let launch = |words: &str| user.cudabox(words).current_dir(project.join("src")).run();
+    let launch = |arguments: &str| user.cudabox(arguments).current_dir(project.join("src")).run();
     let listing =
         || user.shell("find . -printf '%p %T@\n'").current_dir(&project).succeeds().stdout;
     let before = listing();
@@ -143,7 +155,9 @@ fn sync_copies_the_project_and_then_only_changes(user: User) -> Ready {
     let debug =
         "debug --host server --sync --batch --ex 'break app.c:5' --ex run --ex list ../build/app";
     let ended = launch(debug).exits(0).prints("Breakpoint 1, main").prints("usleep(1000)");
-    ended.says("copied 4 files; outputs will be in server:").says(&far.home.display().to_string());
+    ended
+        .says("copied 4 files; outputs will be in server:")
+        .says(&remote.home.display().to_string());
     assert_eq!(sshd.logins(), 2);
     launch(debug).exits(0).says("copied 0 files");
 
@@ -199,16 +213,16 @@ fn sync_takes_an_ignored_source_in_any_letter_case(user: User) -> Ready {
     user.file("project/.git/HEAD", "");
     user.file("project/.gitignore", "made*");
     user.file("project/made.CU", "int main() { return 7; }");
-    let launch = |words| user.cudabox(words).current_dir(user.home.join("project")).run();
+    let launch = |arguments| user.cudabox(arguments).current_dir(user.home.join("project")).run();
     launch("debug --host server --sync --batch --ex run made.CU").prints("exited with code 07");
     launch("run ./made.CU").exits(126).says("compile such a file first");
     Ok(())
 }
 
-fn a_signal_to_the_whole_group_reaches_the_far_command(user: User) -> Ready {
+fn a_signal_to_the_whole_group_reaches_the_remote_command(user: User) -> Ready {
     let _sshd = connect(&user, &user, PATH)?;
-    let script = "trap 'echo saved; exit 7' HUP TERM USR1; printf +; sleep 600 & wait";
-    for signal in [Signal::HUP, Signal::TERM, Signal::USR1] {
+    let script = "trap 'echo saved; exit 7' HUP INT TERM USR1; printf +; sleep 600 & wait";
+    for signal in [Signal::HUP, Signal::INT, Signal::TERM, Signal::USR1] {
         let mut terminal = Terminal::start(user.cudabox("run --host server sh -c").arg(script));
         kill_process_group(Pid::from_child(&terminal.shows("+").child), signal).unwrap();
         terminal.shows("saved").ends_with(Some(7));
@@ -217,30 +231,134 @@ fn a_signal_to_the_whole_group_reaches_the_far_command(user: User) -> Ready {
     Ok(())
 }
 
+fn a_signal_in_the_queue_gives_the_status_that_a_shell_reports(user: User) -> Ready {
+    let _sshd = connect(&user, &user, PATH)?;
+    let holder = Held::start(&user, "--host server --gpu 1", ":");
+    let queue = "run --host server --gpu 1 --wait --name waiter true";
+    let is_waiting = || {
+        let sessions = sessions(&user);
+        sessions.iter().any(|session| session["name"] == "waiter" && session["state"] == "waiting")
+    };
+    for signal in [
+        Signal::HUP,
+        Signal::INT,
+        Signal::QUIT,
+        Signal::TERM,
+        Signal::USR1,
+        Signal::USR2,
+        Signal::ALARM,
+    ] {
+        let waiter = Held(user.cudabox(queue).start());
+        eventually("the job is in the queue", is_waiting);
+        waiter.signal(signal);
+        waiter.ends().exits(128 + signal.as_raw()).never_shows("error");
+    }
+    let mut terminal = Terminal::start(&mut user.cudabox(queue));
+    terminal.shows("waiting for a GPU").press(CTRL_C).ends_with(Some(130));
+    holder.release().exits(0);
+    user.has_no_process_left();
+    Ok(())
+}
+
+fn a_signal_reaches_the_same_processes_as_it_does_locally(user: User) -> Ready {
+    let _sshd = connect(&user, &user, PATH)?;
+    // The worker reports SIGUSR1 if it got one, before SIGUSR2 from the command ends it.
+    let script = "trap 'kill -USR2 $!; wait; echo command; exit 0' USR1; \
+                  (trap 'echo worker' USR1; trap exit USR2; printf +; while sleep 0.1 || :; do :; done) & \
+                  wait";
+    for kill in [kill_process, kill_process_group] {
+        let [local, remote] = ["--no-gpu", "--host server"].map(|options| {
+            let job = Held::of(user.script(options, script).process_group(0));
+            kill(Pid::from_child(&job.0), Signal::USR1).unwrap();
+            job.ends().exits(0).stdout
+        });
+        assert!(remote.ends_with("command\n"), "{remote}");
+        assert_eq!(remote, local);
+    }
+    Ok(())
+}
+
+fn ignored_signals_stay_ignored(user: User) -> Ready {
+    let _sshd = connect(&user, &user, PATH)?;
+    let job = "printf +; read line; kill -HUP \\$$; kill -USR2 \\$$; echo alive";
+    let script = format!("trap '' USR2; exec nohup cudabox run --host server sh -c \"{job}\"");
+    let job = Held::of(user.shell(&script).process_group(0));
+    for signal in [Signal::HUP, Signal::USR2] {
+        kill_process_group(Pid::from_child(&job.0), signal).unwrap();
+    }
+    job.release().exits(0).prints("alive");
+    Ok(())
+}
+
+fn nohup_protects_a_job_from_a_closed_terminal(user: User) -> Ready {
+    let _sshd = connect(&user, &user, PATH)?;
+    user.executable("job", "#!/bin/sh\ntouch started; until rm go; do sleep 0.1; done; touch done");
+    for launch in ["nohup cudabox run --host server ./job", "cudabox run --host server nohup ./job"]
+    {
+        let appears = |name| eventually(name, || fs::remove_file(user.home.join(name)).is_ok());
+        let Terminal { master, mut child, .. } =
+            Terminal::start(&mut user.shell(&format!("{launch}; echo not reached")));
+        appears("started");
+        drop(master);
+        assert_eq!(child.wait().unwrap().signal(), Some(Signal::HUP.as_raw()));
+        // Longer than the time for which a job outlives a lost connection.
+        sleep(Duration::from_secs(3));
+        user.file("go", "");
+        appears("done");
+        user.has_no_process_left();
+    }
+    Ok(())
+}
+
+fn a_job_continues_while_the_local_processes_are_suspended(user: User) -> Ready {
+    let _sshd = connect(&user, &user, PATH)?;
+    let script = "printf +; sleep 65; echo result; touch $0; read line; exit 7";
+    let jobs = [
+        ("stop-process", Signal::STOP, kill_process as fn(_, _) -> _),
+        ("stop-group", Signal::STOP, kill_process_group),
+        ("ctrl-z", Signal::TSTP, kill_process_group),
+    ]
+    .map(|(name, signal, kill)| {
+        let job =
+            Held::of(user.script("--host server --no-gpu", script).arg(name).process_group(0));
+        let pid = Pid::from_child(&job.0);
+        kill(pid, signal).unwrap();
+        assert!(waitpid(Some(pid), WaitOptions::UNTRACED).unwrap().unwrap().1.stopped());
+        (name, job)
+    });
+    sleep(Duration::from_secs(65));
+    for (name, job) in jobs {
+        eventually("the job has done its work", || user.home.join(name).exists());
+        kill_process_group(Pid::from_child(&job.0), Signal::CONT).unwrap();
+        job.release().exits(7).prints("result");
+    }
+    Ok(())
+}
+
 fn a_lost_connection_frees_the_gpu(user: User) -> Ready {
     needs_root("to be two users")?;
-    let far = user.colleague(Runtime::Bwrap);
-    let _sshd = connect(&user, &far, PATH)?;
+    let remote = user.colleague(Runtime::Bwrap);
+    let _sshd = connect(&user, &remote, PATH)?;
     for victim in ["ssh", "cudabox"] {
-        let deaf = "trap '' HUP TERM; echo work >/tmp/draft; printf +; sleep 600";
-        let held = Held::of(user.cudabox("run --host server sh -c").arg(deaf));
-        assert_eq!(states(&far)[1], "leased");
+        let ignores_signals = "trap '' HUP TERM; echo work >/tmp/draft; printf +; sleep 600";
+        let held = Held::of(user.cudabox("run --host server sh -c").arg(ignores_signals));
+        assert_eq!(states(&remote)[1], "leased");
         kill_process(user.pids_named(victim)[0], Signal::KILL).unwrap();
         let ended = held.ends();
         assert!(
             victim == "cudabox" || ended.stderr.contains("connection to server was lost"),
             "{ended:?}"
         );
-        eventually("the GPU is free", || states(&far)[1] == "free");
-        far.has_no_process_left();
+        eventually("the GPU is free", || states(&remote)[1] == "free");
+        remote.has_no_process_left();
         user.has_no_process_left();
     }
-    far.boxed("run true").succeeds();
-    assert_eq!(entries(far.store().join("kept")).len(), 2);
+    remote.boxed("run true").succeeds();
+    assert_eq!(entries(remote.store().join("kept")).len(), 2);
     Ok(())
 }
 
-fn the_shim_debugs_on_the_far_machine(user: User) -> Ready {
+fn the_shim_debugs_on_the_remote_machine(user: User) -> Ready {
     let _sshd = connect(&user, &user, PATH)?;
     let (shim, program) = (shim(&user, "host: server"), user.compile("app", PROGRAM, &[]));
     user.command(&shim).arg("--version").succeeds().prints("GNU gdb");

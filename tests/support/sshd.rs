@@ -20,7 +20,7 @@ pub struct Sshd {
 }
 
 impl Sshd {
-    /// It keeps its files in `directory`, and gives each login these variables.
+    /// Starts an sshd that keeps its files in `directory`, and sets `variables` in each login.
     pub fn start(directory: &Path, variables: &[(&str, String)]) -> Result<Self, String> {
         let program = which::which_in("sshd", Some("/usr/sbin:/usr/bin"), "/")
             .or_else(|_| which::which("sshd"));
@@ -34,11 +34,11 @@ impl Sshd {
                 .arg(directory.join(key))
                 .succeeds();
         }
-        let (port, place) = (free_port(), directory.display());
+        let (port, path) = (free_port(), directory.display());
         let variables: String =
             variables.iter().map(|(name, value)| format!(" \"{name}={value}\"")).collect();
         let settings = format!(
-            "ListenAddress 127.0.0.1:{port}\nHostKey {place}/host\nAuthorizedKeysFile {place}/key.pub\n\
+            "ListenAddress 127.0.0.1:{port}\nHostKey {path}/host\nAuthorizedKeysFile {path}/key.pub\n\
              PidFile none\nStrictModes no\nPasswordAuthentication no\nSetEnv{variables}\n"
         );
         fs::write(directory.join("sshd_config"), settings).unwrap();
@@ -52,7 +52,7 @@ impl Sshd {
         Ok(Self { process, directory: directory.into(), port })
     }
 
-    /// A client's configuration, in which this server is `server`.
+    /// The text of an ssh client configuration that names this sshd `server`.
     pub fn client_settings(&self, user: &str) -> String {
         format!(
             "Host server\nHostName 127.0.0.1\nPort {}\nUser {user}\nIdentityFile {}/key\nBatchMode yes\n\
@@ -62,6 +62,7 @@ impl Sshd {
         )
     }
 
+    /// How many times a client has logged in.
     pub fn logins(&self) -> usize {
         fs::read_to_string(self.directory.join("log"))
             .unwrap()

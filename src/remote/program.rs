@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 
 use super::Request;
 use super::sync::Copy;
-use crate::cli::Verb;
 use crate::probe::program::{Program, is_source};
 use crate::sys::fs::{entries, file_name};
 
@@ -41,20 +40,23 @@ fn is_installed(program: &Path, project: &Path) -> bool {
 }
 
 /// `program` is the near file, and how many words from the end its name stands.
-pub fn move_into(request: &mut Request, copy: &Copy, verb: &Verb, program: Option<(&Path, usize)>) {
-    (request.directory, request.is_copy) = (copy.of(request.directory.as_ref()).into(), true);
+pub fn move_into(
+    request: &mut Request,
+    copy: &Copy,
+    is_debug: bool,
+    program: Option<(&Path, usize)>,
+) {
+    (request.cwd, request.is_synced) = (copy.of(request.cwd.as_ref()).into(), true);
     if let Some((file, from_the_end)) = program {
-        let at = request.words.len() - from_the_end;
-        request.words[at] = copy.of(file).into();
+        let at = request.argv.len() - from_the_end;
+        request.argv[at] = copy.of(file).into();
     }
-    if let (Verb::Debug(_), Some(at)) =
-        (verb, request.words.iter().position(|word| word == "debug"))
-    {
+    if let (true, Some(at)) = (is_debug, request.argv.iter().position(|word| word == "debug")) {
         let quoted = |path: &Path| {
             format!("\"{}\"", path.display().to_string().replace('\\', "\\\\").replace('"', "\\\""))
         };
         let rule =
             format!("--gdb-arg=set substitute-path {} {}", quoted(&copy.near), quoted(&copy.far));
-        request.words.splice(at + 1..at + 1, ["--gdb-arg=-iex".into(), rule.into()]);
+        request.argv.splice(at + 1..at + 1, ["--gdb-arg=-iex".into(), rule.into()]);
     }
 }
