@@ -39,7 +39,7 @@ pub(super) fn here(verb: Verb) -> Result<u8> {
         Verb::Generate(what) => generate::main(&what),
         Verb::PrepareDevcontainer { opened_as } => devcontainer::prepare(&opened_as),
         Verb::BoxHost => crate::remote::serve_control_channel(),
-        Verb::BoxSync => crate::remote::receive(),
+        Verb::BoxSync => crate::remote::serve_sync(),
         Verb::BoxInit { socket } => crate::init::main(&socket),
         Verb::BoxLodger => crate::init::lodge(),
         Verb::BoxKeeper { session } => runtime::keep(&session),

@@ -13,8 +13,7 @@ use crate::config::{HostChoice, Settings};
 use crate::error::{Context, Error, Kind, Result};
 use crate::plan::editor::{self, Editor};
 use crate::probe::{imports, user};
-use crate::remote::{Connection, ControlChannel, Forked, Request, Streams, fork_worker};
-use crate::remote::{move_into, needed_files};
+use crate::remote::{Connection, ControlChannel, Forked, Project, Request, Streams, fork_worker};
 use crate::ui::Ui;
 
 const SYNC_HINT: &str =
@@ -25,7 +24,8 @@ pub fn send(verb: &Verb) -> Result<Option<u8>> {
     let Some(place) = verb.place().filter(|place| place.host != Some(HostChoice::Here)) else {
         return Ok(None);
     };
-    let (options, command) = verb.launch().unzip();
+    let launch = verb.launch();
+    let options = launch.map(|(options, _)| options);
     let flags = options
         .map(|it| it.settings())
         .unwrap_or(Settings { host: place.host.clone(), ..Settings::default() });
@@ -44,7 +44,8 @@ pub fn send(verb: &Verb) -> Result<Option<u8>> {
         return if asks_for_sync { Err(error) } else { Ok(None) };
     };
 
-    if settings.sync == Some(true) && options.is_some_and(|options| options.dry_run) {
+    let is_synced = settings.sync == Some(true);
+    if is_synced && options.is_some_and(|options| options.dry_run) {
         return Err(Error::new("--dry-run cannot be used with --sync")
             .cause("the plan depends on the remote copy, which a dry run does not make")
             .hint("leave out --dry-run, or --sync"));
@@ -56,15 +57,14 @@ pub fn send(verb: &Verb) -> Result<Option<u8>> {
     let argv = env::args_os().collect();
     let mut request = Request { argv, cwd: cwd.clone().into(), is_synced: false, variables };
     let connection = Connection::open(target)?;
-    if let (Some(options), Some(command), Some(true), true) =
-        (options, command, settings.sync, needs_cwd(verb))
-    {
-        let project = imports::project_directory(settings.project.as_deref(), &cwd);
-        let needed =
-            command.first().map(|name| needed_files(name, &cwd, &project)).unwrap_or_default();
-        let copy = connection.sync(&project, &cwd, &needed, options.ui())?;
-        let is_debug = matches!(verb, Verb::Debug(_));
-        move_into(&mut request, &copy, is_debug, needed.first().map(|it| (&**it, command.len())));
+    if let Some((options, command)) = launch.filter(|_| is_synced && needs_cwd(verb)) {
+        let root = imports::project_directory(settings.project.as_deref(), &cwd);
+        let project = Project::scan(root, &cwd, command)?;
+        let copy = connection.sync(&project, options.ui())?;
+        project.redirect(&mut request, &copy);
+        if matches!(verb, Verb::Debug(_)) {
+            project.map_sources(&mut request, &copy);
+        }
     }
     connection.run(request, streams).map(Some)
 }

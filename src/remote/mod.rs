@@ -13,17 +13,14 @@
 mod client;
 mod connection;
 mod mi;
-mod program;
 mod protocol;
-mod replica;
 mod server;
 mod supervisor;
 mod sync;
 
 pub use self::client::Streams;
 pub use self::connection::Connection;
-pub use self::program::{move_into, needed_files};
 pub use self::protocol::Request;
-pub use self::replica::receive;
 pub use self::server::{ControlChannel, serve_control_channel};
 pub use self::supervisor::{Forked, fork_worker};
+pub use self::sync::{Project, serve_sync};

@@ -116,6 +116,7 @@ fn main() -> ExitCode {
         crashes::TESTS,
         editors::TESTS,
         remote::TESTS,
+        remote::sync::TESTS,
         diagnosis::TESTS,
         gpus::TESTS,
         inside::TESTS,

@@ -1,9 +1,10 @@
-//! `--host`, through a real sshd and rsync.
+//! `--host`, through a real sshd.
+
+pub mod sync;
 
 use std::ffi::OsStr;
-use std::fs::{self, Permissions};
+use std::fs;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::thread::sleep;
 use std::time::Duration;
@@ -29,10 +30,6 @@ tests! {
         a_job_continues_while_the_local_processes_are_suspended,
         a_session_behaves_as_it_does_locally,
         streams_arguments_and_secrets_arrive_unchanged,
-        sync_copies_the_project_and_then_only_changes,
-        sync_follows_the_project_and_loses_no_output,
-        sync_leaves_a_python_environment_in_its_place,
-        sync_takes_an_ignored_source_in_any_letter_case,
         a_signal_to_the_whole_group_reaches_the_remote_command,
         a_signal_in_the_queue_gives_the_status_that_a_shell_reports,
         a_signal_reaches_the_same_processes_as_it_does_locally,
@@ -125,97 +122,6 @@ fn streams_arguments_and_secrets_arrive_unchanged(user: User) -> Ready {
     assert!(!user.processes().concat().contains("s3cret"));
     held.signal(Signal::INT);
     held.ends().exits(7).prints("s3cret");
-    Ok(())
-}
-
-fn sync_copies_the_project_and_then_only_changes(user: User) -> Ready {
-    needs_root("to be two users")?;
-    let remote = user.colleague(Runtime::Bwrap);
-    let sshd = connect(&user, &remote, PATH)?;
-    let project = user.directory("my \"project\"");
-    for (name, text) in [
-        (".git/HEAD", ""),
-        (".gitignore", "build/\n*.log\n"),
-        ("src/app.c", PROGRAM),
-        ("big.log", ""),
-        ("#result", "old"),
-    ] {
-        user.file(project.join(name), text);
-    }
-    user.shell("mkdir build && cc -g \"$PWD/src/app.c\" -o build/app")
-        .current_dir(&project)
-        .succeeds();
-    fs::set_permissions(&user.home, Permissions::from_mode(0o700)).unwrap();
-    let launch = |arguments: &str| user.cudabox(arguments).current_dir(project.join("src")).run();
-    let listing =
-        || user.shell("find . -printf '%p %T@\n'").current_dir(&project).succeeds().stdout;
-    let before = listing();
-    launch("run --host server true").exits(125).says("add --sync");
-
-    let debug =
-        "debug --host server --sync --batch --ex 'break app.c:5' --ex run --ex list ../build/app";
-    let ended = launch(debug).exits(0).prints("Breakpoint 1, main").prints("usleep(1000)");
-    ended
-        .says("copied 4 files; outputs will be in server:")
-        .says(&remote.home.display().to_string());
-    assert_eq!(sshd.logins(), 2);
-    launch(debug).exits(0).says("copied 0 files");
-
-    launch("run --host server --sync sh -c 'echo new >../#result; echo made >made'").exits(0);
-    assert_eq!(listing(), before);
-    user.file(project.join("src/app.c"), "edited");
-    let ended =
-        launch("run --host server --sync sh -c 'cat app.c made ../#result; ls ..'").exits(0);
-    ended.says("copied 1 file;").prints("editedmade\nnew\n").never_shows("big.log");
-
-    let outsider = user.executable("elsewhere/tool", "#!/bin/sh\necho from outside");
-    launch(&format!("run --host server --sync {}", outsider.display()))
-        .exits(0)
-        .prints("from outside");
-    user.cudabox("run --host server --sync true").run().exits(125).says("refusing to copy all of");
-    Ok(())
-}
-
-fn sync_follows_the_project_and_loses_no_output(user: User) -> Ready {
-    let _sshd = connect(&user, &user, PATH)?;
-    user.file("above/.gitignore", "*");
-    for name in [".git/HEAD", "restored", "dropped/source", "becomes/file", "both"] {
-        user.file(format!("above/project/{name}"), "one ");
-    }
-    let step = |here: &str, there: &str| {
-        let script = format!("{here}; cudabox run --host server --sync sh -c '{there}'");
-        user.shell(&script).current_dir(user.home.join("above/project")).succeeds()
-    };
-    let outputs = "for name in results latest both dropped/log; do printf \"$name \" >$name; done";
-    step("cp -p restored ..; printf two >restored", outputs);
-
-    let changes = "mv ../restored .; rm -r dropped becomes; printf file >becomes; printf two >both; \
-                   mkdir results; ln -s both latest; touch -hd yesterday results latest";
-    let ended = step(changes, "cat restored becomes both *.~1~; ls dropped results");
-    let ended = ended.says("is now results.~1~").never_shows("restored.~");
-    assert_eq!(ended.stdout, "one filetwoboth latest results dropped:\nlog\n\nresults:\n");
-    step(":", "true").says("copied 0 files").never_shows("in the way");
-    Ok(())
-}
-
-fn sync_leaves_a_python_environment_in_its_place(user: User) -> Ready {
-    let _sshd = connect(&user, &user, PATH)?;
-    user.directory("venv/lib/python3.12");
-    let python = user.executable("venv/bin/python", "#!/bin/sh\necho $0");
-    let mut launch = user.cudabox("run --host server --sync");
-    let ended = launch.arg(&python).current_dir(user.directory("project")).succeeds();
-    assert_eq!(ended.stdout.trim(), python.display().to_string());
-    Ok(())
-}
-
-fn sync_takes_an_ignored_source_in_any_letter_case(user: User) -> Ready {
-    let _sshd = connect(&user, &user, PATH)?;
-    user.file("project/.git/HEAD", "");
-    user.file("project/.gitignore", "made*");
-    user.file("project/made.CU", "int main() { return 7; }");
-    let launch = |arguments| user.cudabox(arguments).current_dir(user.home.join("project")).run();
-    launch("debug --host server --sync --batch --ex run made.CU").prints("exited with code 07");
-    launch("run ./made.CU").exits(126).says("compile such a file first");
     Ok(())
 }
 
