@@ -21,20 +21,21 @@ const SYNC_HINT: &str =
 
 /// Runs the verb on the remote machine and returns its exit status, or `None` if the verb is local.
 pub fn send(verb: &Verb) -> Result<Option<u8>> {
-    let Some(place) = verb.place().filter(|place| place.host != Some(HostChoice::Here)) else {
+    let Some(host_option) = verb.place().filter(|it| it.host != Some(HostChoice::Here)) else {
         return Ok(None);
     };
     let launch = verb.launch();
     let options = launch.map(|(options, _)| options);
     let flags = options
         .map(|it| it.settings())
-        .unwrap_or(Settings { host: place.host.clone(), ..Settings::default() });
+        .unwrap_or(Settings { host: host_option.host.clone(), ..Settings::default() });
     let read = user::working_directory().and_then(|cwd| Ok((config::load(&cwd, Ui::Silent)?, cwd)));
     let (settings, cwd) = match read {
         // `doctor` reports a bad configuration as one of its checks.
-        Err(_) if place.host.is_none() && matches!(verb, Verb::Doctor(_)) => return Ok(None),
-        // A bad project file must not prevent the user from freeing a GPU.
-        Err(_) if is_about_sessions(verb) => (config::without_project(Ui::Silent)?, "/".into()),
+        Err(_) if host_option.host.is_none() && matches!(verb, Verb::Doctor(_)) => return Ok(None),
+        Err(_) if is_about_sessions(verb) => {
+            (fallback_settings(host_option.host.is_some()), "/".into())
+        }
         read => read?,
     };
     let asks_for_sync = flags.sync.is_some();
@@ -67,6 +68,18 @@ pub fn send(verb: &Verb) -> Result<Option<u8>> {
         }
     }
     connection.run(request, streams).map(Some)
+}
+
+/// The settings for a verb that acts on sessions, when a configuration file cannot be used. Such a
+/// file must not prevent the user from freeing a GPU.
+fn fallback_settings(has_host_option: bool) -> Settings {
+    config::without_project(Ui::Silent).unwrap_or_else(|error| {
+        if !has_host_option {
+            Ui::Normal.notice(format!("ignoring the configuration: {}", error.summary()));
+            Ui::Normal.notice("using this machine; for another one, add --host NAME");
+        }
+        Settings::default()
+    })
 }
 
 fn is_about_sessions(verb: &Verb) -> bool {

@@ -19,6 +19,7 @@ use crate::lab::{CACHE, LIBRARIES};
 use crate::leases::sessions;
 use crate::streams::{Held, ODD_WORDS, odd_words_in_brackets};
 use crate::support::mi::Mi;
+use crate::support::namespace::Change;
 use crate::support::run::{Ended, Run};
 use crate::support::sshd::Sshd;
 use crate::support::terminal::{CTRL_C, PROMPT, Terminal, resize};
@@ -38,6 +39,7 @@ tests! {
         a_lost_connection_frees_the_gpu,
         the_shim_debugs_on_the_remote_machine,
         a_machine_without_cudabox_gets_the_command_that_installs_it,
+        a_bad_configuration_does_not_block_ps_or_stop,
         a_target_cannot_be_an_option,
     ],
 }
@@ -305,6 +307,29 @@ fn a_machine_without_cudabox_gets_the_command_that_installs_it(user: User) -> Re
         .run()
         .exits(125)
         .says("cannot log in to absent@server");
+    Ok(())
+}
+
+fn a_bad_configuration_does_not_block_ps_or_stop(mut user: User) -> Ready {
+    let _sshd = connect(&user, &user, PATH)?;
+    user.changes.push(Change::Bind(user.directory("etc"), "/etc/cudabox".into()));
+    for file in ["etc/config.yaml", ".config/cudabox/config.yaml", "cudabox.yaml"] {
+        let jobs = [("local-job", ""), ("remote-job", "--host server")].map(|(name, host)| {
+            (name, host, Held::start(&user, &format!("--no-gpu --name {name} {host}"), ""))
+        });
+        let path = user.file(file, "gpu: [unclosed");
+        user.cudabox("run true").run().exits(125);
+        if file != "cudabox.yaml" {
+            user.cudabox("ps").succeeds().says("config.yaml").says("add --host NAME");
+        }
+        for (name, host, job) in jobs {
+            user.cudabox(&format!("ps {host}")).succeeds().prints(name);
+            user.cudabox(&format!("stop {host} {name}")).succeeds();
+            job.ends().exits(143);
+        }
+        fs::remove_file(path).unwrap();
+        user.configure("");
+    }
     Ok(())
 }
 
