@@ -63,8 +63,8 @@ fn deliver_signals(mut control: ControlChannel, worker: Pid) {
             Scope::Group => process::kill_current_process_group(signal),
         });
     }
-    // The connection is lost. SIGHUP is what the worker would get from a closed terminal.
-    let _ = process::kill_process(worker, Signal::HUP);
+    // The connection is lost. A closed terminal would send SIGHUP to the group in the same way.
+    let _ = process::kill_current_process_group(Signal::HUP);
     thread::sleep(GRACE_PERIOD);
     // When the worker dies, the box's init kills everything in the box.
     let _ = process::kill_process(worker, Signal::KILL);
