@@ -13,16 +13,15 @@ use crate::lab::machine::{Gpu, Machine};
 use crate::lab::user::User;
 use crate::support::Ready;
 use crate::support::run::{Ended, Run};
-use crate::table::{amount, aside, medians, ratio, timed};
+use crate::table::{amount, medians, ratio, timed};
 
 pub type Measure = fn(&User) -> Ready;
 
-pub const MEASURES: [(&str, Measure); 9] = [
+pub const MEASURES: [(&str, Measure); 8] = [
     ("against bubblewrap", against_bubblewrap),
     ("against Apptainer", against_apptainer),
     ("against Docker", |user| against_engine(user, Runtime::Docker)),
     ("against Podman", |user| against_engine(user, Runtime::Podman)),
-    ("among others", among_others),
     ("throughput", throughput),
     ("at rest", at_rest),
     ("first launch", first_launch),
@@ -47,7 +46,7 @@ fn against_bubblewrap(user: &User) -> Ready {
     installed(&["bwrap"])?;
     let bare = "bwrap --unshare-user-try --unshare-pid --unshare-ipc --bind / / --proc /proc --dev /dev --tmpfs /tmp true";
     let [own, peer] = timed(201, [user.boxed("run true"), words(user, bare)]);
-    ratio("`run true` on bubblewrap, against bare bubblewrap", own, peer, 2.5);
+    ratio("`run true` on bubblewrap, against bare bubblewrap", own, peer, 2.0);
     Ok(())
 }
 
@@ -97,16 +96,6 @@ fn flow(user: &User, launch: &str) -> f64 {
     let seconds = began.elapsed().as_secs_f64();
     Ended::of(writer).exits(0);
     seconds
-}
-
-/// Each box that has a GPU makes the next skip more process IDs.
-fn among_others(user: &User) -> Ready {
-    let [alone] = timed(51, [user.boxed("run true")]);
-    let sessions: Vec<_> = (0..3).map(|_| hold(user, "printf +")).collect();
-    let [fourth] = timed(51, [user.boxed("run true")]);
-    sessions.into_iter().for_each(|session| drop(Ended::of(session).exits(0)));
-    aside("`run true` beside three other boxes, against alone", fourth, alone);
-    Ok(())
 }
 
 fn hold(user: &User, script: &str) -> Child {

@@ -1,25 +1,40 @@
-//! `cudabox build`: an image that holds the pinned toolchain.
+//! `cudabox build`: builds an image that contains the pinned toolchain.
 
-use crate::cli;
-use crate::config;
-use crate::config::{Settings, ToolchainChoice};
+use clap::Args;
+
+use crate::config::{Files, Reference, RuntimeChoice, Series, Settings, ToolchainChoice};
 use crate::error::Result;
 use crate::images;
 use crate::launch::GpuSurvey;
 use crate::probe::machine::Machine;
-use crate::probe::user;
 use crate::toolchain::{self, Target};
 use crate::ui::{self, Ui};
 
-pub fn main(arguments: &cli::Build) -> Result<()> {
+#[derive(Debug, Args)]
+pub struct Arguments {
+    /// The image to start from, which needs glibc 2.28 or later
+    #[arg(long, value_name = "IMAGE", default_value = "debian:12-slim")]
+    base: Reference,
+    /// Which pinned toolchain [default: the one that suits this machine]
+    #[arg(long, value_enum)]
+    toolchain: Option<Series>,
+    /// Give the image this name too
+    #[arg(long, value_name = "T")]
+    tag: Option<Reference>,
+    /// Which engine builds it [default: auto]
+    #[arg(long, value_enum, ignore_case = true)]
+    runtime: Option<RuntimeChoice>,
+}
+
+pub fn main(arguments: &Arguments, files: Files) -> Result<()> {
     let ui = Ui::Normal;
     let flags = Settings { runtime: arguments.runtime, ..Settings::default() };
-    let settings = config::load(&user::working_directory()?, ui)?.then(flags);
+    let settings = files.settings.then(flags);
     let series = arguments.toolchain.or(match settings.toolchain {
         Some(ToolchainChoice::Pinned(series)) => Some(series),
         _ => None,
     });
-    // One that is named may be meant for another machine.
+    // A series that the user names may be meant for another machine, so it is not checked.
     let mut target = Target { is_for_image: true, ..Target::default() };
     if series.is_none() {
         let survey = GpuSurvey::new(Machine::probe()?, &settings).after_other_sessions();

@@ -1,12 +1,26 @@
-//! `cudabox check`: compute-sanitizer on a program, in a box.
+//! `cudabox check`: runs compute-sanitizer on a program, in a box.
 
-use crate::cli;
+use clap::Args;
+
+use super::options::{BoxOptions, ProgramArguments};
+use crate::config::Files;
 use crate::error::Result;
-use crate::launch::Launch;
-use crate::plan::Instrument;
+use crate::workloads::check::{self, SanitizerTool};
 
-pub fn main(arguments: &cli::Check) -> Result<u8> {
-    let launch = Launch::begin(&arguments.options)?;
-    let task = launch.examination(Instrument::Sanitizer(arguments.tool), &arguments.command)?;
-    launch.finish(task)
+#[derive(Debug, Args)]
+pub struct Arguments {
+    /// What to look for
+    #[arg(long, value_enum, ignore_case = true, default_value = "memcheck")]
+    tool: SanitizerTool,
+    #[command(flatten)]
+    pub program: ProgramArguments,
+    #[command(flatten)]
+    pub options: BoxOptions,
+}
+
+pub fn main(Arguments { tool, program, options }: &Arguments, files: Files) -> Result<u8> {
+    let invocation = options.invocation(files)?;
+    let (name, arguments) = program.split();
+    let workload = check::workload(*tool, invocation.subject(name)?, arguments);
+    options.run(&options.launch(&invocation, name)?, &workload)
 }

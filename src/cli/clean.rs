@@ -1,17 +1,25 @@
-//! `cudabox clean`: removes caches, and kept files only when asked.
+//! `cudabox clean`: removes caches and images. It removes kept files only when asked.
 
-use crate::cli;
+use clap::Args;
+
 use crate::error::Result;
 use crate::runtime;
 use crate::session::Store;
 use crate::toolchain::Cache;
 use crate::ui::Ui;
 
-pub fn main(arguments: &cli::Clean) -> Result<()> {
+#[derive(Debug, Args)]
+pub struct Arguments {
+    /// Also delete the kept files: dumps, and what your programs left in their boxes
+    #[arg(long)]
+    kept: bool,
+}
+
+pub fn main(arguments: &Arguments) -> Result<()> {
     let ui = Ui::Normal;
     for store in Store::existing() {
-        store.sweep(ui);
-        for kept in store.kept() {
+        store.clean_up_dead_sessions(ui);
+        for kept in store.kept_files() {
             if arguments.kept {
                 kept.remove()?;
                 ui.note(format!("removed {kept}"));

@@ -1,50 +1,68 @@
-//! `cudabox core`: a GPU core dump in cuda-gdb, with no GPU and no lease.
+//! `cudabox core`: opens a GPU core dump in cuda-gdb, with no GPU and no lease.
 
 use std::path::PathBuf;
 
+use clap::Args;
 use rustix::process::Signal;
 
-use crate::cli::{self, BoxOptions};
+use super::options::{DebuggerOptions, HostOption, ToolOptions};
+use crate::config::Files;
 use crate::error::{Error, Result};
-use crate::fault::Fault;
-use crate::launch::Launch;
-use crate::plan::Task;
+use crate::launch::{Invocation, Launch};
 use crate::probe::dump;
 use crate::session::Store;
+use crate::sys::signals::status_after;
 use crate::toolchain::Target;
-use crate::ui;
+use crate::ui::{self, Ui};
+use crate::workloads::core;
 
-pub fn main(arguments: &cli::Core) -> Result<u8> {
-    let options = BoxOptions::for_reading(arguments.tools.clone());
-    let launch = Launch::begin(&options)?;
-    let file = launch.cwd().join(arguments.file.clone().map_or_else(latest, Ok)?);
-    dump::check(&file)?;
-    if !arguments.json {
-        let task = Task::OpenDump { file, options: arguments.debugger.options() };
-        let status = launch.finish(task)?;
-        if is_crash(status) {
-            options.ui().notice(
-                "cuda-gdb crashed, as it can on a damaged dump: make or copy it again, \
-                 or try another --toolchain",
-            );
-        }
-        return Ok(status);
+#[derive(Debug, Args)]
+pub struct Arguments {
+    /// The dump [default: the latest among your kept files]
+    pub file: Option<PathBuf>,
+    /// Print where the kernel faulted, as JSON, and open no prompt
+    #[arg(long, conflicts_with_all = ["ex", "batch", "tui", "gdb_arg"])]
+    json: bool,
+    #[command(flatten)]
+    debugger: DebuggerOptions,
+    #[command(flatten)]
+    tools: ToolOptions,
+    #[command(flatten)]
+    pub remote: HostOption,
+}
+
+pub fn main(arguments: &Arguments, files: Files) -> Result<u8> {
+    let flags = arguments.tools.settings().then(core::settings());
+    let invocation = Invocation::new(files, flags, Ui::Normal)?;
+    let file = invocation.cwd.join(arguments.file.clone().map_or_else(latest_dump, Ok)?);
+    if arguments.json {
+        dump::check(&file)?;
+        let (debugger, _in_use) = invocation.debugger(&Target::default())?;
+        let fault = core::read_fault(&invocation.internal(&debugger.tool.path), &file)?;
+        return ui::report_json(&fault).map(|()| 0);
     }
-    let (debugger, _in_use) = launch.debugger(&Target::default())?;
-    let fault =
-        Fault::read(&file, launch.settings.runtime.unwrap_or_default(), &debugger.tool.path)?;
-    ui::report_json(&fault).map(|()| 0)
+    let launch = Launch::new(&invocation, None, &file)?;
+    let status =
+        launch.run(&core::workload(&launch, &file, &arguments.debugger.gdb_options())?)?.status;
+    if is_crash(status) {
+        invocation.ui.notice(
+            "cuda-gdb crashed, which a damaged dump can cause: make or copy the dump again, \
+             or try another --toolchain",
+        );
+    }
+    Ok(status)
 }
 
 fn is_crash(status: u8) -> bool {
     let crashes = [Signal::ABORT, Signal::BUS, Signal::FPE, Signal::SEGV];
-    crashes.iter().any(|signal| i32::from(status) == 128 + signal.as_raw())
+    crashes.iter().any(|signal| status == status_after(signal.as_raw()))
 }
 
-fn latest() -> Result<PathBuf> {
-    let kept = Store::existing().flat_map(|store| store.kept_directories());
-    dump::find(kept, std::time::UNIX_EPOCH).pop().ok_or_else(|| {
-        Error::new("no dump is among your kept files")
-            .hint("name a file, or make one with `cudabox run --dump COMMAND`")
-    })
+fn latest_dump() -> Result<PathBuf> {
+    dump::find(Store::existing().flat_map(|store| store.kept_directories())).pop().ok_or_else(
+        || {
+            Error::new("no dump is among your kept files")
+                .hint("name a file, or make one with `cudabox run --dump COMMAND`")
+        },
+    )
 }

@@ -1,13 +1,25 @@
-//! `cudabox debug`: cuda-gdb on a program, in a box.
+//! `cudabox debug`: runs cuda-gdb on a program, in a box.
 
-use crate::cli;
+use clap::Args;
+
+use super::options::{BoxOptions, DebuggerOptions, ProgramArguments};
+use crate::config::Files;
 use crate::error::Result;
-use crate::launch::Launch;
-use crate::plan::Instrument;
+use crate::workloads::debug;
 
-pub fn main(arguments: &cli::Debug) -> Result<u8> {
-    let launch = Launch::begin(&arguments.options)?;
-    let task = launch
-        .examination(Instrument::Debugger(arguments.debugger.options()), &arguments.command)?;
-    launch.finish(task)
+#[derive(Debug, Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    debugger: DebuggerOptions,
+    #[command(flatten)]
+    pub program: ProgramArguments,
+    #[command(flatten)]
+    pub options: BoxOptions,
+}
+
+pub fn main(Arguments { debugger, program, options }: &Arguments, files: Files) -> Result<u8> {
+    let invocation = options.invocation(files)?;
+    let (name, arguments) = program.split();
+    let workload = debug::workload(&debugger.gdb_options(), invocation.subject(name)?, arguments);
+    options.run(&options.launch(&invocation, name)?, &workload)
 }

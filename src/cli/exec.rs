@@ -1,13 +1,30 @@
-//! `cudabox exec`: another command in a running session.
+//! `cudabox exec`: runs another command in a running session.
 
-use crate::cli;
+use std::ffi::OsString;
+
+use clap::Args;
+
+use super::options::HostOption;
 use crate::error::Result;
-use crate::session::{Inherited, Visit, find_own};
+use crate::plan::Streams;
+use crate::probe::user;
+use crate::session::{SessionClient, find_own};
 
-pub fn main(arguments: &cli::Exec) -> Result<u8> {
-    let inherited = Inherited::capture();
-    let visit = Visit::begin(&find_own(&arguments.session)?)?;
-    let is_shell = arguments.command.is_empty();
-    let words = if is_shell { vec![visit.shell()] } else { arguments.command.clone() };
-    visit.run(words, is_shell, &inherited)
+#[derive(Debug, Args)]
+pub struct Arguments {
+    /// The session's name, or the start of it
+    session: String,
+    /// A command, followed by its own arguments
+    #[arg(value_name = "COMMAND", trailing_var_arg = true)]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    pub remote: HostOption,
+}
+
+pub fn main(Arguments { session, command, .. }: &Arguments) -> Result<u8> {
+    let client = SessionClient::connect(&find_own(session)?)?;
+    // The session's shell exists in its box. The caller's may not.
+    let shell = || user::shell(&client.details.job.environment.iter().cloned().collect());
+    let argv = if command.is_empty() { vec![shell()] } else { command.clone() };
+    client.exec(argv, Streams { is_interactive: command.is_empty(), ..Streams::default() })
 }

@@ -1,14 +1,24 @@
-//! `cudabox generate`: completions and manual pages, from the command line's own definition.
+//! `cudabox generate`: generates shell completions and manual pages from the CLI's definition.
 
-use clap::CommandFactory;
+use std::path::PathBuf;
 
-use crate::cli::{Cli, Generate};
+use clap::{CommandFactory, Subcommand};
+
+use super::Cli;
 use crate::error::{Context, Result};
 use crate::ui;
 
-pub fn main(what: &Generate) -> Result<()> {
-    match what {
-        Generate::Completions { shell } => {
+#[derive(Debug, Subcommand)]
+pub enum Output {
+    /// Print a completion script
+    Completions { shell: clap_complete::Shell },
+    /// Write cudabox.1, and a page for each verb
+    Man { directory: PathBuf },
+}
+
+pub fn main(output: &Output) -> Result<()> {
+    match output {
+        Output::Completions { shell } => {
             // The generator would offer hidden verbs too.
             let all = Cli::command();
             let verbs = all.get_subcommands().filter(|verb| !verb.is_hide_set()).cloned();
@@ -18,9 +28,9 @@ pub fn main(what: &Generate) -> Result<()> {
             clap_complete::generate(*shell, &mut shown, "cudabox", &mut script);
             ui::report_bytes(&script)
         }
-        Generate::Man { directory } => std::fs::create_dir_all(directory)
+        Output::Man { directory } => std::fs::create_dir_all(directory)
             .and_then(|()| clap_mangen::generate_to(Cli::command(), directory))
             .context(format!("cannot write in {}", directory.display()))
-            .map_err(|error| error.hint("name a directory of your own")),
+            .map_err(|error| error.hint("name a directory that you can write")),
     }
 }

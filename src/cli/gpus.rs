@@ -2,21 +2,19 @@
 
 use serde::Serialize;
 
+use super::options::ReportOptions;
 use super::ps::Holder;
-use crate::cli;
-use crate::config;
+use crate::config::Files;
 use crate::error::Result;
 use crate::launch::GpuSurvey;
 use crate::lease::GpuKey;
 use crate::probe::gpu::{Capability, Mebibytes, Mig, PciAddress, Process, Uuid};
 use crate::probe::machine::Machine;
-use crate::probe::user;
 use crate::select::gpu::{GpuStatus, State};
 use crate::ui::{self, Ui};
 
-pub fn main(arguments: &cli::Report) -> Result<()> {
-    let settings = config::load(&user::working_directory()?, Ui::Normal)?;
-    let mut survey = GpuSurvey::new(Machine::probe()?, &settings);
+pub fn main(arguments: &ReportOptions, files: Files) -> Result<()> {
+    let mut survey = GpuSurvey::new(Machine::probe()?, &files.settings);
     let sessions = survey.identify_holders();
     let statuses = survey.statuses();
     if arguments.json {

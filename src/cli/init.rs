@@ -1,20 +1,42 @@
-//! `cudabox init`: writes the files of an integration.
+//! `cudabox init`: sets up an editor or a devcontainer to use cudabox.
 
-use crate::cli::Init;
+use std::path::PathBuf;
+
+use clap::Subcommand;
+
+use crate::config::Reference;
 use crate::devcontainer;
 use crate::editors::{shim, vscode};
 use crate::error::Result;
 use crate::probe::user;
 use crate::ui::Ui;
 
-pub fn main(what: &Init) -> Result<()> {
+#[derive(Debug, Subcommand)]
+pub enum Integration {
+    /// Write the shim: a script named cuda-gdb that opens a box, for editors to run
+    Shim {
+        /// Where to write it [default: ~/.local/share/cudabox/bin]
+        #[arg(long, value_name = "D")]
+        dir: Option<PathBuf>,
+    },
+    /// Write the shim, and add a launch configuration to .vscode/launch.json
+    Vscode,
+    /// Write a .devcontainer that picks a GPU at each start
+    Devcontainer {
+        /// The container's image
+        #[arg(long, value_name = "IMAGE", default_value = "buildpack-deps:bookworm")]
+        base: Reference,
+    },
+}
+
+pub fn main(integration: &Integration) -> Result<()> {
     let cwd = user::working_directory()?;
-    let (written, next) = match what {
-        Init::Shim { dir } => {
+    let (written, next_step) = match integration {
+        Integration::Shim { dir } => {
             let shim = shim::write(dir.as_ref().map(|dir| cwd.join(dir).components().collect()))?;
             (vec![shim], "give that path to your editor as its debugger")
         }
-        Init::Vscode => {
+        Integration::Vscode => {
             let shim = shim::write(None)?;
             let launch = vscode::add_configuration(&cwd, &shim)?;
             (
@@ -22,12 +44,12 @@ pub fn main(what: &Init) -> Result<()> {
                 "install NVIDIA's Nsight extension, set \"program\" in launch.json, and press F5",
             )
         }
-        Init::Devcontainer { base } => (
+        Integration::Devcontainer { base } => (
             devcontainer::write(&cwd, base)?,
             "commit these; then reopen the folder in a container, or run `devcontainer up`",
         ),
     };
     written.iter().for_each(|path| Ui::Normal.note(format!("wrote {}", path.display())));
-    Ui::Normal.note(next);
+    Ui::Normal.note(next_step);
     Ok(())
 }

@@ -1,18 +1,17 @@
-//! The command line.
+//! The command line. Each verb has one file, with its arguments and its `main`.
 
-mod arguments;
 mod attach;
 mod build;
 mod check;
 mod clean;
 mod core;
 mod debug;
-mod dispatch;
 mod doctor;
 mod exec;
 mod generate;
 mod gpus;
 mod init;
+mod internal;
 mod options;
 mod ps;
 #[cfg(test)]
@@ -24,129 +23,140 @@ mod stop;
 mod usage_hints;
 
 use std::ffi::OsString;
-use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
 
-pub use self::arguments::*;
-pub use self::dispatch::dispatch;
-pub use self::options::{BoxOptions, HostOption};
+use self::internal::InternalVerb;
+use self::options::{BoxOptions, HostOption, ReportOptions};
+use crate::config::Files;
+use crate::error::Result;
+use crate::ui::{self, Ui};
 
 /// cuda-gdb in a headless box: a GPU that drives no display, a private /tmp, and no root
 #[derive(Debug, Parser)]
 #[command(version, max_term_width = 100, args_override_self = true)]
-pub struct Cli {
+struct Cli {
     #[command(subcommand)]
-    pub verb: Verb,
-    /// Print an error as one line of JSON, for the cudabox that started this one
-    #[arg(long, hide = true)]
-    pub json_errors: bool,
+    verb: Verb,
 }
 
-// Deferred, so that a launch builds only its own verb's options.
+// With `defer`, clap builds only the options of the verb that was typed.
 #[derive(Debug, Subcommand)]
 #[command(defer = true)]
-pub enum Verb {
+enum Verb {
     /// Run cuda-gdb on a program, in a box
-    Debug(Debug),
+    Debug(debug::Arguments),
     /// Run any command in a box, or your shell if none is given
-    Run(Run),
+    Run(run::Arguments),
     /// Run compute-sanitizer on a program, in a box, and fail if it finds anything
-    Check(Check),
+    Check(check::Arguments),
     /// Open a GPU core dump in cuda-gdb; it needs no GPU
-    Core(Core),
-    /// Show each GPU, and whether a box may have it
-    Gpus(Report),
-    /// Check this machine, ending with a stop in a real kernel
-    Doctor(Doctor),
-    /// List everyone's sessions
-    Ps(Report),
+    Core(core::Arguments),
+    /// Show each GPU, and whether a box may use it
+    Gpus(ReportOptions),
+    /// Check that debugging works on this machine, by stopping in a real kernel
+    Doctor(doctor::Arguments),
+    /// List the sessions of all users
+    Ps(ReportOptions),
     /// Run another command in one of your sessions, or your shell if none is given
-    Exec(Exec),
-    /// Put cuda-gdb on a process that is running in one of your sessions
-    Attach(Attach),
+    Exec(exec::Arguments),
+    /// Attach cuda-gdb to a process that is running in one of your sessions
+    Attach(attach::Arguments),
     /// End one of your sessions
-    Stop(Stop),
-    /// Build an image that holds the pinned toolchain
-    Build(Build),
-    /// Write the files of an integration
+    Stop(stop::Arguments),
+    /// Build an image that contains the pinned toolchain
+    Build(build::Arguments),
+    /// Set up an editor or a devcontainer to use cudabox
     #[command(subcommand)]
-    Init(Init),
-    /// Remove what cudabox has stored
-    Clean(Clean),
+    Init(init::Integration),
+    /// Remove cudabox's caches and images
+    Clean(clean::Arguments),
     /// Print shell completions, or write manual pages
     #[command(subcommand)]
-    Generate(Generate),
-    /// Be cuda-gdb, for an editor
+    Generate(generate::Output),
+    /// Act as cuda-gdb, for an editor
     #[command(hide = true)]
-    Shim(Shim),
-    /// Answer another machine's --host
-    #[command(hide = true)]
-    BoxHost,
-    /// Run what another machine has asked for
-    #[command(hide = true)]
-    BoxSession { token: String },
-    /// Update a project's copy for another machine's --sync
-    #[command(hide = true)]
-    BoxSync,
-    /// Wait in this process group, to show which signals were sent to the group
-    #[command(hide = true)]
-    BoxIdle,
-    /// Be PID 1 of a box
-    #[command(hide = true)]
-    BoxInit { socket: PathBuf },
-    /// Keep a container for as long as its box lives
-    #[command(hide = true)]
-    BoxKeeper { session: PathBuf },
-    /// Choose a GPU for the devcontainer that is about to start
-    #[command(hide = true)]
-    PrepareDevcontainer {
-        #[arg(default_value = ".")]
-        opened_as: PathBuf,
-    },
-    /// Be PID 1 of a devcontainer
-    #[command(hide = true)]
-    BoxLodger,
-    /// Launch one small kernel, for `doctor` to stop in
-    #[command(hide = true)]
-    BoxKernel,
+    Shim(shim::Arguments),
+    #[command(flatten)]
+    Internal(InternalVerb),
+}
+
+/// Runs the command line, and returns the exit status.
+pub fn main() -> u8 {
+    let verb = InternalVerb::parse_quickly().map(Verb::Internal).unwrap_or_else(|| {
+        Cli::try_parse().unwrap_or_else(|error| usage_hints::add_to_usage_error(error).exit()).verb
+    });
+    verb.run().unwrap_or_else(|error| {
+        ui::error(&error);
+        error.kind as u8
+    })
 }
 
 impl Verb {
-    /// The options of its box, and the command that the user gave for it.
-    pub fn launch(&self) -> Option<(&BoxOptions, &[OsString])> {
+    /// Runs the verb, on this machine or on the one that `--host` names.
+    fn run(self) -> Result<u8> {
+        match &self {
+            Self::Internal(verb) => return verb.run(),
+            Self::Shim(_) => shim::refuse_toolkit_search()?,
+            _ => {}
+        }
+        let files = self.read_configuration();
+        let command = self.launch().map(|(_, command)| command.to_vec()).unwrap_or_default();
+        let status = remote::send(&self, &files)?.map_or_else(|| self.run_here(files), Ok);
+        status.map_err(|error| usage_hints::add_to_error(error, &command))
+    }
+
+    fn run_here(self, files: Result<Files>) -> Result<u8> {
+        let succeeded = |()| 0;
         match self {
-            Self::Debug(Debug { options, command, .. })
-            | Self::Run(Run { options, command, .. })
-            | Self::Check(Check { options, command, .. }) => Some((options, command)),
-            Self::Doctor(Doctor { options, .. }) => Some((options, &[])),
+            Self::Debug(arguments) => debug::main(&arguments, files?),
+            Self::Run(arguments) => run::main(&arguments, files?),
+            Self::Check(arguments) => check::main(&arguments, files?),
+            Self::Core(arguments) => core::main(&arguments, files?),
+            Self::Gpus(options) => gpus::main(&options, files?).map(succeeded),
+            Self::Doctor(arguments) => doctor::main(&arguments, files),
+            Self::Ps(options) => ps::main(&options).map(succeeded),
+            Self::Exec(arguments) => exec::main(&arguments),
+            Self::Attach(arguments) => attach::main(&arguments),
+            Self::Stop(arguments) => stop::main(&arguments).map(succeeded),
+            Self::Build(arguments) => build::main(&arguments, files?).map(succeeded),
+            Self::Init(integration) => init::main(&integration).map(succeeded),
+            Self::Clean(arguments) => clean::main(&arguments).map(succeeded),
+            Self::Generate(output) => generate::main(&output).map(succeeded),
+            Self::Shim(arguments) => shim::main(&arguments, files?),
+            Self::Internal(verb) => verb.run(),
+        }
+    }
+
+    /// An error here fails only the verbs that need the configuration.
+    fn read_configuration(&self) -> Result<Files> {
+        Files::read(match self {
+            Self::Core(_) | Self::Gpus(_) | Self::Build(_) | Self::Shim(_) => Ui::Normal,
+            _ => self.launch().map_or(Ui::Silent, |(options, _)| options.ui()),
+        })
+    }
+
+    /// For a verb that takes the options of a box: those options, and the user's command.
+    fn launch(&self) -> Option<(&BoxOptions, &[OsString])> {
+        match self {
+            Self::Debug(it) => Some((&it.options, &it.program.command)),
+            Self::Check(it) => Some((&it.options, &it.program.command)),
+            Self::Run(it) => Some((&it.options, &it.command)),
+            Self::Doctor(it) => Some((&it.options, &[])),
             _ => None,
         }
     }
 
-    /// `None` for a verb that acts only on this machine.
-    pub fn place(&self) -> Option<HostOption> {
+    /// `None` for a verb that cannot be run on another machine.
+    fn host_option(&self) -> Option<HostOption> {
         match self {
-            Self::Gpus(Report { place, .. })
-            | Self::Ps(Report { place, .. })
-            | Self::Exec(Exec { place, .. })
-            | Self::Attach(Attach { place, .. })
-            | Self::Stop(Stop { place, .. })
-            | Self::Core(Core { place, .. }) => Some(place.clone()),
+            Self::Gpus(it) | Self::Ps(it) => Some(it.remote.clone()),
+            Self::Exec(it) => Some(it.remote.clone()),
+            Self::Attach(it) => Some(it.remote.clone()),
+            Self::Stop(it) => Some(it.remote.clone()),
+            Self::Core(it) => Some(it.remote.clone()),
             Self::Shim(_) => Some(HostOption::default()),
-            _ => self.launch().map(|(options, _)| options.place.clone()),
-        }
-    }
-}
-
-impl Cli {
-    /// Every box starts with `box-init`, which is spared the building of the whole parser.
-    pub fn read() -> Self {
-        match &Vec::from_iter(std::env::args_os().skip(1).take(3))[..] {
-            [verb, socket] if verb == "box-init" => {
-                Self { verb: Verb::BoxInit { socket: socket.into() }, json_errors: false }
-            }
-            _ => Self::try_parse().unwrap_or_else(|error| usage_hints::explain_usage(error).exit()),
+            _ => self.launch().map(|(options, _)| options.remote.clone()),
         }
     }
 }

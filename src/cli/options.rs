@@ -1,19 +1,45 @@
 //! The options that several verbs share.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
 use clap::Args;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 
 use crate::config::{
-    Count, GpuId, HostChoice, ImageChoice, Network, Request, RuntimeChoice, Settings,
-    ToolchainChoice, Variable, Wait,
+    Count, Files, GpuId, HostChoice, ImageChoice, Network, Request, RuntimeChoice, Settings,
+    TmpChoice, ToolchainChoice, Variable, Wait,
 };
+use crate::debugger::GdbOptions;
+use crate::error::Result;
+use crate::launch::{Invocation, Launch};
 use crate::lease::{SessionName, Share};
-use crate::plan::GdbOptions;
+use crate::plan::Workload;
 use crate::probe::mounts::MountRequest;
-use crate::ui::Ui;
+use crate::ui::{self, Ui};
+
+#[derive(Debug, Args)]
+pub struct ProgramArguments {
+    /// A program, a #! script or a .cu file, followed by its own arguments
+    #[arg(value_names = ["PROGRAM", "ARGS"], required = true, num_args = 1.., trailing_var_arg = true)]
+    pub command: Vec<OsString>,
+}
+
+impl ProgramArguments {
+    /// The program, and its arguments. clap has made sure that there is a program.
+    pub fn split(&self) -> (&OsStr, &[OsString]) {
+        (&self.command[0], &self.command[1..])
+    }
+}
+
+#[derive(Debug, Args)]
+pub struct ReportOptions {
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub remote: HostOption,
+}
 
 #[derive(Debug, Args)]
 pub struct DebuggerOptions {
@@ -32,26 +58,32 @@ pub struct DebuggerOptions {
 }
 
 impl DebuggerOptions {
-    pub fn options(&self) -> GdbOptions {
+    pub fn gdb_options(&self) -> GdbOptions {
         let (commands, arguments) = (self.ex.clone(), self.gdb_arg.clone());
-        GdbOptions { commands, arguments, batch: self.batch, tui: self.tui }
+        GdbOptions { commands, arguments, is_batch: self.batch, uses_tui: self.tui }
     }
 }
 
 #[derive(Clone, Debug, Default, Args)]
 pub struct ToolOptions {
-    /// What makes the box [default: auto]
+    /// The program that makes the box [default: auto]
     #[arg(long, value_enum, ignore_case = true)]
     runtime: Option<RuntimeChoice>,
-    /// Whose cuda-gdb: the host's, a pinned one, or the toolkit at PATH [default: auto]
+    /// Which cuda-gdb to use: the host's, a pinned one, or that of the toolkit at PATH [default: auto]
     #[arg(long, value_name = "auto|host|12|13|PATH")]
     #[arg(value_parser = OsStringValueParser::new().try_map(|it| ToolchainChoice::parse(&it)))]
     toolchain: Option<ToolchainChoice>,
 }
 
+impl ToolOptions {
+    pub fn settings(&self) -> Settings {
+        Settings { runtime: self.runtime, toolchain: self.toolchain.clone(), ..Settings::default() }
+    }
+}
+
 #[derive(Clone, Debug, Default, Args)]
 pub struct HostOption {
-    /// Do this on another machine, through your own ssh
+    /// Run on another machine, using your ssh configuration
     #[arg(long, value_name = "SSH_TARGET|none")]
     pub host: Option<HostChoice>,
 }
@@ -69,7 +101,7 @@ pub struct BoxOptions {
     /// Use no GPU
     #[arg(long, group = "gpus")]
     no_gpu: bool,
-    /// Allow a GPU that drives a display, as the last choice
+    /// Allow a GPU that drives a display, if no other is available
     #[arg(long)]
     allow_display: bool,
     /// Allow a GPU that another session holds
@@ -81,20 +113,23 @@ pub struct BoxOptions {
     wait: Option<Wait>,
     /// Name the session
     #[arg(long)]
-    pub name: Option<SessionName>,
+    name: Option<SessionName>,
     #[command(flatten)]
     tools: ToolOptions,
-    /// Use this image's files, and the project directory, in place of the host's
+    /// Run in this image; the project directory is mounted in it
     #[arg(long, value_name = "REF|none")]
     image: Option<ImageChoice>,
-    /// Show SRC at DST, which must exist; read-only with :ro (repeatable)
+    /// Which /tmp the box gets [default: auto]
+    #[arg(long, value_enum, ignore_case = true)]
+    tmp: Option<TmpChoice>,
+    /// Mount SRC at DST, which must exist; read-only with :ro (repeatable)
     #[arg(long, value_name = "SRC[:DST][:ro]")]
     #[arg(value_parser = OsStringValueParser::new().try_map(|it| MountRequest::parse(&it)))]
     mount: Vec<MountRequest>,
     /// Pass a device other than a GPU or a display (repeatable)
     #[arg(long, value_name = "PATH")]
     device: Vec<PathBuf>,
-    /// Set a variable in the box (repeatable)
+    /// Set a variable in the box, or pass on your own value of it (repeatable)
     #[arg(long, value_name = "K[=V]")]
     #[arg(value_parser = OsStringValueParser::new().map(|it| Variable::parse(&it)))]
     env: Vec<Variable>,
@@ -102,8 +137,8 @@ pub struct BoxOptions {
     #[arg(long, value_enum, ignore_case = true)]
     network: Option<Network>,
     #[command(flatten)]
-    pub place: HostOption,
-    /// Copy the project to --host's machine, and work in that copy
+    pub remote: HostOption,
+    /// Copy the project to the machine that --host names, and work in that copy
     #[arg(long)]
     sync: bool,
     /// Print the plan, and start nothing
@@ -112,15 +147,26 @@ pub struct BoxOptions {
     /// Leave out the launch line and progress
     #[arg(long, short, conflicts_with = "verbose")]
     quiet: bool,
-    /// Say what is read, tried and passed over
+    /// Show which files are read, and which runtimes and toolchains are tried
     #[arg(long, short)]
     verbose: bool,
 }
 
 impl BoxOptions {
-    /// A box with the host's files and no GPU.
-    pub fn for_reading(tools: ToolOptions) -> Self {
-        Self { tools, no_gpu: true, image: Some(ImageChoice::None), ..Self::default() }
+    pub fn invocation(&self, files: Files) -> Result<Invocation> {
+        Invocation::new(files, self.settings(), self.ui())
+    }
+
+    pub fn launch<'a>(&self, invocation: &'a Invocation, program: &OsStr) -> Result<Launch<'a>> {
+        Launch::new(invocation, self.name.clone(), program.as_ref())
+    }
+
+    /// Runs a workload and returns its exit status. With `--dry-run`, prints its plan instead.
+    pub fn run(&self, launch: &Launch, workload: &Workload) -> Result<u8> {
+        if self.dry_run {
+            return ui::report(launch.dry_run(workload)?.describe()).map(|()| 0);
+        }
+        Ok(launch.run(workload)?.status)
     }
 
     pub fn ui(&self) -> Ui {
@@ -131,7 +177,7 @@ impl BoxOptions {
         }
     }
 
-    /// The last layer of settings.
+    /// The settings that the flags give. They override the configuration files.
     pub fn settings(&self) -> Settings {
         let named = (!self.gpu.is_empty()).then(|| Request::Named(self.gpu.clone()));
         Settings {
@@ -140,19 +186,15 @@ impl BoxOptions {
             allow_display: self.allow_display.then_some(true),
             share: self.share.then_some(Share::Any),
             wait: self.wait,
-            policy: None,
-            host: self.place.host.clone(),
+            host: self.remote.host.clone(),
             sync: self.sync.then_some(true),
-            runtime: self.tools.runtime,
             image: self.image.clone(),
-            project: None,
-            origins: Default::default(),
-            toolchain: self.tools.toolchain.clone(),
-            mirror: None,
             network: self.network,
             mounts: self.mount.clone(),
             devices: self.device.clone(),
             env: self.env.clone(),
+            tmp: self.tmp,
+            ..self.tools.settings()
         }
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::cli;
+use super::options::ReportOptions;
 use crate::error::Result;
 use crate::lease::{self, GpuKey, ListedSession};
 use crate::probe::machine::Machine;
@@ -12,7 +12,7 @@ use crate::probe::user;
 use crate::text::duration;
 use crate::ui::{self, Ui};
 
-pub fn main(arguments: &cli::Report) -> Result<()> {
+pub fn main(arguments: &ReportOptions) -> Result<()> {
     let (sessions, table) = (lease::list_sessions(), lease::read_table());
     // Only the driver knows the GPUs' indices. Asking wakes a laptop's GPU, so ask only if needed.
     let gpus =

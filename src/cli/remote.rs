@@ -1,27 +1,26 @@
 //! `--host`: sends a verb to another machine, and runs it there.
 
 use std::env;
-use std::ffi::OsString;
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use clap::Parser;
 
-use crate::cli::{Cli, Verb};
+use super::{Cli, Verb};
 use crate::config;
-use crate::config::{HostChoice, Settings};
+use crate::config::{Files, HostChoice, Settings};
 use crate::error::{Context, Error, Kind, Result};
-use crate::plan::editor::{self, Editor};
-use crate::probe::{imports, user};
+use crate::probe::imports;
 use crate::remote::{Connection, ControlChannel, Forked, Project, Request, Streams, fork_worker};
 use crate::ui::Ui;
+use crate::workloads::shim;
 
 const SYNC_HINT: &str =
     "if the two machines do not share these files, add --sync to work in a copy of the project";
 
 /// Runs the verb on the remote machine and returns its exit status, or `None` if the verb is local.
-pub fn send(verb: &Verb) -> Result<Option<u8>> {
-    let Some(host_option) = verb.place().filter(|it| it.host != Some(HostChoice::Here)) else {
+pub fn send(verb: &Verb, files: &Result<Files>) -> Result<Option<u8>> {
+    let Some(host_option) = verb.host_option().filter(|it| it.host != Some(HostChoice::Here))
+    else {
         return Ok(None);
     };
     let launch = verb.launch();
@@ -29,14 +28,13 @@ pub fn send(verb: &Verb) -> Result<Option<u8>> {
     let flags = options
         .map(|it| it.settings())
         .unwrap_or(Settings { host: host_option.host.clone(), ..Settings::default() });
-    let read = user::working_directory().and_then(|cwd| Ok((config::load(&cwd, Ui::Silent)?, cwd)));
-    let (settings, cwd) = match read {
+    let Files { settings, cwd } = match files.clone() {
         // `doctor` reports a bad configuration as one of its checks.
         Err(_) if host_option.host.is_none() && matches!(verb, Verb::Doctor(_)) => return Ok(None),
         Err(_) if is_about_sessions(verb) => {
-            (fallback_settings(host_option.host.is_some()), "/".into())
+            Files { settings: fallback_settings(host_option.host.is_some()), cwd: "/".into() }
         }
-        read => read?,
+        files => files?,
     };
     let asks_for_sync = flags.sync.is_some();
     let settings = settings.then(flags);
@@ -91,11 +89,10 @@ fn needs_cwd(verb: &Verb) -> bool {
 }
 
 fn streams(verb: &Verb) -> Result<Streams> {
-    let Verb::Shim(shim) = verb else {
+    let Verb::Shim(super::shim::Arguments { arguments, .. }) = verb else {
         return Ok(Streams::Plain);
     };
-    let names_a_pty = |it: &OsString| editor::with_ptys_moved(it.as_bytes()) != it.as_bytes();
-    if Editor::own_arguments(&shim.arguments).iter().any(names_a_pty) {
+    if shim::names_a_pty(arguments) {
         return Err(Error::new(
             "this editor gives cuda-gdb a terminal, which another machine cannot open",
         )
@@ -103,7 +100,7 @@ fn streams(verb: &Verb) -> Result<Streams> {
             "run the editor on that machine, or put `host: none` in the project's cudabox.yaml",
         ));
     }
-    Ok(if Editor::asks_for_mi(&shim.arguments) { Streams::Mi } else { Streams::Plain })
+    Ok(if shim::asks_for_mi(arguments) { Streams::Mi } else { Streams::Plain })
 }
 
 /// On the remote machine: runs the verb that [`send`] sent. This is the `box-session` verb.
@@ -135,14 +132,15 @@ fn run_request(request: &Request) -> Result<u8> {
         verb if needs_cwd(verb) => entered.map_err(|error| error.hints(sync_hint.clone()))?,
         _ => {}
     }
-    if let Verb::Shim(shim) = &mut verb {
-        shim.is_far = true;
+    if let Verb::Shim(arguments) = &mut verb {
+        arguments.is_remote = true;
     }
     for (name, value) in &request.variables {
         // SAFETY: the worker has just been forked, so it has only one thread.
         unsafe { env::set_var(name, value) };
     }
-    super::dispatch::here(verb).map_err(|error| {
+    let files = verb.read_configuration();
+    verb.run_here(files).map_err(|error| {
         let is_not_found = error.kind == Kind::NotFound;
         error.hints(sync_hint.filter(|_| is_not_found))
     })

@@ -1,64 +1,65 @@
-//! `cudabox run`: any command in a box.
+//! `cudabox run`: runs any command in a box.
 
-use std::ffi::OsStr;
-use std::path::Path;
-use std::time::{Duration, SystemTime};
+use std::ffi::OsString;
+use std::path::PathBuf;
 
-use crate::cli;
-use crate::config::RuntimeChoice;
+use clap::Args;
+
+use super::options::BoxOptions;
+use crate::config::Files;
 use crate::error::Result;
-use crate::fault::Fault;
-use crate::launch::Launch;
-use crate::plan::{DUMP_FILE, Plan, Task};
-use crate::probe::tmp::TMP;
-use crate::probe::{dump, user};
-use crate::toolchain::ON_PATH;
-use crate::ui::Ui;
+use crate::launch::Invocation;
+use crate::probe::user;
+use crate::session::Outcome;
+use crate::text::shell_quoted;
+use crate::workloads::dump::{DumpSize, Dumps};
+use crate::workloads::{core, run};
 
-pub fn main(arguments: &cli::Run) -> Result<u8> {
-    let launch = Launch::begin(&arguments.options)?;
-    let is_shell = arguments.command.is_empty();
-    let words =
-        if is_shell { vec![user::shell(&launch.environment)] } else { arguments.command.clone() };
-    // These are on the box's PATH even if they are not on the user's.
-    let is_tool = ON_PATH.iter().any(|tool| words[0] == *tool);
-    let program = (!is_tool).then(|| launch.program(&words[0])).transpose()?;
-    let task = Task::Run { words, program, is_shell, dump: arguments.dump };
-    if arguments.dump.is_none() {
-        return launch.finish(task);
-    }
-    // File times come from a coarser clock.
-    let began = SystemTime::now() - Duration::from_millis(50);
-    let Some((status, plan)) = launch.carry_out(task)? else {
-        return Ok(0);
-    };
-    report_dumps(&plan, status, began, arguments.options.ui());
-    Ok(status)
+#[derive(Debug, Args)]
+pub struct Arguments {
+    /// If a kernel faults, save a GPU core dump and say where it faulted
+    #[arg(long, value_enum, value_name = "SIZE", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "small", conflicts_with = "no_gpu")]
+    dump: Option<DumpSize>,
+    /// A command, followed by its own arguments
+    #[arg(value_name = "COMMAND", trailing_var_arg = true)]
+    pub command: Vec<OsString>,
+    #[command(flatten)]
+    pub options: BoxOptions,
 }
 
-/// The box is gone by now, and its GPU is free.
-fn report_dumps(plan: &Plan, status: u8, began: SystemTime, ui: Ui) {
-    let named =
-        plan.job.environment.get(OsStr::new(DUMP_FILE)).map(|it| Path::new(&plan.job.cwd).join(it));
-    let folder = named.as_deref().and_then(Path::parent);
-    // What went to the box's own /tmp has been kept.
-    let elsewhere = folder.filter(|it| *it != TMP || plan.runtime == RuntimeChoice::None);
-    let dumps = dump::find(elsewhere.map(Into::into).into_iter().chain([plan.site.kept()]), began);
+pub fn main(Arguments { dump, command, options }: &Arguments, files: Files) -> Result<u8> {
+    let invocation = options.invocation(files)?;
+    let shell = user::shell(&invocation.environment);
+    let (name, arguments) = command.split_first().unwrap_or((&shell, &[]));
+    let mut workload = run::workload(&invocation, name, arguments)?;
+    workload.streams.is_interactive = command.is_empty();
+    let launch = options.launch(&invocation, name)?;
+    let dumps = dump.map(|size| Dumps::enable(&launch, size, &mut workload)).transpose()?;
+    let Some(dumps) = dumps.filter(|_| !options.dry_run) else {
+        return options.run(&launch, &workload);
+    };
+    let outcome = launch.run(&workload);
+    let dumps = dumps.collect(outcome.as_ref().ok());
+    let outcome = outcome?;
+    dumps.inspect(|dumps| report_dumps(&invocation, &outcome, dumps));
+    Ok(outcome.status)
+}
+
+/// The box is gone by now, so reading the dumps keeps no GPU from anyone.
+fn report_dumps(invocation: &Invocation, outcome: &Outcome, dumps: &[PathBuf]) {
+    let (ui, status) = (invocation.ui, outcome.status);
     if dumps.is_empty() && status != 0 {
         ui.notice(format!("the command failed with status {status}, and left no GPU dump"));
         ui.notice(
-            "the fault may be in host code, or of a kind that leaves none: try `cudabox debug`",
+            "the fault may be in host code, or of a kind that leaves no dump: try `cudabox debug`",
         );
     }
-    let runtime = if plan.image.is_some() { Default::default() } else { plan.runtime };
     for file in dumps {
-        match Fault::read(&file, runtime, &plan.tools.debugger.tool.path) {
+        match core::read_fault(&invocation.internal(&outcome.debugger), file) {
             Ok(fault) => fault.lines().iter().for_each(|line| ui.notice(line)),
             Err(error) => ui.notice(error.summary()),
         }
-        ui.notice(format!(
-            "open it with: cudabox core {}",
-            crate::text::shell_quoted(&[file.into()])
-        ));
+        ui.notice(format!("open it with: cudabox core {}", shell_quoted(&[file.into()])));
     }
 }

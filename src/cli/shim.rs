@@ -1,53 +1,62 @@
-//! What the shim runs: cuda-gdb in a box, with an editor's own arguments.
+//! The hidden verb that the shim runs: cuda-gdb in a box, with an editor's arguments.
 
 use std::env;
+use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
 use std::process::Command;
 
-use crate::cli::{self, BoxOptions};
-use crate::config::RuntimeChoice;
-use crate::error::{Context, Error, Result};
-use crate::launch::Launch;
-use crate::plan::editor::Editor;
-use crate::plan::{Task, inside};
-use crate::probe::{toolkit, user};
-use crate::toolchain::Target;
+use clap::Args;
 
-pub fn main(cli::Shim { arguments, is_far }: &cli::Shim) -> Result<u8> {
-    let of_this_box = Path::new(inside::OWN).join("bin/cuda-gdb");
-    if of_this_box.exists() {
-        return Err(Command::new(of_this_box).args(arguments).exec())
+use super::usage_hints::suggested_options;
+use crate::config::{Files, RuntimeChoice, Settings};
+use crate::error::{Context, Error, Result};
+use crate::launch::{Invocation, Launch};
+use crate::probe::{toolkit, user};
+use crate::protocol::inside;
+use crate::toolchain::Target;
+use crate::ui::Ui;
+use crate::workloads::shim;
+
+#[derive(Debug, Args)]
+pub struct Arguments {
+    /// cuda-gdb's own arguments
+    #[arg(last = true)]
+    pub arguments: Vec<OsString>,
+    /// The editor is on another machine.
+    #[arg(skip)]
+    pub is_remote: bool,
+}
+
+pub fn main(Arguments { arguments, is_remote }: &Arguments, files: Files) -> Result<u8> {
+    let debugger_of_this_box = inside::path("bin/cuda-gdb");
+    if debugger_of_this_box.exists() {
+        return Err(Command::new(debugger_of_this_box).args(arguments).exec())
             .context("cannot run this box's cuda-gdb");
     }
-    let options = BoxOptions::default();
-    let launch = Launch::begin(&options)?;
-    let questions = ["version", "help", "configuration"];
-    let is_question =
-        |word: &str| word.starts_with('-') && questions.contains(&word.trim_start_matches('-'));
-    if Editor::own_arguments(arguments).iter().filter_map(|word| word.to_str()).any(is_question) {
-        let (debugger, _in_use) = launch.debugger(&Target::default())?;
+    let invocation = Invocation::new(files, Settings::default(), Ui::Normal)?;
+    if shim::asks_for_information(arguments) {
+        let (debugger, _in_use) = invocation.debugger(&Target::default())?;
         let (mut command, _tmpdir) = toolkit::unboxed(&debugger.tool.path);
         let status = command.args(arguments).status().context(format!("cannot run {debugger}"))?;
         return Ok(status.code().unwrap_or(1) as u8);
     }
-    let is_outside_a_box = !is_far && launch.settings.runtime != Some(RuntimeChoice::None);
-    let task = Task::Edit(Editor { arguments: arguments.clone(), is_outside_a_box });
-    launch.finish(task).map_err(point_to_settings)
+    let is_boxed = invocation.settings.runtime != Some(RuntimeChoice::None);
+    let workload = shim::workload(arguments, is_boxed && !is_remote);
+    let outcome = Launch::new(&invocation, None, "editor".as_ref())?.run(&workload);
+    outcome.map(|outcome| outcome.status).map_err(point_to_configuration)
 }
 
-/// All of the shim's arguments are cuda-gdb's.
-fn point_to_settings(error: Error) -> Error {
-    let names_a_flag = error.hints.iter().any(|hint| hint.contains(" --"));
-    error.hints(names_a_flag.then(|| {
-        format!(
-            "an editor cannot pass such flags: write them as keys in {}",
-            user::config_file_name()
-        )
-    }))
+/// All of the shim's arguments go to cuda-gdb, so a hint to add an option cannot be followed.
+fn point_to_configuration(error: Error) -> Error {
+    if suggested_options(&error).next().is_none() {
+        return error;
+    }
+    let file = user::config_file_name();
+    error.hint(format!("an editor cannot pass such flags: write them as keys in {file}"))
 }
 
-/// Keeps cudabox's search for a real cuda-gdb from ever settling on the shim, or looping in it.
-pub fn decline_if_asked() -> Result<()> {
+/// Fails if cudabox started this shim while searching for a real cuda-gdb. That search would
+/// otherwise choose the shim, or never end.
+pub fn refuse_toolkit_search() -> Result<()> {
     env::var_os(toolkit::ASKING).map_or(Ok(()), |_| Err(Error::new("this is cudabox's own shim")))
 }

@@ -1,4 +1,4 @@
-//! Points out the usual slips in a command line, where they have led to an error.
+//! Adds hints about common mistakes in a command line to the errors that they cause.
 
 use std::env;
 use std::ffi::OsString;
@@ -7,43 +7,41 @@ use clap::error::{ContextKind, ContextValue, ErrorKind};
 
 use crate::error::{Error, Kind};
 
-/// gdb's own spellings.
-pub(super) fn explain_usage(mut error: clap::Error) -> clap::Error {
+/// For an option that is spelled as in gdb.
+pub fn add_to_usage_error(mut error: clap::Error) -> clap::Error {
     let tips = [
         ("-ex", "write --ex"),
         ("-batch", "write --batch"),
         ("-tui", "write --tui"),
-        ("--args", "leave out --args: all that follows the program is its own"),
+        ("--args", "leave out --args: everything after the program is passed to it"),
     ];
-    let tip = tips.into_iter().find(|(word, _)| env::args_os().any(|it| it == *word));
+    let tip = tips.into_iter().find(|(option, _)| env::args_os().any(|it| it == *option));
     if let Some((_, tip)) = tip.filter(|_| error.kind() == ErrorKind::UnknownArgument) {
         error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
     }
     error
 }
 
-/// `command` is the program and its arguments.
-pub fn explain(mut error: Error, command: &[OsString]) -> Error {
-    let before =
-        env::args_os().rev().nth(command.len()).filter(|word| word == "--wait" || word == "--dump");
-    if let (Some(option), Some(value), Kind::NotFound) = (before, command.first(), error.kind) {
-        let option = option.display();
-        error.hints.insert(
-            0,
-            format!("if that was meant for {option}, write {option}={}", value.display()),
-        );
+/// For `--wait 10m` without its `=`, and for an option that was put after the program.
+///
+/// `command` is the user's program and its arguments.
+pub fn add_to_error(mut error: Error, command: &[OsString]) -> Error {
+    let before_command = env::args_os().rev().nth(command.len());
+    let before_command = before_command.filter(|it| it == "--wait" || it == "--dump");
+    if let (Some(option), Some(value), Kind::NotFound) =
+        (before_command, command.first(), error.kind)
+    {
+        let (option, value) = (option.display(), value.display());
+        error.hints.insert(0, format!("if that was meant for {option}, write {option}={value}"));
     }
-    let options = command
-        .iter()
-        .skip(1)
-        .filter_map(|word| word.to_str())
-        .filter(|word| word.starts_with("--"));
-    let mut hinted = options
-        .filter(|option| error.hints.iter().any(|hint| hint.split(' ').any(|it| it == *option)));
-    match hinted.next() {
-        Some(option) => {
-            error.hint(format!("put {option} before the program: what follows it is its own"))
-        }
-        None => error,
-    }
+    let is_misplaced = |option: &&str| command.iter().skip(1).any(|argument| argument == *option);
+    let misplaced = suggested_options(&error).find(is_misplaced).map(|option| {
+        format!("put {option} before the program: everything after the program is passed to it")
+    });
+    error.hints(misplaced)
+}
+
+/// The options that an error's hints tell the user to type.
+pub fn suggested_options(error: &Error) -> impl Iterator<Item = &str> {
+    error.hints.iter().flat_map(|hint| hint.split(' ')).filter(|word| word.starts_with("--"))
 }

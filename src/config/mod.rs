@@ -26,14 +26,30 @@ use crate::ui::Ui;
 const SYSTEM_FILE: &str = "/etc/cudabox/config.yaml";
 const PROJECT_FILE: &str = "cudabox.yaml";
 
+/// What the configuration files say for one working directory.
+#[derive(Clone)]
+pub struct Files {
+    pub cwd: PathBuf,
+    pub settings: Settings,
+}
+
+impl Files {
+    /// Reads the files that apply in the current directory.
+    pub fn read(ui: Ui) -> Result<Self> {
+        let cwd = user::working_directory()?;
+        Ok(Self { settings: load(&cwd, ui)?, cwd })
+    }
+}
+
 /// The merged settings of all three files, for a launch from `cwd`.
-pub fn load(cwd: &Path, ui: Ui) -> Result<Settings> {
+fn load(cwd: &Path, ui: Ui) -> Result<Settings> {
     let settings = without_project(ui)?;
     let Some(path) = project_file(cwd, ui) else {
         return Ok(settings);
     };
-    let (text, layer) = read(&path, ui)?;
+    let (text, mut layer) = read(&path, ui)?;
     project::check(&path, &text, &layer)?;
+    layer.env.iter_mut().for_each(|variable| variable.is_from_project = true);
     Ok(settings.then(Settings { project: path.parent().map(Into::into), ..layer }))
 }
 

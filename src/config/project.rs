@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::yaml;
-use crate::config::{HostChoice, ImageChoice, RuntimeChoice, Settings, ToolchainChoice};
+use crate::config::{HostChoice, ImageChoice, RuntimeChoice, Settings, TmpChoice, ToolchainChoice};
 use crate::error::{Error, Result};
 use crate::lease::Share;
 use crate::probe::mounts::MountRequest;
@@ -42,6 +42,10 @@ fn first_unsafe_setting(
     }
     if layer.runtime == Some(RuntimeChoice::None) {
         return Some(("runtime", "run your command without a box", "none".into()));
+    }
+    let has_image = layer.image.as_ref().is_some_and(|image| *image != ImageChoice::None);
+    if has_image && layer.tmp == Some(TmpChoice::Host) {
+        return Some(("tmp", "show the host's /tmp to its image", "host".into()));
     }
     if layer.mirror.is_some() {
         return Some(("mirror", "choose a mirror", "URL".into()));

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::deserialize::{Boolean, Mapping, OneOrMore, Parsed};
 use super::{
     Count, GpuId, HostChoice, ImageChoice, Mirror, Network, Policy, Request, RuntimeChoice,
-    Settings, ToolchainChoice, Variable, Wait,
+    Settings, TmpChoice, ToolchainChoice, Variable, Wait,
 };
 use crate::lease::Share;
 use crate::probe::mounts::MountRequest;
@@ -44,6 +44,8 @@ pub struct File {
     mirror: Option<Parsed<Mirror>>,
     /// The box's network: `host` or `none`.
     network: Option<Parsed<Network>>,
+    /// Which `/tmp` the box gets: `auto`, `private` or `host`.
+    tmp: Option<Parsed<TmpChoice>>,
     /// A list of paths to mount in the box, each as `SRC[:DST][:ro]`.
     mounts: Option<OneOrMore<MountRequest>>,
     /// A list of device nodes to pass to the box. GPUs and displays are not allowed here.
@@ -69,6 +71,7 @@ impl File {
         let variable = |(name, value): (String, Option<String>)| Variable {
             name: name.into(),
             value: value.map(Into::into),
+            is_from_project: false,
         };
         let named = self.gpu.map(|ids| ids.0).filter(|ids| !ids.is_empty());
         let gpus = match (named, self.gpu_count, self.no_gpu.map(boolean)) {
@@ -102,6 +105,7 @@ impl File {
             toolchain: self.toolchain.map(|it| it.0),
             mirror: self.mirror.map(|it| it.0),
             network: self.network.map(|it| it.0),
+            tmp: self.tmp.map(|it| it.0),
             mounts: self.mounts.map(|it| it.0).unwrap_or_default(),
             devices: self.devices.map(|it| it.0).unwrap_or_default(),
             env: self.env.into_iter().flat_map(|it| it.0).map(variable).collect(),

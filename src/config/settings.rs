@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::{
-    HostChoice, ImageChoice, Mirror, Network, RuntimeChoice, ToolchainChoice, Variable, Wait,
+    HostChoice, ImageChoice, Mirror, Network, RuntimeChoice, TmpChoice, ToolchainChoice, Variable,
+    Wait,
 };
 use crate::config::{Policy, Request};
 use crate::lease::Share;
@@ -28,6 +29,7 @@ pub struct Settings {
     pub toolchain: Option<ToolchainChoice>,
     pub mirror: Option<Mirror>,
     pub network: Option<Network>,
+    pub tmp: Option<TmpChoice>,
     pub mounts: Vec<MountRequest>,
     pub devices: Vec<PathBuf>,
     pub env: Vec<Variable>,
@@ -52,11 +54,17 @@ impl Settings {
             toolchain: later.toolchain.or(self.toolchain),
             mirror: later.mirror.or(self.mirror),
             network: later.network.or(self.network),
+            tmp: later.tmp.or(self.tmp),
             mounts: [self.mounts, later.mounts].concat(),
             devices: [self.devices, later.devices].concat(),
             env: [self.env, later.env].concat(),
             origins: self.origins.into_iter().chain(later.origins).collect(),
         }
+    }
+
+    /// Whether `--env` or the key `env` names this variable.
+    pub fn sets(&self, name: &str) -> bool {
+        self.env.iter().any(|variable| variable.name == name)
     }
 
     /// Makes every path absolute: a relative path starts at `base`, and `~` is the user's home.

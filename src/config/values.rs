@@ -35,6 +35,18 @@ pub enum Network {
     None,
 }
 
+/// Which `/tmp` a box gets.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+pub enum TmpChoice {
+    /// Private, unless the launch names a path under /tmp
+    #[default]
+    Auto,
+    /// The box's own; what the program leaves there is kept
+    Private,
+    /// The host's
+    Host,
+}
+
 /// Implements `FromStr` and `Display` for a `ValueEnum`, with the names that its flag uses.
 macro_rules! impl_text_conversions {
     ($($choice:ty),*) => {$(
@@ -55,7 +67,7 @@ macro_rules! impl_text_conversions {
         }
     )*};
 }
-impl_text_conversions!(RuntimeChoice, Network);
+impl_text_conversions!(RuntimeChoice, Network, TmpChoice);
 
 /// The machine that runs the command.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -13,6 +13,8 @@ const GPU_VARIABLES: [&str; 2] = ["CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICE
 pub struct Variable {
     pub name: OsString,
     pub value: Option<OsString>,
+    /// A project's file set it, and that file may come from a stranger's repository.
+    pub is_from_project: bool,
 }
 
 impl Variable {
@@ -22,12 +24,12 @@ impl Variable {
     pub fn parse(text: &OsStr) -> Self {
         let mut parts = text.as_bytes().splitn(2, |&byte| byte == b'=');
         let mut part = || parts.next().map(|bytes| OsStr::from_bytes(bytes).to_owned());
-        Self { name: part().unwrap_or_default(), value: part() }
+        Self { name: part().unwrap_or_default(), value: part(), is_from_project: false }
     }
 
     /// Fails if the variable is malformed, or is one that cudabox must control.
     pub fn check(&self) -> Result<()> {
-        let Self { name, value } = self;
+        let Self { name, value, .. } = self;
         let is_one_of = |names: &[&str]| names.iter().any(|it| name == it);
         let has_nul = |text: &OsString| text.as_bytes().contains(&0);
         // If the name contains `=`, the text after it may be a secret and is not shown.
@@ -38,7 +40,7 @@ impl Variable {
         } else if is_one_of(&GPU_VARIABLES) {
             ("cudabox sets it to match the box's GPUs", "choose GPUs with --gpu")
         } else if name == "TMPDIR" {
-            ("cudabox sets it to the box's private one", "leave it out")
+            ("cudabox chooses it from your own TMPDIR", "export TMPDIR before you start cudabox")
         } else if name.is_empty() || parts.next().is_some() || has_nul(name) {
             ("that is not a variable's name", "write --env NAME=VALUE, or `NAME: VALUE` in a file")
         } else if value.as_ref().is_some_and(has_nul) {
@@ -64,7 +66,7 @@ mod tests {
     #[test]
     fn mutations_of_a_variable_are_split_at_the_first_equals_sign_and_lose_nothing() {
         crate::fuzz::bytes(&[b"K=V=W"], |text| {
-            let Variable { name, value } = Variable::parse(OsStr::from_bytes(text));
+            let Variable { name, value, .. } = Variable::parse(OsStr::from_bytes(text));
             assert!(!name.as_bytes().contains(&b'='));
             let parts = Vec::from_iter([name].into_iter().chain(value));
             assert_eq!(parts.join(OsStr::new("=")).as_bytes(), text);

@@ -1,4 +1,4 @@
-//! Which GPUs a devcontainer gets. Another choice means another container, so the last one is preferred.
+//! Chooses a devcontainer's GPUs. Different GPUs need a new container, so the last ones are preferred.
 
 use super::state::DevcontainerState;
 use crate::config::{GpuId, Request};
@@ -7,37 +7,36 @@ use crate::launch::{GpuSurvey, claim};
 use crate::lease::GpuKey;
 use crate::select::gpu::{ChosenGpus, GpuStatus, State};
 
-/// Its last GPUs if they are still free; else any that the user's other devcontainers are not
-/// about to take; else any.
+/// In order of preference: its last GPUs, if they are still free; GPUs that the user's other
+/// devcontainers are not about to take; any GPUs.
 pub fn choose(survey: &mut GpuSurvey, state: &DevcontainerState) -> Result<ChosenGpus> {
-    let usual = claim::choose_now(survey)?;
-    let mut politely = survey.clone();
-    politely.set_aside(state.neighbours_gpus());
+    let any = claim::choose_now(survey)?;
+    let mut preferred = survey.clone();
+    preferred.set_aside(state.gpus_of_others());
 
-    let again = last(&politely, state, |verdict| verdict.state() == State::Free);
-    if !again.is_empty() && again.len() == usual.gpus().len() && !survey.lists_gpus() {
-        politely.request = Request::Named(again);
+    let last = last_gpus(&preferred, state, |status| status.state() == State::Free);
+    if !last.is_empty() && last.len() == any.gpus().len() && !survey.lists_gpus() {
+        preferred.request = Request::Named(last);
     }
-    Ok(politely.try_to_choose().unwrap_or(usual))
+    Ok(preferred.try_to_choose().unwrap_or(any))
 }
 
-/// A running container's own GPUs, if it could have them again once it had let go of them.
-pub fn keep(survey: &GpuSurvey, state: &DevcontainerState) -> Option<ChosenGpus> {
+/// The GPUs of a running container, if a rebuilt container would be allowed to have them too.
+pub fn same_as_running(survey: &GpuSurvey, state: &DevcontainerState) -> Option<ChosenGpus> {
     let mut later = survey.after_other_sessions();
-    let own = last(&later, state, |_| true);
-    let is_whole = own.len() == state.last_gpus().len();
+    let own = last_gpus(&later, state, |_| true);
+    let has_all = own.len() == state.last_gpus().len();
     later.request = if own.is_empty() { Request::None } else { Request::Named(own) };
-    later.try_to_choose().ok().filter(|_| is_whole)
+    later.try_to_choose().ok().filter(|_| has_all)
 }
 
-/// Those of its last GPUs that the machine has and that suit, as a request names them.
-fn last(
+/// Those of its last GPUs that the machine still has, and that pass `is_suitable`.
+fn last_gpus(
     survey: &GpuSurvey,
     state: &DevcontainerState,
-    suits: impl Fn(&GpuStatus) -> bool,
+    is_suitable: impl Fn(&GpuStatus) -> bool,
 ) -> Vec<GpuId> {
-    let (gpus, statuses) = (state.last_gpus(), survey.statuses().into_iter());
-    let found =
-        statuses.filter(|verdict| gpus.contains(&GpuKey::of(&verdict.gpu)) && suits(verdict));
-    found.filter_map(|verdict| verdict.gpu.uuid).map(|uuid| GpuId::Uuid(uuid.0)).collect()
+    let (last, statuses) = (state.last_gpus(), survey.statuses().into_iter());
+    let found = statuses.filter(|it| last.contains(&GpuKey::of(&it.gpu)) && is_suitable(it));
+    found.filter_map(|status| status.gpu.uuid).map(|uuid| GpuId::Uuid(uuid.0)).collect()
 }

@@ -1,7 +1,7 @@
 //! The files of a `.devcontainer`.
 //!
-//! Devices cannot be chosen in `devcontainer.json` at start, but its `initializeCommand` runs
-//! before the Compose files are read. So all that depends on the machine goes into a second
+//! `devcontainer.json` cannot choose devices at start-up, but its `initializeCommand` runs before
+//! the Compose files are read. So everything that depends on the machine goes into a second
 //! Compose file, which that command writes and Git ignores.
 
 use std::fs;
@@ -12,7 +12,7 @@ use serde_json::{Map, Value, json};
 use crate::config::Reference;
 use crate::editors::vscode;
 use crate::error::{Context, Error, Result};
-use crate::plan::inside;
+use crate::protocol::inside;
 use crate::sys::fs::replace;
 
 const DIRECTORY: &str = ".devcontainer";
@@ -25,15 +25,15 @@ pub fn write(project: &Path, base: &Reference) -> Result<Vec<PathBuf>> {
     let differs = |(path, text): &&(PathBuf, String)| {
         path.symlink_metadata().is_ok() && fs::read_to_string(path).ok().as_ref() != Some(text)
     };
-    let mut in_the_way: Vec<_> =
+    let mut conflicts: Vec<_> =
         files.iter().filter(differs).map(|(path, _)| path.clone()).collect();
-    in_the_way.extend(Some(project.join(".devcontainer.json")).filter(|path| path.exists()));
-    if in_the_way.is_empty() {
+    conflicts.extend(Some(project.join(".devcontainer.json")).filter(|path| path.exists()));
+    if conflicts.is_empty() {
         files.iter().try_for_each(|(path, text)| replace(path, text.as_bytes(), 0o644))?;
         return Ok(files.map(|(path, _)| path).into());
     }
     let mut error = Error::new("this project has a devcontainer already, so nothing was written")
-        .causes(in_the_way.iter().map(|path| format!("{} exists", path.display())));
+        .causes(conflicts.iter().map(|path| format!("{} exists", path.display())));
     for (path, text) in
         files.iter().filter(|(path, text)| fs::read_to_string(path).ok().as_ref() != Some(text))
     {
@@ -43,7 +43,7 @@ pub fn write(project: &Path, base: &Reference) -> Result<Vec<PathBuf>> {
 }
 
 fn files(base: &Reference) -> Result<[(&'static str, String); 3]> {
-    let (bin, driver) = (format!("{}/bin", inside::OWN), inside::DRIVER);
+    let (bin, driver) = (format!("{}/bin", inside::ROOT), inside::DRIVER);
     let debugger = format!("{bin}/cuda-gdb");
     let launch =
         vscode::configuration(&debugger).map(|(key, value)| (key.to_owned(), value.into()));
@@ -74,7 +74,7 @@ fn files(base: &Reference) -> Result<[(&'static str, String); 3]> {
     ])
 }
 
-/// The generated file's text. Compose would read a `$` in a path as a variable.
+/// The generated file's text. Each `$` is doubled, or Compose would read it as a variable.
 pub fn generated(project_name: &str, service: &Value) -> Result<String> {
     let file = json!({"name": project_name, "services": {SERVICE: service}});
     let file = serde_json::to_string_pretty(&file).context("cannot write JSON")?;
@@ -86,7 +86,7 @@ pub fn generated(project_name: &str, service: &Value) -> Result<String> {
 
 pub fn install_generated(project: &Path, text: &str) -> Result<()> {
     let path = project.join(DIRECTORY).join(GENERATED);
-    // A stranger's repository could hold a link there.
+    // The file is removed first, because a stranger's repository could have a symbolic link there.
     let _ = fs::remove_file(&path);
     replace(&path, text.as_bytes(), 0o600)
 }

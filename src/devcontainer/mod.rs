@@ -1,4 +1,4 @@
-//! A devcontainer's `initializeCommand`: picks its GPU, and says how it is to be made.
+//! A devcontainer's `initializeCommand`: chooses its GPUs, and writes its Compose file.
 
 mod choice;
 mod files;
@@ -6,23 +6,22 @@ mod state;
 
 use std::path::Path;
 
+use serde_json::{Map, Value};
+
 pub use self::files::write;
 use self::state::DevcontainerState;
-use crate::cli::BoxOptions;
+use crate::config::{Files, Settings, TmpChoice};
 use crate::error::{Context, Result};
-use crate::init::StartPermit;
-use crate::launch::{GpuSurvey, Launch};
-use crate::plan::{Image, Plan, Task};
+use crate::init::devcontainer::{StartPermit, VERB};
+use crate::launch::{Invocation, Launch};
+use crate::plan::{Image, Plan};
 use crate::probe::devices;
 use crate::probe::mounts::{Mount, MountRequest};
-use crate::protocol::Job;
 use crate::runtime::{Connection, Engine, Service};
-use crate::select::gpu::ChosenGpus;
-use crate::session;
 use crate::ui::Ui;
 
-/// The variables that cudabox itself sets. The user's are for `devcontainer.json` to pass.
-const SET: [&str; 6] = [
+/// The variables that go into the Compose file. `devcontainer.json` passes the user's own.
+const VARIABLES: [&str; 6] = [
     "CUDA_DEBUGGER_SOFTWARE_PREEMPTION",
     "CUDA_VISIBLE_DEVICES",
     "HOME",
@@ -31,94 +30,86 @@ const SET: [&str; 6] = [
     "USER",
 ];
 
-/// `opened_as` is the editor's path to the working directory, which may lead through links.
-pub fn prepare(opened_as: &Path) -> Result<()> {
-    let (options, ui) = (BoxOptions::default(), Ui::Normal);
-    let launch = Launch::begin(&options)?;
-    let project = launch.cwd().to_owned();
+/// `opened_as` is the editor's path to the working directory, which may contain symbolic links.
+pub fn prepare(configuration: Files, opened_as: &Path) -> Result<()> {
+    let (project, ui) = (configuration.cwd.clone(), Ui::Normal);
+    let invocation = Invocation::new(configuration, settings(&project, opened_as), ui)?;
     files::check(&project)?;
     let state = DevcontainerState::of(&project)?;
     let (name, docker) = (state.compose_project(), Connection::to(Engine::Docker)?);
-    let standing = docker.devcontainer(&name)?;
-    let failure = format!("cannot write in {}", state.site.directory().display());
-    if !launch.settings.env.is_empty() {
+    let existing = docker.devcontainer(&name)?;
+    let failure = format!("cannot write in {}", state.paths.directory().display());
+    if !invocation.settings.env.is_empty() {
         ui.notice("`env` does not reach a devcontainer: use remoteEnv in devcontainer.json");
     }
 
-    let mut survey = launch.survey()?;
-    // A running container keeps its GPU, but may be about to be rebuilt.
-    let running = standing.as_ref().filter(|container| container.is_running);
+    let mut survey = invocation.survey()?;
+    // A running container keeps its GPUs, but the editor may be about to rebuild it.
+    let running = existing.as_ref().filter(|container| container.is_running);
     let gpus = match running {
-        Some(_) => choice::keep(&survey, &state),
+        Some(_) => choice::same_as_running(&survey, &state),
         None => Some(choice::choose(&mut survey, &state)?),
     };
     let Some(gpus) = gpus else {
-        let compose = state.forbid().context(failure);
+        let compose = state.revoke_permit().context(failure);
         let compose = compose.map_err(|it| it.hint("stop the container, and open it again"))?;
         return files::install_generated(&project, &compose);
     };
 
-    let plan = plan(launch, &state, &survey, gpus, opened_as)?;
-    let _in_use = session::equip(&plan, ui)?;
-    state.lay_out(&plan).context(&failure)?;
-    let service = service(&plan)?;
-    match standing.as_ref().filter(|container| !container.matches(&service)) {
-        Some(stale) if stale.is_running => {
+    // The project's own Compose file names the image.
+    let image = Image { engine: Engine::Docker.choice(), ..Image::default() };
+    let launch = Launch::of_devcontainer(&invocation, state.info.clone(), &state.paths.root)?;
+    let (mut plan, _toolchains) = launch.prepare(image, &survey, gpus)?;
+    if !plan.gpus.statuses().is_empty() {
+        plan.layout
+            .mounts
+            .push(Mount::writable(devices::control(), StartPermit::HOST_CONTROL_NODE));
+    }
+    state.create_files(&plan)?;
+    let service = Service::new(&plan, VERB, variables(&plan))?;
+    match existing.as_ref().filter(|container| !container.matches(&service)) {
+        Some(outdated) if outdated.is_running => {
             ui.notice("new settings apply once it is rebuilt or stopped")
         }
-        Some(stale) => ui.notice(format!(
-            "its GPU, driver or settings have changed, so the container is made anew; \
+        Some(outdated) => ui.notice(format!(
+            "its GPU, driver or settings have changed, so the container is created again; \
              the old one is saved as the image {}",
-            docker.save_and_remove(stale, &name)?
+            docker.save_and_remove(outdated, &name)?
         )),
         None => {}
     }
-    let lodging = StartPermit {
+    let permit = StartPermit {
         name: state.info.name.to_string(),
         gpus: plan.gpus.lease_requests(),
-        most_gpus: survey.permissions.quota.map(|quota| quota.most),
-        toolchain: plan.tools.debugger.root().to_owned(),
-        job: Job { environment: Default::default(), ..plan.job.clone() },
+        max_gpus: survey.permissions.quota.map(|quota| quota.most),
+        toolchain: plan.tools.debugger.root.clone(),
+        setup: plan.job.setup.clone(),
         predecessor: running.map(|container| container.id.clone()),
     };
     let compose = files::generated(&name, &service.keys)?;
-    state.permit(&lodging, &compose).context(failure)?;
-    [plan.headline()].iter().chain(&plan.notes).for_each(|line| ui.note(line));
+    state.grant_permit(&permit, &compose).context(failure)?;
+    [plan.launch_line()].iter().chain(&plan.notes).for_each(|line| ui.note(line));
     files::install_generated(&project, &compose)
 }
 
-fn plan(
-    mut launch: Launch,
-    state: &DevcontainerState,
-    survey: &GpuSurvey,
-    gpus: ChosenGpus,
-    opened_as: &Path,
-) -> Result<Plan> {
-    let (engine, project) = (Engine::Docker.choice(), launch.cwd().to_owned());
-    // The image is named in the project's own Compose file.
-    launch.image = Some(Image { engine, ..Image::default() });
-    launch.settings.project = Some(project.clone());
-    launch.settings.runtime = Some(engine);
-    launch.root = Some(state.site.root.clone());
-    if opened_as.is_absolute() && opened_as != project {
-        let alias =
-            MountRequest { source: project, target: Some(opened_as.into()), read_only: false };
-        launch.settings.mounts.push(alias);
+/// The settings that override the configuration files.
+fn settings(project: &Path, opened_as: &Path) -> Settings {
+    let is_alias = opened_as.is_absolute() && opened_as != project;
+    let alias =
+        MountRequest { source: project.into(), target: Some(opened_as.into()), read_only: false };
+    Settings {
+        project: Some(project.into()),
+        runtime: Some(Engine::Docker.choice()),
+        tmp: Some(TmpChoice::Private),
+        mounts: Vec::from_iter(is_alias.then_some(alias)),
+        ..Settings::default()
     }
-
-    devices::make_missing(&gpus.gpus());
-    let words = vec!["devcontainer".into()];
-    let task = Task::Run { words, program: None, is_shell: false, dump: None };
-    let mut plan = launch.plan(&task, &state.info, survey, gpus)?;
-    if !plan.gpus.statuses().is_empty() {
-        plan.layout.mounts.push(Mount::writable(devices::control(), StartPermit::LEASES));
-    }
-    Ok(plan)
 }
 
-fn service(plan: &Plan) -> Result<Service> {
-    let ours = plan.job.environment.iter().filter(|(name, _)| SET.iter().any(|it| name == it));
-    let ours =
-        ours.map(|(name, value)| (name.display().to_string(), value.display().to_string().into()));
-    Service::new(plan, "box-lodger", ours.collect())
+fn variables(plan: &Plan) -> Map<String, Value> {
+    let chosen =
+        plan.job.environment.iter().filter(|(name, _)| VARIABLES.iter().any(|it| name == it));
+    chosen
+        .map(|(name, value)| (name.display().to_string(), value.display().to_string().into()))
+        .collect()
 }

@@ -7,22 +7,23 @@ use std::{fs, io};
 
 use sha2::{Digest, Sha256};
 
-use crate::error::Result;
-use crate::init::StartPermit;
+use crate::error::{Context, Result};
+use crate::init::devcontainer::StartPermit;
 use crate::lease::{GpuKey, SessionId, SessionInfo, SessionName};
 use crate::plan::{Plan, SessionPaths};
 use crate::probe::{storage, user};
 use crate::session::{self, Store};
 use crate::sys::fs::entries;
 
-/// What was decided for the container's latest start.
-const LODGING: &str = "lodging.json";
-const COMPOSE: &str = "compose.yaml";
+/// A copy of the latest start permit. Existing devcontainers have a file of this name.
+const LAST_PERMIT: &str = "lodging.json";
+/// A copy of the latest generated Compose file.
+const LAST_COMPOSE: &str = "compose.yaml";
 
-/// The same at each start.
+/// Its session's name and ID come from the project's path, so they are the same at each start.
 pub struct DevcontainerState {
     pub info: SessionInfo,
-    pub site: SessionPaths,
+    pub paths: SessionPaths,
 }
 
 impl DevcontainerState {
@@ -31,7 +32,7 @@ impl DevcontainerState {
         let id = u32::from_be_bytes([hash[0], hash[1], hash[2], hash[3]]);
         let name = SessionName::after(project, id as u16);
         let info = SessionInfo { id: SessionId(id), ..SessionInfo::new(Some(name), project) };
-        Ok(Self { site: SessionPaths::new(&root()?, &info.name, info.id), info })
+        Ok(Self { paths: SessionPaths::new(&root()?, &info.name, info.id), info })
     }
 
     pub fn compose_project(&self) -> String {
@@ -39,53 +40,55 @@ impl DevcontainerState {
     }
 
     pub fn last_gpus(&self) -> BTreeSet<GpuKey> {
-        let lodging = fs::read(self.site.directory().join(LODGING)).ok();
-        lodging.and_then(|it| serde_json::from_slice(&it).ok()).into_iter().flat_map(keys).collect()
+        let json = fs::read(self.paths.file(LAST_PERMIT)).ok();
+        json.and_then(|it| serde_json::from_slice(&it).ok()).into_iter().flat_map(gpus_of).collect()
     }
 
-    /// The GPUs that the user's other devcontainers are about to take.
-    pub fn neighbours_gpus(&self) -> impl Iterator<Item = GpuKey> {
-        let states = entries(self.site.root.join(SessionPaths::SESSIONS)).into_iter();
-        let others = states.filter(|it| *it != self.site.directory());
-        others.filter_map(|it| StartPermit::read(&permit(&it))).flat_map(keys)
+    /// The GPUs that the user's other devcontainers have a permit for, and are about to take.
+    pub fn gpus_of_others(&self) -> impl Iterator<Item = GpuKey> {
+        let all = entries(self.paths.root.join(SessionPaths::SESSIONS)).into_iter();
+        let others = all.filter(|it| *it != self.paths.directory());
+        others.filter_map(|it| StartPermit::read(&permit_file(&it))).flat_map(gpus_of)
     }
 
-    /// Makes what the container mounts from here.
-    pub fn lay_out(&self, plan: &Plan) -> io::Result<()> {
-        session::lay_out(plan)?;
-        fs::create_dir_all(self.site.directory().join(SessionPaths::SOCKET))
+    /// Creates the files and directories that the container mounts from here.
+    pub fn create_files(&self, plan: &Plan) -> Result<()> {
+        session::create_host_files(plan)?;
+        let control = self.paths.file(SessionPaths::CONTROL);
+        fs::create_dir_all(&control).context(format!("cannot make {}", control.display()))
     }
 
-    /// Allows one start.
-    pub fn permit(&self, lodging: &StartPermit, compose: &str) -> io::Result<()> {
-        let (directory, lodging) = (self.site.directory(), serde_json::to_vec(lodging)?);
-        fs::write(directory.join(LODGING), &lodging)?;
-        fs::write(directory.join(COMPOSE), compose)?;
-        fs::write(permit(&directory), lodging)
+    /// Allows the container to start once.
+    pub fn grant_permit(&self, permit: &StartPermit, compose: &str) -> io::Result<()> {
+        let json = serde_json::to_vec(permit)?;
+        fs::write(self.paths.file(LAST_PERMIT), &json)?;
+        fs::write(self.paths.file(LAST_COMPOSE), compose)?;
+        fs::write(permit_file(&self.paths.directory()), json)
     }
 
-    /// Allows no further start, and returns the Compose file of the last.
-    pub fn forbid(&self) -> io::Result<String> {
-        let _ = fs::remove_file(permit(&self.site.directory()));
-        fs::read_to_string(self.site.directory().join(COMPOSE))
+    /// Allows no further start. Returns the Compose file of the latest start.
+    pub fn revoke_permit(&self) -> io::Result<String> {
+        let _ = fs::remove_file(permit_file(&self.paths.directory()));
+        fs::read_to_string(self.paths.file(LAST_COMPOSE))
     }
 }
 
-/// It holds each container's home, so somewhere that is not cleared by age comes first.
+/// This holds each container's home directory, so it prefers the user's state directory: many
+/// systems delete old files from `/var/tmp`.
 fn root() -> Result<PathBuf> {
-    let suits =
+    let is_suitable =
         |state: &PathBuf| storage::writable(state).is_ok_and(|it| it.local && it.executable);
     let root = user::state_dir()
-        .filter(suits)
-        .map_or_else(|| storage::scratch_root().map(|it| it.path), Ok)?;
+        .filter(is_suitable)
+        .map_or_else(|| storage::store_root().map(|it| it.path), Ok)?;
     Store::open(&root)?;
     Ok(root.join("devcontainers"))
 }
 
-fn permit(directory: &Path) -> PathBuf {
-    directory.join(SessionPaths::SOCKET).join(StartPermit::PERMIT)
+fn permit_file(directory: &Path) -> PathBuf {
+    directory.join(SessionPaths::CONTROL).join(StartPermit::FILE_NAME)
 }
 
-fn keys(lodging: StartPermit) -> impl Iterator<Item = GpuKey> {
-    lodging.gpus.into_iter().map(|want| want.gpu)
+fn gpus_of(permit: StartPermit) -> impl Iterator<Item = GpuKey> {
+    permit.gpus.into_iter().map(|request| request.gpu)
 }

@@ -15,14 +15,18 @@ use crate::text::listed;
 
 impl Report {
     /// Returns the machine, which has no GPU if its driver does not work.
-    pub fn driver(&mut self, machine: Result<Machine>, environment: &Environment) -> Machine {
+    pub(super) fn driver(
+        &mut self,
+        machine: Result<Machine>,
+        environment: &Environment,
+    ) -> Machine {
         let found = machine.and_then(|machine| match machine.driver.clone() {
             Some(driver) => Ok((driver, machine)),
             None => Err(Error::new("this machine has no NVIDIA GPU, so only host code can run")
                 .hint("debug kernels on another machine: add --host NAME")),
         });
         let describe = |(it, _): &(Driver, _)| format!("{}, up to CUDA {}", it.version, it.cuda);
-        let Some((driver, machine)) = self.require("driver", found, describe) else {
+        let Some((driver, machine)) = self.required("driver", found, describe) else {
             return Machine::default();
         };
         self.library(&driver, driver::CUDA, environment);
@@ -30,11 +34,11 @@ impl Report {
             self.library(&driver, driver::DEBUGGER, environment);
         }
         if devices::is_wsl() {
-            let finding = Error::new("a box cannot hide a GPU here").hint(
+            let problem = Error::new("a box cannot hide a GPU here").hint(
                 "debugging also needs EnableInterface=1 under the Windows registry key \
                  HKLM\\SOFTWARE\\NVIDIA Corporation\\GPUDebugger",
             );
-            self.add("WSL2", Status::Warning, finding);
+            self.add("WSL2", Status::Warning, problem);
         }
         machine
     }
@@ -49,22 +53,28 @@ impl Report {
         let file = file_name(&path);
         let version = file.split_once(".so.").map_or("", |(_, version)| version);
         if version.len() > 3 && version != driver.version {
-            let finding = format!("{} is not of driver {}", path.display(), driver.version);
-            let hint = "unless that is meant, take its directory off LD_LIBRARY_PATH, or reboot";
-            return self.add(check, Status::Warning, Error::new(finding).hint(hint));
+            let problem =
+                format!("{} does not belong to driver {}", path.display(), driver.version);
+            let hint =
+                "unless that is intended, remove its directory from LD_LIBRARY_PATH, or reboot";
+            return self.add(check, Status::Warning, Error::new(problem).hint(hint));
         }
         self.ok(check, path.display().to_string());
     }
 
     /// Returns the GPUs that a box would get.
-    pub fn gpus(&mut self, statuses: &[GpuStatus], choice: Result<ChosenGpus>) -> ChosenGpus {
-        for verdict in statuses {
-            let (gpu, state) = (&verdict.gpu, verdict.state());
-            let detail = format!("{}, {state}: {}", gpu.name, verdict.evidence());
+    pub(super) fn gpus(
+        &mut self,
+        statuses: &[GpuStatus],
+        choice: Result<ChosenGpus>,
+    ) -> ChosenGpus {
+        for status in statuses {
+            let (gpu, state) = (&status.gpu, status.state());
+            let detail = format!("{}, {state}: {}", gpu.name, status.evidence());
             let is_dead = state == State::Unusable && gpu.facts.is_err();
             let dead = Error::new(&detail)
                 .hint("check that you may open /dev/nvidia*; if so, `dmesg | grep NVRM` shows why");
-            self.prefer(
+            self.optional(
                 format!("GPU {}", gpu.label()),
                 if is_dead { Err(dead) } else { Ok(detail) },
             );
@@ -79,14 +89,14 @@ impl Report {
         });
         let labels =
             |it: &ChosenGpus| format!("GPU {}", listed(it.gpus().iter().map(|it| it.label())));
-        let Some(chosen) = self.require("choice", choice, labels) else {
+        let Some(chosen) = self.required("choice", choice, labels) else {
             return ChosenGpus::default();
         };
         devices::make_missing(&chosen.gpus());
         let nodes = devices::for_gpus(&chosen.gpus()).and_then(|nodes| {
             nodes.iter().try_for_each(|node| devices::check(node)).map(|()| nodes)
         });
-        self.require("devices", nodes, |nodes| listed(nodes.iter().map(|node| with_mode(node))));
+        self.required("devices", nodes, |nodes| listed(nodes.iter().map(|node| with_mode(node))));
         chosen
     }
 }

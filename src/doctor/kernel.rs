@@ -9,9 +9,12 @@ use libloading::Library;
 use crate::error::{Context, Error, Result};
 use crate::probe::driver;
 
+/// The hidden verb that runs [`launch_kernel`].
+pub const KERNEL_VERB: &str = "box-kernel";
+/// The kernel's name in [`PTX`].
 pub const NAME: &str = "cudabox_doctor";
 
-/// Old enough for every card that a current driver knows, which compiles it for the real one.
+/// This targets a very old card, so any driver can compile it for the card that it has.
 const PTX: &CStr = c"
 .version 4.0
 .target sm_30
@@ -56,7 +59,7 @@ pub fn launch_kernel() -> Result<()> {
     call!("cuLaunchKernel", Handle: kernel, c_uint: 1, c_uint: 1, c_uint: 1, c_uint: 1, c_uint: 1,
         c_uint: 1, c_uint: 0, Handle: null_mut(), *const Handle: null(), *const Handle: null());
     call!("cuCtxSynchronize");
-    // Its threads are still running.
+    // The library must stay loaded, because its threads are still running.
     std::mem::forget(cuda);
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! The checks of `cudabox doctor`, and the report that they add up to.
+//! The checks of `cudabox doctor`, and their report.
 
 mod gpus;
 mod kernel;
@@ -8,17 +8,20 @@ mod trials;
 use serde::Serialize;
 use serde::ser::SerializeStruct;
 
-pub use self::kernel::launch_kernel;
+pub use self::kernel::{KERNEL_VERB, launch_kernel};
 use crate::error::{CONTINUATION, Error, Result};
+use crate::launch::{Invocation, claim};
+use crate::probe::machine::Machine;
+use crate::toolchain::Target;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 enum Status {
     Ok,
-    /// Something is amiss that does not stop a box.
+    /// Something is wrong, but a box can still work.
     Warning,
     Failed,
-    /// An earlier failure stands in its way.
+    /// It could not be run, because an earlier check failed.
     Skipped,
 }
 
@@ -35,8 +38,29 @@ struct Check {
 pub struct Report(Vec<Check>);
 
 impl Report {
-    fn add(&mut self, name: impl Into<String>, status: Status, finding: Error) {
-        let Error { message: detail, causes, hints: remedies, .. } = finding;
+    /// Runs all checks.
+    pub fn of(invocation: Result<Invocation>) -> Self {
+        let mut report = Self::default();
+        let Some(invocation) = report.required("settings", invocation, |_| "valid".into()) else {
+            return report;
+        };
+        let mut survey =
+            invocation.survey_of(report.driver(Machine::probe(), &invocation.environment));
+        let choice = claim::choose_now(&mut survey);
+        let chosen = report.gpus(&survey.statuses(), choice);
+
+        let (driver, capabilities) = (survey.machine.driver, chosen.capabilities());
+        let debugger = invocation.debugger(&Target { driver, capabilities, is_for_image: false });
+        let debugger = report.required("toolchain", debugger, |(it, _)| it.to_string());
+        report.system();
+
+        let gpu = chosen.statuses().first().and_then(|status| status.gpu.uuid.as_ref());
+        report.trials(&invocation, debugger.as_ref().map(|(it, _)| &*it.tool.path), gpu);
+        report
+    }
+
+    fn add(&mut self, name: impl Into<String>, status: Status, problem: Error) {
+        let Error { message: detail, causes, hints: remedies, .. } = problem;
         self.0.push(Check { name: name.into(), status, detail, causes, remedies });
     }
 
@@ -44,16 +68,16 @@ impl Report {
         self.add(name, Status::Ok, Error::new(detail));
     }
 
-    /// Records something that debugging can do without.
-    fn prefer(&mut self, name: impl Into<String>, outcome: Result<String>) {
+    /// Records a check whose failure is only a warning.
+    fn optional(&mut self, name: impl Into<String>, outcome: Result<String>) {
         match outcome {
             Ok(detail) => self.ok(name, detail),
             Err(error) => self.add(name, Status::Warning, error),
         }
     }
 
-    /// Records something that debugging needs, and hands it on.
-    pub fn require<T>(
+    /// Records a check that must pass, and returns its value if it has.
+    fn required<T>(
         &mut self,
         name: &str,
         outcome: Result<T>,
@@ -64,7 +88,7 @@ impl Report {
         Some(value)
     }
 
-    pub fn is_sound(&self) -> bool {
+    pub fn has_passed(&self) -> bool {
         self.0.iter().all(|check| matches!(check.status, Status::Ok | Status::Warning))
     }
 
@@ -81,7 +105,7 @@ impl Report {
             let more = causes.iter().cloned().chain(hints);
             lines.extend(more.map(|line| format!("{:7}  {:width$}  {line}", "", "")));
         }
-        let verdict = if self.is_sound() { "works" } else { "would not work" };
+        let verdict = if self.has_passed() { "works" } else { "would not work" };
         lines.extend([String::new(), format!("Debugging a kernel {verdict} here.")]);
         lines
     }
@@ -90,7 +114,7 @@ impl Report {
 impl Serialize for Report {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut report = serializer.serialize_struct("Report", 2)?;
-        report.serialize_field("ok", &self.is_sound())?;
+        report.serialize_field("ok", &self.has_passed())?;
         report.serialize_field("checks", &self.0)?;
         report.end()
     }

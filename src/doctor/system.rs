@@ -1,4 +1,4 @@
-//! Checks the settings of the system that bear on debuggers and on engines.
+//! Checks the system settings that affect debuggers and container engines.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -7,22 +7,25 @@ use std::path::{Path, PathBuf};
 
 use super::{Report, Status};
 use crate::error::{Error, Result};
-use crate::probe::process::{self, Yama};
-use crate::probe::tmp::{DEBUGGERS, TMP};
+use crate::probe::tmp::{DEBUGGER_DIRECTORY, TMP};
+use crate::probe::yama::Yama;
 use crate::probe::{storage, user};
 use crate::sys::fs::{entries, file_name, read_line};
 use crate::text::{counted, listed};
 
 impl Report {
-    pub fn system(&mut self) {
-        match process::yama() {
-            Yama::Open => self.ok("ptrace", "not restricted"),
-            yama @ Yama::Descendants => self.add("ptrace", Status::Warning, yama.explain()),
-            yama @ Yama::Closed(_) => self.add("ptrace", Status::Failed, yama.explain()),
+    pub(super) fn system(&mut self) {
+        let yama = Yama::probe();
+        match yama.restriction() {
+            None => self.ok("ptrace", "not restricted"),
+            Some(problem) if yama == Yama::Descendants => {
+                self.add("ptrace", Status::Warning, problem)
+            }
+            Some(problem) => self.add("ptrace", Status::Failed, problem),
         }
-        let root = storage::scratch_root();
-        self.require("box's /tmp", root, |root| format!("backed by {}", root.path.display()));
-        self.prefer("host's /tmp", host_tmp());
+        let root = storage::store_root();
+        self.required("box's /tmp", root, |root| format!("backed by {}", root.path.display()));
+        self.optional("host's /tmp", host_tmp());
         if read_line("/sys/fs/selinux/enforce").is_some_and(|it| it == "1") {
             self.ok(
                 "SELinux",
@@ -31,18 +34,18 @@ impl Report {
         }
         let home = dirs::home_dir().and_then(|home| storage::writable(&home).ok());
         if home.is_some_and(|storage| !storage.local) {
-            let finding =
+            let problem =
                 Error::new("on a network file system, which Docker may be unable to enter")
                     .hint("use bubblewrap, or give Podman a local `graphroot` in storage.conf");
-            self.add("home", Status::Warning, finding);
+            self.add("home", Status::Warning, problem);
         }
         if which::which("podman").is_ok() && user::uid() != 0 {
-            self.prefer("subordinate IDs", subordinate_ids());
+            self.optional("subordinate IDs", subordinate_ids());
         }
     }
 }
 
-/// What would break cuda-gdb outside a box.
+/// Looks in `/tmp` for anything that would break cuda-gdb outside a box.
 fn host_tmp() -> Result<String> {
     let mut causes = Vec::new();
     if storage::writable(Path::new(TMP)).is_ok_and(|storage| !storage.executable) {
@@ -64,12 +67,13 @@ fn host_tmp() -> Result<String> {
         .hint("outside a box, set TMPDIR to a directory of your own"))
 }
 
-/// Another user's entry that a debugger of ours may want to write in, and its owner.
+/// If this is another user's directory that our cuda-gdb may need to write in: its owner and path.
 fn obstacle(path: PathBuf) -> Option<(u32, PathBuf)> {
     let owner = path.symlink_metadata().ok()?.uid();
-    // What is inside is usually not ours to see.
+    // Only the name is checked, because we usually may not look inside.
     let is_pid = file_name(&path).parse::<u32>().is_ok();
-    let is_in_the_way = (is_pid || path.ends_with(DEBUGGERS)) && storage::writable(&path).is_err();
+    let is_in_the_way =
+        (is_pid || path.ends_with(DEBUGGER_DIRECTORY)) && storage::writable(&path).is_err();
     (owner != user::uid() && is_in_the_way).then_some((owner, path))
 }
 

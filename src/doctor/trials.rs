@@ -1,77 +1,86 @@
-//! Opens real boxes: one on each runtime, and one that stops in a kernel.
+//! Opens real boxes: one on each runtime, and one in which cuda-gdb stops in a kernel.
 
 use std::path::Path;
 use std::thread;
 use std::time::Duration;
 
-use super::{Report, Status, kernel};
-use crate::config::{RuntimeChoice, Settings};
+use super::{KERNEL_VERB, Report, Status, kernel};
+use crate::config::{GpuId, Request, RuntimeChoice, Wait};
+use crate::debugger::GdbOptions;
 use crate::error::{Error, Result};
-use crate::lease::Share;
+use crate::launch::{Invocation, Launch};
+use crate::plan::Workload;
 use crate::probe::gpu::Uuid;
-use crate::session::Errand;
+use crate::session::Outcome;
+use crate::sys::fs::own_program;
+use crate::workloads::{debug, run};
 
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 const RUNTIMES: [RuntimeChoice; 3] =
     [RuntimeChoice::Bwrap, RuntimeChoice::Docker, RuntimeChoice::Podman];
 
 impl Report {
-    /// The kernel is tried on `gpu`, if there is one.
-    pub fn trials(&mut self, debugger: Option<&Path>, gpu: Option<&Uuid>, settings: &Settings) {
+    /// The kernel is run on `gpu`, if there is one.
+    pub(super) fn trials(
+        &mut self,
+        invocation: &Invocation,
+        debugger: Option<&Path>,
+        gpu: Option<&Uuid>,
+    ) {
         let skipped = || Error::new("not tried, because of what failed above");
-        let Some(debugger) = debugger else {
+        let Some(invocation) = &debugger.map(|debugger| invocation.internal(debugger)) else {
             self.add("runtimes", Status::Skipped, skipped());
             return self.add("kernel", Status::Skipped, skipped());
         };
-        let gpu = gpu.filter(|_| self.is_sound());
+        let gpu = gpu.filter(|_| self.has_passed());
         thread::scope(|scope| {
             let boxes =
-                RUNTIMES.map(|runtime| (runtime, scope.spawn(move || open(runtime, debugger))));
-            let stop = gpu.map(|gpu| stop_in_kernel(gpu, debugger, settings));
-            for (runtime, outcome) in boxes {
-                outcome.join().into_iter().for_each(|it| self.prefer(runtime.to_string(), it));
+                RUNTIMES.map(|it| (it, scope.spawn(move || open_box(invocation.clone(), it))));
+            let stop = gpu.map(|gpu| stop_in_kernel(invocation.clone(), gpu));
+            for (runtime, result) in boxes {
+                result.join().into_iter().for_each(|it| self.optional(runtime.to_string(), it));
             }
             match stop {
-                Some(stop) => drop(self.require("kernel", stop, Clone::clone)),
+                Some(stop) => drop(self.required("kernel", stop, Clone::clone)),
                 None => self.add("kernel", Status::Skipped, skipped()),
             }
         });
     }
 }
 
-fn open(runtime: RuntimeChoice, debugger: &Path) -> Result<String> {
-    let mut errand = Errand::new("run", runtime, debugger)?;
-    errand.0.args(["--quiet", "--no-gpu", "--image=none", "/bin/sh", "-c", ":"]);
-    match errand.outcome(PATIENCE) {
-        Ok(_) => Ok("it opens a box".into()),
-        Err(error) => {
-            let cause =
-                error.causes.first().and_then(|it| it.strip_prefix(&format!("{runtime}: ")));
-            Err(Error::new(cause.map_or_else(|| error.summary(), Into::into)).hints(error.hints))
+fn open_box(mut invocation: Invocation, runtime: RuntimeChoice) -> Result<String> {
+    invocation.settings.runtime = Some(runtime);
+    invocation.settings.gpus = Some(Request::None);
+    let workload = run::workload(&invocation, &"/bin/sh".into(), &["-c".into(), ":".into()])?;
+    match run_captured(&invocation, workload)? {
+        Outcome { status: 0, .. } => Ok("it opens a box".into()),
+        Outcome { status, output, .. } => {
+            Err(Error::new(format!("a shell in its box failed with status {status}"))
+                .causes(output.lines().take(4).map(Into::into))
+                .hint(format!("to see more, try `cudabox run --verbose --runtime {runtime} true`")))
         }
     }
 }
 
-fn stop_in_kernel(gpu: &Uuid, debugger: &Path, settings: &Settings) -> Result<String> {
-    let mut errand = Errand::new("debug", settings.runtime.unwrap_or_default(), debugger)?;
-    let command = &mut errand.0;
-    command.args(["--image=none", "--wait=0", "--gpu", &gpu.0]);
-    command.args((settings.allow_display == Some(true)).then_some("--allow-display"));
-    command.args((settings.share == Some(Share::Any)).then_some("--share"));
-    command.args([
-        "--batch",
-        "--gdb-arg=-nx",
-        "--gdb-arg=-iex",
-        "--gdb-arg=set auto-load python-scripts off",
-    ]);
-    command.args(["--ex", "set cuda break_on_launch application", "--ex", "run"]);
-    command.arg(crate::sys::fs::own_program()?).arg("box-kernel");
-    let said = errand.outcome(PATIENCE)?;
-    if said.contains("Switching focus to CUDA kernel") && said.contains(kernel::NAME) {
+fn stop_in_kernel(mut invocation: Invocation, gpu: &Uuid) -> Result<String> {
+    invocation.settings.gpus = Some(Request::Named(vec![GpuId::Uuid(gpu.0.clone())]));
+    invocation.settings.wait = Some(Wait::No);
+    let commands = ["set cuda break_on_launch application", "run"];
+    let options = GdbOptions::scripted("set auto-load python-scripts off", &commands);
+    let subject = invocation.subject(own_program()?.as_os_str())?;
+    let workload = debug::workload(&options, subject, &[KERNEL_VERB.into()]);
+    let output = run_captured(&invocation, workload)?.output;
+    if output.contains("Switching focus to CUDA kernel") && output.contains(kernel::NAME) {
         return Ok("cuda-gdb stopped in a real kernel, inside a box".into());
     }
-    let is_news = |line: &&str| !line.is_empty() && !line.starts_with(['[', ' ']);
+    // gdb puts its notices about threads in brackets.
+    let is_relevant = |line: &&str| !line.is_empty() && !line.starts_with(['[', ' ']);
     Err(Error::new("cuda-gdb did not stop in the kernel")
-        .causes(said.lines().filter(is_news).take(8).map(Into::into))
+        .causes(output.lines().filter(is_relevant).take(8).map(Into::into))
         .hint("docs/troubleshooting.md explains each of cuda-gdb's messages"))
+}
+
+fn run_captured(invocation: &Invocation, mut workload: Workload) -> Result<Outcome> {
+    workload.streams.is_captured = true;
+    Launch::new(invocation, None, "doctor".as_ref())?.run_within(&workload, TIMEOUT)
 }

@@ -9,7 +9,7 @@ use crate::probe::storage;
 /// Creates an unnamed temporary file on the disk that holds sessions' files, and lets `fill` add
 /// the entries.
 pub fn create(fill: impl FnOnce(&mut tar::Builder<File>) -> io::Result<()>) -> Result<File> {
-    let root = storage::scratch_root()?.path;
+    let root = storage::store_root()?.path;
     let pack = || {
         let mut archive =
             tar::Builder::new(tempfile::tempfile_in(storage::nearest_existing(&root))?);

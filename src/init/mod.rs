@@ -1,212 +1,201 @@
-//! PID 1 of every box. It is what makes the runtimes alike.
+//! The first process in every box. It starts the command, and makes all runtimes behave alike.
 //!
-//! Its socket to cudabox is its lifeline: when that closes, for whatever reason, init kills and
-//! reaps everything in the box, and only then lets go of the lease.
+//! Init watches its socket to cudabox. When that socket closes, for any reason, init kills and
+//! reaps every process in the box, and only then releases the lease.
 //!
-//! For each visitor at the session's door it forks. The copy serves that visitor just as init
-//! serves cudabox, with a pty, a job and a lifeline of its own.
+//! Init forks for each client (`exec` or `attach`). The copy serves that client in the same way as
+//! init serves cudabox, with a socket, a pty and a job of its own.
 
-mod census;
-mod furnish;
-mod image;
-mod job;
-mod lodger;
+mod detach;
+pub mod devcontainer;
+mod listeners;
+mod pid_range;
+mod program;
 mod pty;
-mod reap;
-mod salvage;
-mod stagger;
+pub mod reap;
+mod setup;
+mod spawn;
+mod supervise;
 
+use std::fs::File;
+use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::unix::net::UnixStream;
 use std::path::Path;
-use std::time::{Duration, Instant};
 
-use nix::unistd::{ForkResult, fork};
-use rustix::process::{self, Pid, Signal};
+use rustix::process::{self, Pid, Resource, Rlimit, Signal};
 
-use self::job::Launcher;
-pub use self::lodger::{StartPermit, lodge};
+use self::detach::Attachment;
+use self::listeners::Listeners;
 use self::pty::Pty;
+use self::spawn::Spawner;
 use crate::error::{Context, Error, Result};
-use crate::protocol::{Channel, FromInit, Job, ToInit, Welcome};
-use crate::sys::poll::{readable, wait};
-use crate::sys::signals::{FORWARDED, Signals, status_after};
+use crate::probe::descendants::list_descendants;
+use crate::probe::process::pid_namespace;
+use crate::protocol::{Channel, Exit, FromInit, Hello, Job, SessionDetails, ToInit, VERSION};
+use crate::sys::signals::{FORWARDED, SignalSet, Signals};
 
-const LIFELINE: &str = "the box has lost its connection to cudabox";
-/// How a visitor's copy of init asks the real one to end the session.
-const STOP: Signal = Signal::POWER;
-/// How long `stop` gives the command to end by itself.
-const GRACE: Duration = Duration::from_secs(3);
+const CONNECTION_FAILED: &str = "the box's init cannot communicate with cudabox";
 
-pub fn main(socket: &Path) -> Result<()> {
-    let channel = Channel(UnixStream::connect(socket).context(LIFELINE)?);
-    let _range = stagger::stagger();
-    Init::new(channel, process::getpid())?.attend();
+/// Connects to cudabox through `socket`. Without one, standard input is the connection.
+pub fn main(socket: Option<&Path>) -> Result<()> {
+    let stream = socket.map_or_else(take_stdin, UnixStream::connect).context(CONNECTION_FAILED)?;
+    let _ = rustix::thread::set_name(c"init");
+    SignalSet::default().block_only();
+    // Init holds two copies of each descriptor that it passes on.
+    let maximum = process::getrlimit(Resource::Nofile).maximum;
+    let _ = process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    let _range = pid_range::reserve();
+    Init::new(Channel(stream), process::getpid())?.run();
     Ok(())
+}
+
+fn take_stdin() -> io::Result<UnixStream> {
+    let stream = rustix::stdio::stdin().try_clone_to_owned()?;
+    rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
+    Ok(stream.into())
 }
 
 struct Init {
     channel: Channel,
     signals: Signals,
-    /// The box's real init, which a copy is not.
-    first: Pid,
+    /// The session's first init. It differs from this process in a copy that serves a client.
+    main_init: Pid,
     pty: Option<Pty>,
-    front: Option<Front>,
-    /// The job, if it has anything to salvage.
-    salvage: Option<Box<Job>>,
-}
-
-/// What the session shows to the rest of the machine.
-struct Front {
-    door: UnixListener,
-    info: UnixListener,
-    _lease: Option<OwnedFd>,
+    /// Only the main init has these.
+    listeners: Option<Listeners>,
+    /// Present if the job is a debugger that attaches to a running process.
+    attachment: Option<Attachment>,
 }
 
 impl Init {
-    fn new(channel: Channel, first: Pid) -> Result<Self> {
-        let signals = Signals::catch(FORWARDED.into_iter().chain([Signal::CHILD, STOP]));
-        // Some runtimes have done this already.
-        let _ = process::setsid();
-        // Without a PID namespace, orphans would otherwise slip away to the host's init.
-        let _ = process::set_child_subreaper(Some(process::getpid()));
+    fn new(channel: Channel, main_init: Pid) -> Result<Self> {
+        let signals = Signals::catch(FORWARDED.into_iter().chain([Signal::CHILD]));
         let signals = signals.context("cannot catch signals")?;
-        Ok(Self { channel, signals, first, pty: None, front: None, salvage: None })
+        // This fails on runtimes that have done it already.
+        let _ = process::setsid();
+        // Orphans must become init's children, or init could not find and kill them.
+        process::set_child_subreaper(Some(process::getpid())).context("cannot adopt orphans")?;
+        channel.send(&Hello { version: VERSION }, &[]).context(CONNECTION_FAILED)?;
+        Ok(Self { channel, signals, main_init, pty: None, listeners: None, attachment: None })
     }
 
-    fn attend(&mut self) {
-        let outcome = self.serve();
-        reap::everything();
-        self.front = None;
-        let outcome = self.salvage.as_deref().map_or(Ok(()), salvage::salvage).and(outcome);
-        let delivered = self.channel.send(&FromInit::Ended(outcome), &[]);
-        if let (Err(_), Some(pty)) = (delivered, &self.pty) {
-            pty.rescue_users_terminal();
+    /// Runs one job, kills what it leaves behind, and reports how it ended.
+    fn run(&mut self) {
+        let exit = self.run_job();
+        self.listeners.iter_mut().for_each(Listeners::begin_ending);
+        let is_teardown_pending = reap::is_only_teardown_left();
+        let exit = exit.map(|exit| Exit { is_teardown_pending, ..exit });
+        if is_teardown_pending {
+            let lease = self.listeners.take().and_then(|listeners| listeners.lease);
+            lease.iter().for_each(|lease| lease.announce_end());
+            self.report(exit);
+            reap::kill_descendants(|_| false);
+            lease.into_iter().for_each(|lease| lease.release());
+        } else {
+            reap::kill_descendants(|_| false);
+            let lease = self.listeners.take().and_then(|listeners| listeners.lease);
+            lease.into_iter().for_each(|lease| lease.release());
+            self.report(exit);
         }
     }
 
-    fn serve(&mut self) -> Result<u8> {
-        let (job, launcher) = loop {
-            match self.channel.receive().context(LIFELINE)? {
-                (ToInit::Keep, files) => {
-                    let mut files = files.into_iter();
-                    self.front = files.next().zip(files.next()).map(|(door, info)| Front {
-                        door: door.into(),
-                        info: info.into(),
-                        _lease: files.next(),
-                    });
-                }
-                (ToInit::OpenTerminal, mut users) => {
-                    let (pty, master) = Pty::open(users.pop()).context("cannot open a pty")?;
-                    self.pty = Some(pty);
-                    self.channel.send(&FromInit::Terminal, &[master.as_fd()]).context(LIFELINE)?;
-                }
-                (ToInit::Start(job, inheritance), files) => {
-                    let pty = self.pty.as_ref();
-                    let launcher = Launcher::new(&job, *inheritance, files, pty, self.first);
-                    break (job, launcher?);
-                }
-                (ToInit::Signal(signal), _) => return Ok(status_after(signal)),
-                (ToInit::Stop, _) => {
-                    process::kill_process(self.first, STOP).context("cannot reach init")?;
-                    return Ok(0);
-                }
-            }
-        };
-        self.salvage = (!job.salvage.is_empty()).then(|| job.clone());
-        job.unprobed.map(|_| image::check_glibc()).transpose()?;
+    fn report(&self, exit: Result<Exit>) {
+        if self.channel.send(&FromInit::Ended(exit), &[]).is_err() {
+            self.pty.iter().for_each(Pty::restore_user_terminal);
+        }
+    }
+
+    fn run_job(&mut self) -> Result<Exit> {
+        let (job, spawner) = self.receive_job()?;
+        if job.program_check.is_some_and(|check| check.is_in_image) {
+            program::check_glibc()?;
+        }
+        let ignored = spawner.ignored_signals();
         if let Some(compile) = &job.compile {
-            match self.supervise(launcher.start_aside(compile)?, &job)? {
+            let exit = self.supervise(spawner.spawn_compiler(compile)?, &job, ignored)?;
+            match exit.status {
                 0 => {}
-                interrupted @ 129..=192 => return Ok(interrupted),
+                // A signal ended it.
+                129..=192 => return Ok(exit),
                 status => {
                     return Err(Error::new(format!("nvcc failed with status {status}")).hint(
-                        "mend what it reports; to use other flags, compile it yourself with -g -G",
+                        "fix the errors above; to use other flags, compile it yourself with -g -G",
                     ));
                 }
             }
         }
-        let resolved = job.unprobed.map(|program| image::resolve(&job, program)).transpose()?;
-        let command = launcher.start(resolved.as_ref().unwrap_or(&job.command))?;
-        // A pipe's other end must see it close when the command closes it.
-        drop(launcher);
-        self.supervise(command, &job)
+        let mut argv = match job.program_check {
+            Some(check) => program::resolve(&job, check)?,
+            None => job.argv.clone(),
+        };
+        let command = match &self.attachment {
+            Some(attachment) => {
+                attachment.add_control_terminal(&mut argv);
+                spawner.spawn_attaching_debugger(&argv)?
+            }
+            None => spawner.spawn(&argv)?,
+        };
+        // When the command closes a pipe, the reader must see its end. So init keeps no copy.
+        drop(spawner);
+        self.supervise(command, &job, ignored)
     }
 
-    /// Passes signals on, admits visitors and reaps orphans, until the command ends.
-    fn supervise(&mut self, command: Pid, job: &Job) -> Result<u8> {
-        // The group is gone if the command has just died.
-        let forward = |signal| process::kill_process_group(command, signal).unwrap_or(());
-        let mut deadline: Option<Instant> = None;
+    /// Handles the messages that come before the job starts.
+    fn receive_job(&mut self) -> Result<(Box<Job>, Spawner)> {
         loop {
-            let front = self.front.as_ref();
-            let (door, info) =
-                front.map(|it| (readable(&it.door), readable(&it.info))).unwrap_or_default();
-            let interests = [readable(&self.channel), readable(&self.signals), door, info];
-            let left = deadline.map(|it| it.saturating_duration_since(Instant::now()));
-            let [message, _, visitor, onlooker] = wait(interests, left).context("cannot wait")?;
-            if left.is_some_and(|left| left.is_zero()) {
-                return Ok(status_after(Signal::KILL.as_raw()));
-            }
-            let mut signals = self.signals.take();
-            match message.then(|| self.channel.receive()).transpose().context(LIFELINE)? {
-                Some((ToInit::Signal(number), _)) => {
-                    Signal::from_named_raw(number).into_iter().for_each(forward)
+            match self.channel.receive().context(CONNECTION_FAILED)? {
+                (ToInit::Hold, descriptors) => {
+                    self.listeners = Some(Listeners::new(descriptors).context(CONNECTION_FAILED)?);
                 }
-                Some((ToInit::Stop, _)) => signals.push(STOP),
-                _ => {}
-            }
-            // An onlooker has learnt all there is to learn by connecting.
-            front.filter(|_| onlooker).map(|front| front.info.accept());
-            if let Some(Ok((stream, _))) = front.filter(|_| visitor).map(|it| it.door.accept()) {
-                self.admit(Channel(stream), job);
-            }
-            for mut signal in signals {
-                if signal == STOP {
-                    deadline.get_or_insert(Instant::now() + GRACE);
-                    signal = Signal::TERM;
+                (ToInit::WillAttachTo(pid), mut session_end) => {
+                    let target = Pid::from_raw(pid.try_into().unwrap_or(0));
+                    let attachment = target.map(|it| Attachment::new(it, session_end.pop()));
+                    self.attachment = attachment.transpose().context("cannot open a pty")?;
                 }
-                // With its terminal gone, nobody is left to end a command that hangs.
-                if signal == Signal::HUP {
-                    deadline.get_or_insert(Instant::now() + GRACE * 3);
+                (ToInit::OpenTerminal, mut terminal) => self.open_terminal(terminal.pop())?,
+                (ToInit::Start(job, inheritance), descriptors) => {
+                    setup::create(&job.setup)?;
+                    let pty = self.pty.as_ref();
+                    let spawner =
+                        Spawner::new(&job, *inheritance, descriptors, pty, self.main_init);
+                    return Ok((job, spawner?));
                 }
-                // The terminal has hung up, or an engine is stopping the container.
-                if signal == Signal::HUP || signal == Signal::TERM {
-                    forward(signal);
-                    forward(Signal::CONT);
-                }
-            }
-            for status in reap::changes_of(command) {
-                if status.stopped() {
-                    self.channel.send(&FromInit::Stopped, &[]).context(LIFELINE)?;
-                } else if let Some(signal) = status.terminating_signal() {
-                    if signal == Signal::INT.as_raw() {
-                        self.channel.send(&FromInit::Interrupted, &[]).context(LIFELINE)?;
-                    }
-                    return Ok(status_after(signal));
-                } else if let Some(status) = status.exit_status() {
-                    return Ok(status as u8);
-                }
+                (ToInit::Signal(..) | ToInit::HangUp | ToInit::Stop, _) => {}
             }
         }
     }
 
-    /// If the fork fails, the visitor finds the door shut.
-    fn admit(&mut self, visitor: Channel, job: &Job) {
+    fn open_terminal(&mut self, user_terminal: Option<OwnedFd>) -> Result<()> {
+        let (pty, master) = Pty::open_controlling(user_terminal).context("cannot open a pty")?;
+        rustix::io::ioctl_fionbio(&master, true).context("cannot open a pty")?;
+        self.pty = Some(pty);
+        self.channel.send(&FromInit::Terminal, &[master.as_fd()]).context(CONNECTION_FAILED)?;
+        if let Some(attachment) = &mut self.attachment {
+            attachment.console = Some(master);
+        }
+        Ok(())
+    }
+
+    /// Forks a copy of init for a client. If the fork fails, the client's connection is closed.
+    fn serve_client(&mut self, client: Channel, job: &Job) {
         // SAFETY: init has only one thread.
-        if !matches!(unsafe { fork() }, Ok(ForkResult::Child)) {
+        if unsafe { libc::fork() } != 0 {
             return;
         }
-        if let Ok(copy) = Self::new(visitor, self.first) {
-            // Everything of the real init's is closed here, so that its peers see it go.
-            drop(std::mem::replace(self, copy));
-            let welcome = Welcome {
-                job: job.for_visitor(),
-                processes: census::take(self.first),
-                pid_namespace: crate::probe::process::pid_namespace("self"),
+        if let Ok(copy) = Self::new(client, self.main_init) {
+            let original = std::mem::replace(self, copy);
+            let details = SessionDetails {
+                job: job.without_command(),
+                processes: list_descendants(self.main_init),
+                pid_namespace: pid_namespace("self"),
             };
-            if self.channel.send(&FromInit::Welcome(welcome.into()), &[]).is_ok() {
-                self.attend();
+            let end_notice = original.listeners.as_ref().and_then(Listeners::end_notice_for_client);
+            let sent = self.channel.send(&FromInit::Details(details.into()), end_notice.as_slice());
+            // The copy must not keep the main init's sockets or its lease open.
+            drop(original);
+            if sent.is_ok() {
+                self.run();
             }
         }
         std::process::exit(0);

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
+use std::path::PathBuf;
 
 use rustix::fs::{Mode, OFlags, open};
 use rustix::pty::{OpenptFlags, openpt, ptsname, unlockpt};
@@ -11,32 +12,39 @@ use rustix::termios::{
 
 pub struct Pty {
     pub slave: OwnedFd,
+    /// The slave's path.
+    pub path: PathBuf,
     /// The user's terminal, and its modes from before the session.
-    users: Option<(OwnedFd, Termios)>,
+    user_terminal: Option<(OwnedFd, Termios)>,
 }
 
 impl Pty {
-    /// Makes a pty like the user's and takes it as the controlling terminal. Returns its master.
-    pub fn open(users: Option<OwnedFd>) -> io::Result<(Self, OwnedFd)> {
+    /// Returns a new pty and its master.
+    pub fn open() -> io::Result<(Self, OwnedFd)> {
         let master = openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC)?;
         unlockpt(&master)?;
-        let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
-        let slave = open(ptsname(&master, Vec::new())?, flags, Mode::empty())?;
-        rustix::process::ioctl_tiocsctty(&slave)?;
-        let mut pty = Self { slave, users: None };
-        if let Some(terminal) = users {
+        let path = PathBuf::from(&*ptsname(&master, Vec::new())?.to_string_lossy());
+        let slave = open(&path, OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC, Mode::empty())?;
+        Ok((Self { slave, path, user_terminal: None }, master))
+    }
+
+    /// Opens a pty with the modes and size of the user's terminal, as init's controlling terminal.
+    pub fn open_controlling(user_terminal: Option<OwnedFd>) -> io::Result<(Self, OwnedFd)> {
+        let (mut pty, master) = Self::open()?;
+        rustix::process::ioctl_tiocsctty(&pty.slave)?;
+        if let Some(terminal) = user_terminal {
             let modes = tcgetattr(&terminal)?;
             tcsetattr(&pty.slave, OptionalActions::Now, &modes)?;
             tcsetwinsize(&pty.slave, tcgetwinsize(&terminal)?)?;
-            pty.users = Some((terminal, modes));
+            pty.user_terminal = Some((terminal, modes));
         }
         Ok((pty, master))
     }
 
-    /// Does what a killed cudabox could not, unless the user's shell has been quicker: a line
-    /// editor keeps the signal keys on, and raw mode does not.
-    pub fn rescue_users_terminal(&self) {
-        if let Some((terminal, modes)) = &self.users
+    /// Takes the user's terminal out of raw mode after cudabox was killed. If the signal keys are
+    /// on, the user's shell has already set its own modes, and they are left alone.
+    pub fn restore_user_terminal(&self) {
+        if let Some((terminal, modes)) = &self.user_terminal
             && tcgetattr(terminal).is_ok_and(|now| !now.local_modes.contains(LocalModes::ISIG))
         {
             let _ = tcsetattr(terminal, OptionalActions::Now, modes);

@@ -1,39 +1,75 @@
-//! Collects the box's dead, and ends the living.
+//! Collects the exit statuses of a session's processes, and kills those that are left.
+//!
+//! The caller must be a subreaper. Only its direct children are killed, and their children then
+//! become its own. A child's ID cannot be reused before the caller has reaped it, so no signal can
+//! reach a process outside the session.
 
-use rustix::process::{Pid, Signal, WaitOptions, WaitStatus, getpid, kill_process, wait};
+use std::time::Duration;
 
-use crate::probe::process;
+use rustix::process::{
+    Pid, Signal, WaitOptions, WaitStatus, getpid, getsid, kill_process, kill_process_group, wait,
+    waitpid,
+};
 
-/// Reaps whatever has died, and yields what has happened to one process.
+use crate::probe::process::{Stat, children};
+
+/// Reaps every child that has died, and yields the changes in the state of `command`.
 pub fn changes_of(command: Pid) -> impl Iterator<Item = WaitStatus> {
     std::iter::from_fn(|| wait(WaitOptions::NOHANG | WaitOptions::UNTRACED).ok().flatten())
         .filter(move |&(pid, _)| pid == command)
         .map(|(_, status)| status)
 }
 
-/// Returns once every descendant is dead, and so has let go of its GPU.
-///
-/// Killing children, whose own children then become ours, works the same whether or not there
-/// is a PID namespace, and can never reach a process outside the session.
-pub fn everything() {
-    let me = getpid().to_string();
+/// Whether some children are left, but all have exited and only the kernel's teardown remains.
+pub fn is_only_teardown_left() -> bool {
+    let remaining = living_children(|_| false);
+    // The signal ends any thread that has outlived the main thread.
+    let has_exited = |&child: &Pid| {
+        Stat::of(child).is_some_and(|stat| stat.is_zombie)
+            && kill_process(child, Signal::KILL).is_ok()
+            && children(child).is_empty()
+    };
+    !remaining.is_empty() && remaining.iter().all(has_exited)
+}
+
+/// Returns once every descendant is dead, and so has released its GPU. A child for which
+/// `is_spared` holds is left alone, together with its descendants.
+pub fn kill_descendants(is_spared: impl Fn(Pid) -> bool) {
     loop {
-        match wait(WaitOptions::NOHANG) {
-            Ok(Some(_)) => continue,
-            Ok(None) => {}
-            Err(_) => return,
-        }
-        let is_child = |pid: &Pid| process::status(*pid, "PPid").as_ref() == Some(&me);
-        // This list has those that `hidepid` hides, but some kernels lack it.
-        let listed = crate::sys::fs::read_line("/proc/thread-self/children").unwrap_or_default();
-        let listed = listed.split_whitespace().filter_map(|pid| Pid::from_raw(pid.parse().ok()?));
-        let children = listed.chain(process::all().filter(is_child));
-        let killed: Vec<_> = children.map(|child| kill_process(child, Signal::KILL)).collect();
-        // With no box, sudo can make a child that is not ours to kill.
-        if !killed.is_empty() && killed.iter().all(Result::is_err) {
+        let killed = living_children(&is_spared).into_iter().filter(|&child| kill(child)).count();
+        // Without a box, sudo can start a child that we may not kill.
+        if killed == 0 && living_children(&is_spared).into_iter().all(|child| !kill(child)) {
             return;
         }
-        // A dead child may be waiting for a tracer that has only now become ours to kill.
-        std::thread::sleep(std::time::Duration::from_millis(1));
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}
+
+/// Also kills the child's process group, which catches processes that keep forking.
+fn kill(child: Pid) -> bool {
+    let is_own_group = |stat: &Stat| stat.group == getsid(None).ok();
+    if let Some(group) = Stat::of(child).filter(|stat| !is_own_group(stat)).and_then(|it| it.group)
+    {
+        let _ = kill_process_group(group, Signal::KILL);
+    }
+    kill_process(child, Signal::KILL).is_ok()
+}
+
+/// Reaps the children that are dead, and returns the others.
+fn living_children(is_spared: impl Fn(Pid) -> bool) -> Vec<Pid> {
+    loop {
+        let (mut living, mut has_reaped) = (Vec::new(), false);
+        for child in children(getpid()).into_iter().filter(|&child| !is_spared(child)) {
+            if !matches!(waitpid(Some(child), WaitOptions::NOHANG), Ok(None)) {
+                has_reaped = true;
+            // A debugger outside the session can keep a dead process from being reaped.
+            } else if !Stat::of(child).is_some_and(|stat| stat.is_zombie && stat.threads == 1) {
+                living.push(child);
+            }
+        }
+        // A child that died after the list was read has left its own children to us.
+        if !has_reaped || !living.is_empty() {
+            return living;
+        }
     }
 }

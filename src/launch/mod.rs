@@ -1,237 +1,266 @@
-//! What the verbs that open a box share: probe, decide, then execute or print the plan.
+//! The one path from a [`Workload`] to a running [`Session`].
+//!
+//! The slow steps, pulling an image and fetching tools, come before the lease is taken, so that
+//! they keep no GPU from anyone.
 
 pub mod claim;
+mod invocation;
+mod nested;
 mod survey;
+mod tools;
 
-use std::env;
-use std::ffi::{OsStr, OsString};
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::time::Duration;
 
 use self::claim::Claim;
+pub use self::invocation::Invocation;
 pub use self::survey::GpuSurvey;
-use crate::cli::BoxOptions;
-use crate::config;
-use crate::config::{ImageChoice, Request, Settings, Wait};
+use self::tools::Toolchains;
+use crate::config::{RuntimeChoice, Wait};
 use crate::error::{Error, Result};
 use crate::images;
-use crate::lease::{self, ListedSession, SessionInfo};
-use crate::plan::{self, Image, ImageInputs, Instrument, Plan, PlanInputs, Subject, Task, Tools};
+use crate::lease::{self, SessionInfo, SessionName};
+use crate::plan::{
+    self, Directories, Image, ImageInputs, Placement, Plan, PlanInputs, SessionPaths, Tool,
+    Workload,
+};
 use crate::probe::facts::HostFacts;
-use crate::probe::imports::{self, Imports};
-use crate::probe::libraries::Environment;
-use crate::probe::machine::Machine;
+use crate::probe::imports::Imports;
 use crate::probe::prerequisites::Prerequisites;
-use crate::probe::program::{self, Program};
-use crate::probe::user;
+use crate::probe::storage::{self, StoreRoot};
+use crate::probe::{devices, user};
+use crate::runtime::Runtime;
 use crate::select::gpu::ChosenGpus;
-use crate::session::{self, Inherited, Standing};
-use crate::toolchain::{self, InUse, Target, Toolchain};
-use crate::ui::{self, Ui};
+use crate::session::{Event, Outcome, Reservations, Session};
+use crate::text::duration;
+use crate::toolchain::{InUse, Target};
 
+/// A session that has a name and a place on disk, and has not started yet.
 pub struct Launch<'a> {
-    options: &'a BoxOptions,
-    inherited: Inherited,
-    cwd: PathBuf,
-    pub settings: Settings,
-    pub environment: Environment,
-    pub image: Option<Image>,
-    /// Where the session's directory goes, if not in the usual store.
-    pub root: Option<PathBuf>,
-    ui: Ui,
+    pub invocation: &'a Invocation,
+    pub info: SessionInfo,
+    store: StoreRoot,
+    placement: Placement,
+    /// The user has chosen the session's name, so it may be in use.
+    has_chosen_name: bool,
 }
 
 impl<'a> Launch<'a> {
-    pub fn begin(options: &'a BoxOptions) -> Result<Self> {
-        let inherited = Inherited::capture();
-        let ui = options.ui();
-        let cwd = user::working_directory()?;
-        let settings = config::load(&cwd, ui)?.then(options.settings().anchored(&cwd));
-        let environment = plan::users_environment(env::vars_os().collect(), &settings.env)?;
-        Ok(Self { options, inherited, cwd, settings, environment, image: None, root: None, ui })
+    /// Without a `name`, the session is named after `program`.
+    pub fn new(
+        invocation: &'a Invocation,
+        name: Option<SessionName>,
+        program: &Path,
+    ) -> Result<Self> {
+        Ok(Self {
+            invocation,
+            has_chosen_name: name.is_some(),
+            info: SessionInfo::new(name, program),
+            store: storage::store_root()?,
+            placement: invocation.outer.as_ref().map_or(Placement::Ordinary, |_| Placement::Nested),
+        })
     }
 
-    pub fn cwd(&self) -> &Path {
-        &self.cwd
+    /// For a devcontainer, whose name and directory are the same at each start.
+    pub fn of_devcontainer(
+        invocation: &'a Invocation,
+        info: SessionInfo,
+        root: &Path,
+    ) -> Result<Self> {
+        let store = StoreRoot { path: root.into(), ..storage::store_root()? };
+        Ok(Self {
+            invocation,
+            info,
+            store,
+            placement: Placement::Devcontainer,
+            has_chosen_name: false,
+        })
     }
 
-    pub fn program(&self, name: &OsStr) -> Result<Program> {
-        match self.settings.image.as_ref().unwrap_or(&ImageChoice::None) {
-            ImageChoice::None => Program::probe(name, &self.cwd, &self.environment),
-            _ => Program::for_image(name, &self.cwd, &self.project()),
+    /// The directories that the workload may use.
+    pub fn directories(&self) -> Directories {
+        let is_boxed = self.invocation.settings.runtime != Some(RuntimeChoice::None);
+        SessionPaths::new(&self.store.path, &self.info.name, self.info.id)
+            .workload_directories(is_boxed)
+    }
+
+    /// Runs the workload to its end.
+    pub fn run(&self, workload: &Workload) -> Result<Outcome> {
+        let mut session = self.start(workload)?;
+        session.next_event(None);
+        session.finish()
+    }
+
+    /// Like [`Self::run`], but kills the command and fails if it takes longer than `limit`.
+    pub fn run_within(&self, workload: &Workload, limit: Duration) -> Result<Outcome> {
+        let mut session = self.start(workload)?;
+        let event = session.next_event(Some(limit));
+        let outcome = session.finish()?;
+        if event == Event::TimedOut {
+            return Err(Error::new(format!("the box had not finished after {}", duration(limit)))
+                .hint("docs/troubleshooting.md lists the causes of a hang"));
         }
+        Ok(outcome)
     }
 
-    /// `command` is a program, a script or a source, and then its arguments.
-    pub fn examination(&self, instrument: Instrument, command: &[OsString]) -> Result<Task> {
-        let (name, arguments) = (&command[0], command[1..].to_vec());
-        if program::is_source(name) {
-            let subject = Subject::Source(program::source(name, &self.cwd)?);
-            return Ok(Task::Examine { instrument, subject, arguments });
+    pub fn start(&self, workload: &Workload) -> Result<Session> {
+        let Invocation { settings, ui, .. } = self.invocation;
+        self.check_name()?;
+        let image = self.image(false)?;
+        let runtime = image.as_ref().map(|it| it.engine).or(settings.runtime).unwrap_or_default();
+        let runtimes = Runtime::candidates(runtime, settings.mirror.as_ref(), *ui);
+
+        let (mut survey, gpus) = self.expected_gpus()?;
+        let mut tools =
+            Toolchains::choose(self.invocation, workload, target(&survey, &gpus, &image))?;
+        let were_installed = tools.are_installed();
+        let mut toolchains = tools.install(self.invocation)?;
+        if !were_installed {
+            survey = self.invocation.survey()?;
         }
-        let program = self.program(name)?;
-        if !program.native {
-            let why = Error::new("it is neither a compiled program nor a script with a #! line")
-                .hint("name the interpreter first, as in `cudabox debug python train.py`");
-            return Err(program::cannot_execute(program.words[0].as_ref(), why));
-        }
-        Ok(Task::Examine { instrument, subject: Subject::Program(program), arguments })
-    }
 
-    pub fn project(&self) -> PathBuf {
-        imports::project_directory(self.settings.project.as_deref(), &self.cwd)
-    }
-
-    pub fn survey(&self) -> Result<GpuSurvey> {
-        // Left alone, a laptop's GPU stays asleep and a broken driver is no obstacle.
-        let is_wanted = self.settings.gpus != Some(Request::None);
-        let machine = if is_wanted { Machine::probe()? } else { Machine::default() };
-        Ok(GpuSurvey::new(machine, &self.settings))
-    }
-
-    pub fn finish(self, task: Task) -> Result<u8> {
-        self.carry_out(task).map(|ran| ran.map_or(0, |(status, _)| status))
-    }
-
-    /// The command's exit status and the plan that it ran under. Nothing, for a dry run.
-    pub fn carry_out(mut self, task: Task) -> Result<Option<(u8, Plan)>> {
-        let info = SessionInfo::new(self.options.name.clone(), task.program());
-        self.check_name(&info)?;
-        // Before the survey, which a long pull would outdate.
-        if let Some(choice) = &self.settings.image {
-            let runtime = self.settings.runtime.unwrap_or_default();
-            self.image = images::provide(choice, runtime, self.options.dry_run, self.ui)?;
-        }
-        let mut survey = self.survey()?;
-        if self.options.dry_run {
-            let gpus = claim::choose_now(&mut survey)?;
-            return ui::report(self.plan(&task, &info, &survey, gpus)?.describe()).map(|()| None);
-        }
-        let Claim { gpus, lease } = self.claim(&task, &info, &mut survey)?;
-        let worn = info.announce()?;
-        // Another launch may have been started at the same moment.
-        self.check_name(&info)?;
-        let plan = self.plan(&task, &info, &survey, gpus)?;
-        let status = session::run(&plan, Standing { info: worn, lease }, &self.inherited, self.ui)?;
-        Ok(Some((status, plan)))
-    }
-
-    /// `exec`, `attach` and `stop` go by name.
-    fn check_name(&self, info: &SessionInfo) -> Result<()> {
-        let is_twin = |other: &ListedSession| {
-            other.is_own() && other.info.name == info.name && other.info.id != info.id
+        let Claim { gpus, lease } = match self.try_to_claim(&mut survey)? {
+            Some(claim) => claim,
+            None => {
+                // Any other error should appear before the wait, and not after it.
+                self.plan(workload, &image, &tools, gpus)?;
+                claim::queue(&mut survey, &self.info, settings.wait.unwrap_or_default(), *ui)?
+            }
         };
-        if self.options.name.is_some() && lease::list_sessions().iter().any(is_twin) {
-            return Err(Error::new(format!("you already have a session named {}", info.name))
-                .hint(format!("choose another name, or end it: cudabox stop {}", info.name)));
+        let announcement = self.info.announce()?;
+        // Another launch may have taken the name meanwhile.
+        self.check_name()?;
+        if gpus.capabilities() != tools.target.capabilities {
+            tools = Toolchains::choose(self.invocation, workload, target(&survey, &gpus, &image))?;
+            toolchains = tools.install(self.invocation)?;
+        }
+        let plan = self.plan(workload, &image, &tools, gpus)?;
+        check_gpu_nodes(&plan)?;
+        Session::start(&plan, &runtimes, Reservations { announcement, lease, toolchains }, *ui)
+    }
+
+    /// The plan that [`Self::start`] would execute now. Nothing is fetched, leased or started.
+    pub fn dry_run(&self, workload: &Workload) -> Result<Plan> {
+        self.check_name()?;
+        let image = self.image(true)?;
+        let mut survey = self.invocation.survey()?;
+        let gpus = claim::choose_now(&mut survey)?;
+        let tools = Toolchains::choose(self.invocation, workload, target(&survey, &gpus, &image))?;
+        self.plan(workload, &image, &tools, gpus)
+    }
+
+    /// Plans a container that another program will start, and fetches its tools.
+    pub fn prepare(
+        &self,
+        image: Image,
+        survey: &GpuSurvey,
+        gpus: ChosenGpus,
+    ) -> Result<(Plan, Vec<InUse>)> {
+        let (workload, image) = (Workload::default(), Some(image));
+        devices::make_missing(&gpus.gpus());
+        let tools = Toolchains::choose(self.invocation, &workload, target(survey, &gpus, &image))?;
+        let toolchains = tools.install(self.invocation)?;
+        let plan = self.plan(&workload, &image, &tools, gpus)?;
+        check_gpu_nodes(&plan).map(|()| (plan, toolchains))
+    }
+
+    /// The GPUs that the launch should get: now, or else after waiting. Fails if it will get none.
+    pub fn expected_gpus(&self) -> Result<(GpuSurvey, ChosenGpus)> {
+        let mut survey = self.invocation.survey()?;
+        if self.placement == Placement::Ordinary && survey.wait_for_ending_holders() {
+            survey = self.invocation.survey()?;
+        }
+        let can_wait = self.invocation.settings.wait.is_some_and(|wait| wait != Wait::No);
+        let later = || survey.after_other_sessions().try_to_choose().ok();
+        let gpus = match survey.try_to_choose() {
+            Ok(gpus) => Some(gpus),
+            Err(_) if can_wait || survey.has_incomplete_lease() => later(),
+            Err(_) => None,
+        };
+        let gpus = gpus.ok_or_else(|| claim::refusal(&mut survey))?;
+        Ok((survey, gpus))
+    }
+
+    fn try_to_claim(&self, survey: &mut GpuSurvey) -> Result<Option<Claim>> {
+        if self.placement == Placement::Nested {
+            return Ok(Some(Claim { gpus: survey.choose()?, lease: None }));
+        }
+        let claim = claim::attempt(survey, &self.info, None)?;
+        if claim.is_none() && self.invocation.settings.wait.unwrap_or_default() == Wait::No {
+            return Err(claim::refusal(survey));
+        }
+        Ok(claim)
+    }
+
+    fn image(&self, is_dry_run: bool) -> Result<Option<Image>> {
+        let Invocation { settings, ui, .. } = self.invocation;
+        let provide =
+            |it| images::provide(it, settings.runtime.unwrap_or_default(), is_dry_run, *ui);
+        settings.image.as_ref().map_or(Ok(None), provide)
+    }
+
+    /// `exec`, `attach` and `stop` find a session by its name, so a user's names must differ.
+    fn check_name(&self) -> Result<()> {
+        let SessionInfo { id, name, .. } = &self.info;
+        let others = || lease::find_sessions(|other| other.name == *name && other.id != *id);
+        if self.has_chosen_name && others().iter().any(|other| other.is_own()) {
+            return Err(Error::new(format!("you already have a session named {name}"))
+                .hint(format!("choose another name, or end it: cudabox stop {name}")));
         }
         Ok(())
     }
 
-    fn claim(&self, task: &Task, info: &SessionInfo, survey: &mut GpuSurvey) -> Result<Claim> {
-        if let Some(claim) = claim::attempt(survey, info, None)? {
-            return Ok(claim);
-        }
-        // A wait would be for the very session that is waiting.
-        if Path::new(plan::inside::OWN).exists() {
-            return Err(Error::new("this is a box already, and it has no GPU for another")
-                .causes(claim::refusal(survey).causes)
-                .hint("run the command as it is; cuda-gdb and compute-sanitizer are on PATH"));
-        }
-        match (
-            survey.after_other_sessions().try_to_choose(),
-            self.settings.wait.unwrap_or_default(),
-        ) {
-            (Ok(gpus), wait @ (Wait::For(_) | Wait::Forever)) => {
-                // Whatever else is wrong should come out before the wait, not after it.
-                self.plan(task, info, survey, gpus)?;
-                claim::queue(survey, info, wait, self.ui)
-            }
-            _ => Err(claim::refusal(survey)),
-        }
-    }
-
-    pub fn plan(
+    /// Gathers the remaining facts, and makes the plan from them.
+    fn plan(
         &self,
-        task: &Task,
-        info: &SessionInfo,
-        survey: &GpuSurvey,
+        workload: &Workload,
+        image: &Option<Image>,
+        tools: &Toolchains,
         gpus: ChosenGpus,
     ) -> Result<Plan> {
-        let wish = self.wish(task, info, survey, gpus)?;
-        let mut surroundings = HostFacts::probe(&wish.inquiry())?;
-        if let Some(root) = &self.root {
-            surroundings.scratch.path.clone_from(root);
-        }
-        Plan::new(wish, surroundings)
-    }
-
-    fn wish(
-        &self,
-        task: &Task,
-        info: &SessionInfo,
-        survey: &GpuSurvey,
-        gpus: ChosenGpus,
-    ) -> Result<PlanInputs> {
-        let driver = survey.machine.driver.clone().filter(|_| !gpus.statuses().is_empty());
-        let target = Target {
-            driver,
-            capabilities: gpus.capabilities(),
-            is_for_image: self.image.is_some(),
-        };
-        let tools = self.tools(task, &target)?;
-        let warnings = match &target.driver {
-            Some(driver) if task.debugs() => {
-                let found = Prerequisites::probe(driver, task.executable(), &self.environment);
-                plan::preflight(driver, &found, &target.capabilities)?
+        let Invocation { cwd, settings, environment, .. } = self.invocation;
+        let Target { driver, capabilities, .. } = &tools.target;
+        let warnings = match driver {
+            Some(driver) if workload.tool == Some(Tool::Debugger) => {
+                let executable = workload.program().and_then(|program| program.executable());
+                let prerequisites = Prerequisites::probe(driver, executable, environment);
+                plan::preflight(driver, &prerequisites, capabilities)?
             }
             _ => Vec::new(),
         };
-        let image = self.image.clone().map(|image| {
-            let imports = Imports::probe(target.driver.as_ref());
-            imports.map(|imports| ImageInputs { image, project: self.project(), imports })
+        let image = image.clone().map(|image| {
+            let project = self.invocation.project();
+            Imports::probe(driver.as_ref()).map(|imports| ImageInputs { image, project, imports })
         });
-        Ok(PlanInputs {
+        let inputs = PlanInputs {
+            session: &self.info,
+            store: &self.store,
+            uid: user::uid(),
+            user_name: user::login_name(environment),
+            cwd: cwd.clone(),
+            environment,
+            settings,
+            workload,
+            placement: self.placement,
             image: image.transpose()?,
-            name: info.name.clone(),
-            id: info.id,
-            cwd: self.cwd.clone(),
-            environment: self.environment.clone(),
-            settings: self.settings.clone(),
-            task: task.clone(),
             gpus,
-            driver: target.driver,
-            tools,
+            tools: tools.files(),
             warnings,
-        })
-    }
-
-    /// The debugger that the settings ask for, fetched if need be, for use outside a plan.
-    pub fn debugger(&self, target: &Target) -> Result<(Toolchain, Option<InUse>)> {
-        let choice = self.settings.toolchain.clone().unwrap_or_default();
-        let debugger = toolchain::debugger(&choice, target, self.ui)?;
-        debugger.provide(self.settings.mirror.as_ref(), self.ui).map(|in_use| (debugger, in_use))
-    }
-
-    fn tools(&self, task: &Task, target: &Target) -> Result<Tools> {
-        let choice = self.settings.toolchain.clone().unwrap_or_default();
-        let debugger = toolchain::debugger(&choice, target, self.ui)?;
-        if matches!(task, Task::Examine { instrument: Instrument::Sanitizer(_), .. }) {
-            check_sanitizer(&debugger, target)?;
-        }
-        let compiler = task.source().map(|_| toolchain::compiler(&debugger, target, self.ui));
-        Ok(Tools { compiler: compiler.transpose()?, debugger })
+        };
+        Plan::new(&inputs, &HostFacts::probe(&inputs.paths_to_probe())?)
     }
 }
 
-fn check_sanitizer(toolchain: &Toolchain, target: &Target) -> Result<()> {
-    if target.capabilities.is_empty() {
-        return Err(Error::new("compute-sanitizer needs a GPU, and the box would have none")
-            .hint("`cudabox gpus` shows this machine's; --host NAME uses another's"));
+/// What the tools must be able to work with.
+fn target(survey: &GpuSurvey, gpus: &ChosenGpus, image: &Option<Image>) -> Target {
+    Target {
+        driver: survey.machine.driver.clone().filter(|_| !gpus.statuses().is_empty()),
+        capabilities: gpus.capabilities(),
+        is_for_image: image.is_some(),
     }
-    let programs = toolchain.programs_under(toolchain.root());
-    if programs.iter().all(|(name, _)| *name != "compute-sanitizer") {
-        return Err(Error::new(format!("there is no compute-sanitizer beside {toolchain}"))
-            .hint("a pinned toolchain has one: add --toolchain 12 or 13"));
-    }
-    Ok(())
+}
+
+fn check_gpu_nodes(plan: &Plan) -> Result<()> {
+    let mut nodes = plan.layout.devices.iter().filter(|node| devices::is_nvidia(node));
+    nodes.try_for_each(|node| devices::check(node))
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::env;
 
-use crate::config::{Request, Settings};
+use crate::config::{Count, Request, Settings};
 use crate::error::{Error, Result};
 use crate::lease::{self, GpuKey, LeaseTable, ListedSession, Share};
 use crate::probe::gpu::Gpu;
@@ -11,7 +11,7 @@ use crate::probe::machine::Machine;
 use crate::probe::{devices, display, pci, slurm, user};
 use crate::select::gpu::{
     self, ChosenGpus, Constraints, Desktop, GpuStatus, LeaseState, Permissions, Quota, Refusal,
-    RemedyFacts, Visible,
+    RemedyFacts, State, Visible,
 };
 use crate::text::{counted, listed_briefly};
 
@@ -136,6 +136,23 @@ impl GpuSurvey {
         later.constraints.leases.clear();
         later.permissions.quota.iter_mut().for_each(|quota| quota.held = 0);
         later
+    }
+
+    /// For GPUs that an outer session has been granted: every rule was checked for that session.
+    pub fn already_granted(mut self) -> Self {
+        (self.table, self.constraints) = Default::default();
+        self.permissions.display = true;
+        self
+    }
+
+    /// If a holder is about to end and that could improve the choice, waits for it. Returns whether
+    /// it has waited, in which case this survey is out of date.
+    pub fn wait_for_ending_holders(&self) -> bool {
+        let is_free = |status: &GpuStatus| status.state() == State::Free;
+        let is_best = || self.try_to_choose().is_ok_and(|it| it.statuses().iter().all(is_free));
+        let could_improve = || self.request == Request::Count(Count::All) || !is_best();
+        let holders = self.gpu_keys().flat_map(|gpu| self.table.holders(gpu));
+        !self.table.is_empty() && could_improve() && lease::wait_for_ending(holders)
     }
 
     pub fn statuses(&self) -> Vec<GpuStatus> {

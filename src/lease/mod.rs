@@ -6,6 +6,7 @@
 mod locks;
 mod name;
 mod queue;
+mod release;
 mod sessions;
 mod socket;
 mod table;
@@ -24,6 +25,7 @@ use sha2::{Digest, Sha256};
 use self::locks::{Entry, LockFile, Page, ROWS};
 pub use self::name::SessionName;
 pub use self::queue::{Needs, QueueEntry};
+pub use self::release::{HeldLease, end_notice, wait_for_ending};
 pub use self::sessions::{ListedSession, SessionInfo, find_sessions, list_sessions};
 pub use self::socket::close_connections;
 pub use self::table::LeaseTable;

@@ -1,76 +1,124 @@
-//! The box's environment: the user's own, but for its display, its GPUs and its `/tmp`.
+//! The box's environment: the user's own, except for the display, the GPUs and `TMPDIR`.
 
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
-use super::{PlanInputs, inside};
+use super::tmpdir::{INDUCTOR_CACHE, TmpdirPlan};
+use super::{Placement, PlanInputs};
 use crate::config::Variable;
 use crate::error::Result;
 use crate::probe::gpu::Gpu;
 use crate::probe::libraries::Environment;
-use crate::probe::tmp::HOME;
+use crate::protocol::inside;
 use crate::select::gpu::Preemption;
+
+/// Set in a session that has no box, so that a cudabox started inside it can find its GPUs.
+pub const SESSION_VARIABLE: &str = "CUDABOX_SESSION";
+pub(super) const MPS_DIRECTORY: &str = "CUDA_MPS_PIPE_DIRECTORY";
+pub(super) const VISIBLE_DEVICES: &str = "CUDA_VISIBLE_DEVICES";
 
 /// What `execvp` searches when there is no `PATH`.
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
-/// The user's environment with their `--env` settings, as their program will see it.
-pub fn users_environment(mut environment: Environment, set: &[Variable]) -> Result<Environment> {
+/// Applies the user's `--env` settings to their environment.
+pub fn user_environment(mut environment: Environment, set: &[Variable]) -> Result<Environment> {
     for variable in set {
         variable.check()?;
         if let Some(value) = &variable.value {
             environment.insert(variable.name.clone(), value.clone());
         }
     }
-    Ok(with_a_path(environment))
+    Ok(with_default_path(environment))
 }
 
-pub(super) fn with_a_path(mut environment: Environment) -> Environment {
+pub(super) fn with_default_path(mut environment: Environment) -> Environment {
     environment.entry("PATH".into()).or_insert_with(|| DEFAULT_PATH.into());
     environment
 }
 
-/// The environment, and its differences from the user's in words that give no value away.
+/// An environment, and a record of how it was changed.
 pub(super) struct Variables {
     pub environment: Environment,
+    /// For `--dry-run`. These never hold a value of the user's, which may be secret.
     pub changes: Vec<String>,
 }
 
 impl Variables {
-    pub fn new(wish: &PlanInputs, others_are_hidden: bool, bin: &Path, tmpdir: &Path) -> Self {
-        let passed = wish.settings.env.iter().map(|it| format!("{} is passed", it.name.display()));
+    /// Removes the display, and applies the workload's own variables.
+    pub fn new(inputs: &PlanInputs) -> Self {
+        let passed =
+            inputs.settings.env.iter().map(|it| format!("{} is passed", it.name.display()));
         let mut variables =
-            Self { environment: wish.inherited_environment(), changes: passed.collect() };
+            Self { environment: inputs.starting_environment(), changes: passed.collect() };
         for name in Variable::DISPLAY {
             variables.unset(name);
         }
-        variables
-            .set("CUDA_VISIBLE_DEVICES", visible_devices(&wish.gpus.gpus(), others_are_hidden));
-        variables.set("NVIDIA_VISIBLE_DEVICES", "void");
-        variables.set("TMPDIR", tmpdir);
-        if wish.gpus.statuses().iter().any(|it| it.preemption == Some(Preemption::Software)) {
-            variables.set("CUDA_DEBUGGER_SOFTWARE_PREEMPTION", "1");
+        for (name, value) in &inputs.workload.variables {
+            match value {
+                Some(value) => variables.set(name, value),
+                None => variables.unset(name),
+            }
         }
-        if wish.image.is_some() && !wish.sets("HOME") {
-            variables.set("HOME", HOME);
-        }
-        // Ahead of any cuda-compat copy in the image, which GeForce cards refuse.
-        if wish.image.as_ref().is_some_and(|image| !image.imports.driver.is_empty()) {
-            variables.prepend("LD_LIBRARY_PATH", inside::DRIVER.as_ref());
-        }
-        variables.prepend("PATH", bin);
         variables
     }
 
-    pub fn set(&mut self, name: &str, value: impl Into<OsString>) {
-        let value = value.into();
-        self.changes.push(format!("{name}={}", value.display()));
-        self.environment.insert(name.into(), value);
+    pub fn select_gpus(&mut self, inputs: &PlanInputs, others_are_hidden: bool) {
+        // The outer session has set it, and the command that started this one may have narrowed it.
+        let is_inherited = inputs.placement == Placement::Nested
+            && inputs.settings.gpus.is_none()
+            && !inputs.is_boxed();
+        if !is_inherited {
+            self.set(VISIBLE_DEVICES, visible_devices(&inputs.gpus.gpus(), others_are_hidden));
+        }
+        self.set("NVIDIA_VISIBLE_DEVICES", "void");
+        if inputs.gpus.statuses().iter().any(|it| it.preemption == Some(Preemption::Software)) {
+            self.set("CUDA_DEBUGGER_SOFTWARE_PREEMPTION", "1");
+        }
+        if !inputs.is_boxed() && inputs.placement == Placement::Ordinary {
+            self.set(SESSION_VARIABLE, inputs.session.id.to_string());
+        }
     }
 
-    pub fn unset(&mut self, name: &str) {
-        let removed = self.environment.remove(OsStr::new(name));
-        self.changes.extend(removed.map(|_| format!("{name} is unset")));
+    pub fn select_tmpdir(&mut self, tmpdir: &TmpdirPlan) {
+        tmpdir.path.iter().for_each(|path| self.set("TMPDIR", path));
+        tmpdir.inductor_cache.iter().for_each(|path| self.set(INDUCTOR_CACHE, path));
+    }
+
+    pub fn adapt_to_image(&mut self, inputs: &PlanInputs, home: &Path) {
+        if !inputs.settings.sets("HOME") {
+            self.set("HOME", home);
+        }
+        // The host's driver must come before any cuda-compat copy, which GeForce cards refuse.
+        if inputs.image.as_ref().is_some_and(|image| !image.imports.driver.is_empty()) {
+            self.prepend("LD_LIBRARY_PATH", inside::DRIVER.as_ref());
+        }
+    }
+
+    /// Keeps the box from joining the host's MPS server, unless the user asks to. Under cuda-gdb
+    /// an MPS client waits for all the other clients, which looks like a hang.
+    ///
+    /// Returns a note if the user may expect otherwise.
+    pub fn avoid_mps(
+        &mut self,
+        inputs: &PlanInputs,
+        sees_default_directory: bool,
+        own_directory: &Path,
+    ) -> Option<String> {
+        if inputs.settings.sets(MPS_DIRECTORY) {
+            let note = "the box may join an MPS server: cuda-gdb then waits for its other clients";
+            return Some(note.into());
+        }
+        let was_set = self.environment.contains_key(OsStr::new(MPS_DIRECTORY));
+        // The outer session has made this choice already.
+        if was_set && inputs.placement == Placement::Nested {
+            return None;
+        }
+        if was_set || sees_default_directory {
+            self.set(MPS_DIRECTORY, own_directory.join("mps"));
+        }
+        was_set.then(|| {
+            format!("the box does not use your MPS server; to use it, add --env {MPS_DIRECTORY}")
+        })
     }
 
     pub fn prepend(&mut self, name: &str, directory: &Path) {
@@ -81,30 +129,20 @@ impl Variables {
         self.changes.push(format!("{name} starts with {}", directory.display()));
     }
 
-    /// Under cuda-gdb an MPS client waits for all the others, which looks like a hang. So a box
-    /// joins the host's server only on request. Returns a note if the user may expect otherwise.
-    pub fn keep_from_mps(
-        &mut self,
-        wish: &PlanInputs,
-        is_in_view: bool,
-        own: &Path,
-    ) -> Option<String> {
-        const MPS: &str = "CUDA_MPS_PIPE_DIRECTORY";
-        if wish.sets(MPS) {
-            return Some(
-                "the box may join an MPS server: cuda-gdb then waits for its clients".into(),
-            );
-        }
-        let was_set = self.environment.contains_key(OsStr::new(MPS));
-        if was_set || is_in_view {
-            self.set(MPS, own.join("mps"));
-        }
-        was_set.then(|| format!("the box stays out of your MPS server; --env {MPS} joins it"))
+    fn set(&mut self, name: &str, value: impl Into<OsString>) {
+        let value = value.into();
+        self.changes.push(format!("{name}={}", value.display()));
+        self.environment.insert(name.into(), value);
+    }
+
+    fn unset(&mut self, name: &str) {
+        let removed = self.environment.remove(OsStr::new(name));
+        self.changes.extend(removed.map(|_| format!("{name} is unset")));
     }
 }
 
-/// Numbers where possible, since some frameworks read this variable as integers.
-fn visible_devices(gpus: &[&Gpu], others_are_hidden: bool) -> String {
+/// Uses numbers where possible, because some frameworks read this variable as integers.
+pub(super) fn visible_devices(gpus: &[&Gpu], others_are_hidden: bool) -> String {
     let by_number = others_are_hidden && gpus.iter().all(|gpu| gpu.mig.is_none());
     let names: Vec<_> = if by_number {
         (0..gpus.len()).map(|number| number.to_string()).collect()

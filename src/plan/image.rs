@@ -1,8 +1,8 @@
-//! A box on an image: what is brought in from the host, and where it goes.
+//! A box that runs an image: which of the host's files it gets, and where.
 
 use std::path::{Path, PathBuf};
 
-use super::{SessionPaths, inside};
+use super::{SessionPaths, ToolFiles};
 use crate::config::RuntimeChoice;
 use crate::error::{Error, Result};
 use crate::probe::imports::Imports;
@@ -10,14 +10,18 @@ use crate::probe::libraries::Environment;
 use crate::probe::mounts::Mount;
 use crate::probe::tmp::TMP;
 use crate::probe::toolkit::NIX_STORE;
+use crate::protocol::inside;
 use crate::sys::fs::file_name;
-use crate::toolchain::Toolchain;
+
+/// Mounting one of these from the host would cover the image's own files.
+const SYSTEM_DIRECTORIES: [&str; 11] =
+    ["/", "/bin", "/etc", "/lib", "/lib64", "/opt", "/run", "/sbin", "/usr", "/usr/local", "/var"];
 
 /// An image that an engine has.
 #[derive(Clone, Debug, Default)]
 pub struct Image {
     pub name: String,
-    /// Its ID, so that the box is made from the very image that was looked at.
+    /// The box is created from this ID, because the name may move to another image meanwhile.
     pub id: String,
     pub engine: RuntimeChoice,
     pub environment: Environment,
@@ -29,98 +33,97 @@ pub struct ImageInputs {
     pub imports: Imports,
 }
 
-/// What the plan gains from an image.
+/// What a box needs in addition, because it runs an image.
 #[derive(Default)]
-pub(super) struct Furnishings {
+pub(super) struct ImagePlan {
     pub mounts: Vec<Mount>,
-    /// Each link, and its target.
+    /// Each symbolic link to create in the box, and its target.
     pub links: Vec<(PathBuf, PathBuf)>,
     /// Each file to write in the session's directory, and its text.
-    pub files: Vec<(&'static str, String)>,
-    /// The words that come before init's own path.
-    pub loader: Vec<String>,
+    pub files: Vec<(PathBuf, String)>,
 }
 
-const SYSTEM: [&str; 11] =
-    ["/", "/bin", "/etc", "/lib", "/lib64", "/opt", "/run", "/sbin", "/usr", "/usr/local", "/var"];
-
-fn is_system(directory: &Path) -> bool {
-    SYSTEM.iter().any(|it| directory == Path::new(it))
-}
-
-impl Furnishings {
+impl ImagePlan {
     pub fn new(
-        ImageInputs { project, imports, .. }: &ImageInputs,
-        site: &SessionPaths,
-        wsl: bool,
+        inputs: &ImageInputs,
+        paths: &SessionPaths,
+        home: &Path,
+        is_wsl: bool,
     ) -> Result<Self> {
-        if is_system(project) || ["/dev", "/proc", "/sys"].iter().any(|it| project.starts_with(it))
-        {
-            return Err(Error::new(format!(
-                "{} cannot be the project directory",
-                project.display()
-            ))
-            .cause("it would cover the image's own files")
-            .hint("start from your project's directory"));
+        let ImageInputs { project, imports, .. } = inputs;
+        let is_virtual = ["/dev", "/proc", "/sys"].iter().any(|it| project.starts_with(it));
+        if is_system(project) || is_virtual {
+            let message = format!("{} cannot be the project directory", project.display());
+            return Err(Error::new(message)
+                .cause("it would cover the image's own files")
+                .hint("start from your project's directory"));
         }
-        let own = Path::new(inside::OWN);
-        let mut new = Self::default();
-        new.mounts.extend((!project.starts_with(TMP)).then(|| Mount::writable(project, project)));
+        let mut plan = Self::default();
+        // A project under /tmp is shown by the plan for /tmp.
+        plan.mounts.extend((!project.starts_with(TMP)).then(|| Mount::writable(project, project)));
 
         // Init runs on the host's libraries, whatever the image has.
         if let Some(loader) = &imports.loader {
-            let (directory, place) = (own.join("lib"), own.join("lib/init"));
-            new.loader = vec![
-                place.display().to_string(),
-                "--library-path".into(),
-                directory.display().to_string(),
-            ];
-            new.mounts.push(Mount::read_only(loader, place));
-            let libraries = imports.own_libraries.iter();
-            new.mounts
-                .extend(libraries.map(|it| Mount::read_only(it, directory.join(file_name(it)))));
+            plan.mounts.push(Mount::read_only(loader, inside::path(inside::LOADER)));
+            for library in &imports.own_libraries {
+                let target = inside::path(inside::LIBRARIES).join(file_name(library));
+                plan.mounts.push(Mount::read_only(library, target));
+            }
         }
         for (name, file) in &imports.driver {
-            let place = own.join("host").join(file_name(file));
-            new.links.push((Path::new(inside::DRIVER).join(name), place.clone()));
-            new.mounts.push(Mount::read_only(file, place));
+            plan.link_to_host(Path::new(inside::DRIVER).join(name), file, &file_name(file));
         }
         if let Some(program) = &imports.nvidia_smi {
-            new.links.push((own.join("bin/nvidia-smi"), own.join("host/nvidia-smi")));
-            new.mounts.push(Mount::read_only(program, own.join("host/nvidia-smi")));
+            plan.link_to_host(inside::path("bin/nvidia-smi"), program, "nvidia-smi");
         }
-        new.mounts.extend(wsl.then(|| Mount::read_only("/usr/lib/wsl", "/usr/lib/wsl")));
-        for (name, text) in [("passwd", &imports.passwd), ("group", &imports.group)] {
-            new.files.push((name, text.clone()));
-            new.mounts
-                .push(Mount::read_only(site.directory().join(name), Path::new("/etc").join(name)));
+        plan.mounts.extend(is_wsl.then(|| Mount::read_only("/usr/lib/wsl", "/usr/lib/wsl")));
+
+        let passwd = format!(
+            "{}{}:/bin/sh\nroot:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n",
+            imports.passwd_start,
+            home.display()
+        );
+        for (name, text) in [("passwd", passwd), ("group", imports.group.clone())] {
+            plan.files.push((paths.file(name), text));
+            plan.mounts.push(Mount::read_only(paths.file(name), Path::new("/etc").join(name)));
         }
-        Ok(new)
+        Ok(plan)
     }
 
-    /// Mounts a toolchain, and returns where its root is then.
-    pub fn bring(&mut self, toolchain: &Toolchain) -> Result<PathBuf> {
-        let root = toolchain.root();
+    /// Mounts a tool's files. Returns the tool with the paths that it has in the box.
+    pub fn mount_tool(&mut self, tool: &ToolFiles) -> Result<ToolFiles> {
+        let root = tool.root.as_path();
         if is_system(root) {
-            return Err(Error::new(format!(
-                "cannot bring {} into an image",
-                toolchain.tool.path.display()
-            ))
-            .cause(format!("its files are spread over {}", root.display()))
-            .hint("use a pinned one: --toolchain 12 or 13"));
+            return Err(Error::new(format!("cannot use {} in an image", tool.path.display()))
+                .cause(format!("its files are spread over {}", root.display()))
+                .hint("use a pinned toolchain: add --toolchain 12 or 13"));
         }
-        // These two kinds know their own paths. Any other must not cover the image's toolkit.
-        let (source, target) = match &toolchain.pinned {
-            Some(_) => (root, root.to_owned()),
-            None if root.starts_with(NIX_STORE) => (NIX_STORE.as_ref(), NIX_STORE.into()),
-            None => (
-                root,
-                Path::new(inside::OWN)
-                    .join("toolkits")
-                    .join(root.strip_prefix("/").unwrap_or(root)),
-            ),
+        // Pinned and Nix toolchains work only at their own paths. Any other toolkit is moved, so
+        // that it does not cover the image's own.
+        let (source, target) = if tool.is_pinned {
+            (root, root.to_owned())
+        } else if root.starts_with(NIX_STORE) {
+            (NIX_STORE.as_ref(), NIX_STORE.into())
+        } else {
+            (root, inside::path("toolkits").join(root.strip_prefix("/").unwrap_or(root)))
         };
         self.mounts.push(Mount::read_only(source, &target));
-        Ok(target.join(root.strip_prefix(source).unwrap_or(root)))
+        let moved = |path: &PathBuf| target.join(path.strip_prefix(source).unwrap_or(path));
+        Ok(ToolFiles {
+            path: moved(&tool.path),
+            programs: tool.programs.iter().map(|(name, path)| (*name, moved(path))).collect(),
+            ..tool.clone()
+        })
     }
+
+    /// Mounts one of the host's files under the name `name`, and makes `link` point to it.
+    fn link_to_host(&mut self, link: PathBuf, file: &Path, name: &str) {
+        let target = inside::path("host").join(name);
+        self.mounts.push(Mount::read_only(file, &target));
+        self.links.push((link, target));
+    }
+}
+
+fn is_system(directory: &Path) -> bool {
+    SYSTEM_DIRECTORIES.iter().any(|it| directory == Path::new(it))
 }

@@ -1,108 +1,176 @@
-//! What a runtime must build around init, on top of the host's files or an image, and a fresh `/dev`.
+//! The mounts, devices and network that a runtime must give a box.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::image::Furnishings;
-use super::{PlanInputs, SessionPaths, TmpPlan};
+use super::image::ImagePlan;
+use super::tmpdir::TmpdirPlan;
+use super::{HostSetup, Placement, PlanInputs, SessionPaths, TmpPlan};
 use crate::config::Network;
 use crate::error::{Error, Result};
 use crate::probe::display::X_SOCKETS;
 use crate::probe::facts::HostFacts;
-use crate::probe::mounts::Mount;
-use crate::probe::tmp::TMP;
+use crate::probe::mounts::{Mount, SHARED_MEMORY};
+use crate::probe::tmp::{Entry, HOME, TMP};
+use crate::protocol::inside;
 
-/// cudabox's own paths in a box. Only under `/dev` can they be made without touching the host.
-pub mod inside {
-    /// A tmpfs that allows programs to run.
-    pub const OWN: &str = "/dev/cudabox";
-    pub const INIT: &str = "/dev/cudabox/init";
-    pub const SOCKET: &str = "/dev/cudabox/control";
-    /// In an image, the host driver's libraries under each of their names.
-    pub const DRIVER: &str = "/dev/cudabox/driver";
-}
-
+/// A box starts with the host's files or an image's, and a fresh `/dev`. This is what it gets on top.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Layout {
     /// Parents come before their children.
     pub mounts: Vec<Mount>,
     pub devices: Vec<PathBuf>,
     pub network: Network,
-    pub shares_process_ids: bool,
-    /// What stands under the mounts, if not the host's files.
+    /// Even a container must have the host's process IDs. A bubblewrap box always has them.
+    pub needs_host_pids: bool,
+    /// The ID of the image, if there is one.
     pub image: Option<String>,
-    /// The words that come before init's own path.
-    pub loader: Vec<String>,
+    /// Init must be started through the host's dynamic loader, which is among the mounts.
+    pub has_loader: bool,
 }
 
 impl Layout {
-    pub(super) fn new(
-        wish: &PlanInputs,
-        site: &SessionPaths,
-        tmp: &TmpPlan,
-        found: &HostFacts,
-        furnishings: &Furnishings,
-    ) -> Result<Self> {
-        let image = wish.image.as_ref();
-        let place = if image.is_some() { Path::new(TMP) } else { &found.real_tmp };
-        let bound: Vec<_> = tmp
-            .bound()
-            .map(|name| Mount::writable(Path::new(TMP).join(name), place.join(name)))
-            .collect();
-        let mut mounts = vec![
-            Mount::read_only(&found.cudabox, inside::INIT),
-            Mount::writable(site.directory().join(SessionPaths::SOCKET), inside::SOCKET),
-            Mount::writable(site.tmp(), place),
-        ];
-        mounts.extend(bound.clone());
-        for mount in &found.mounts {
-            check(mount, &found.display_sockets, place)?;
-        }
-        for mount in furnishings.mounts.iter().chain(&found.mounts) {
-            mounts.retain(|earlier| earlier.target != mount.target);
-            mounts.push(mount.clone());
-        }
-        let is_in_view = |socket: &&PathBuf| {
-            let shown = match socket.starts_with(place) {
-                true => bound.iter().any(|it| socket.starts_with(&it.target)),
-                false => image.is_none_or(|image| socket.starts_with(&image.project)),
-            };
-            shown && !found.mounts.iter().any(|mount| socket.starts_with(&mount.target))
-        };
-        for socket in found.display_sockets.iter().filter(is_in_view) {
-            mounts.retain(|earlier| earlier.target != *socket);
-            mounts.push(Mount::read_only("/dev/null", socket));
-        }
-        mounts.sort_by(|a, b| a.target.cmp(&b.target));
-        Ok(Self {
-            mounts,
-            devices: found.devices.clone(),
-            network: wish.settings.network.unwrap_or_default(),
-            shares_process_ids: wish.task.editor().is_some_and(|editor| editor.is_outside_a_box),
-            image: image.map(|wish| wish.image.id.clone()),
-            loader: furnishings.loader.clone(),
-        })
+    /// The command line that starts init, given the path of [`inside::ROOT`].
+    ///
+    /// A session passes `.` and starts init in that directory. Init then has no `cudabox` in its
+    /// arguments, so `pkill -9 -f cudabox` leaves it alive to clean up.
+    pub fn init_argv(&self, root: &Path) -> Vec<String> {
+        let path = |name| root.join(name).display().to_string();
+        let loader = [path(inside::LOADER), "--library-path".into(), path(inside::LIBRARIES)];
+        loader.into_iter().filter(|_| self.has_loader).chain([path(inside::INIT)]).collect()
     }
 }
 
-/// A `--mount` must not undo what the box is for.
+/// The parts of a plan that decide what is mounted.
+pub(super) struct LayoutInputs<'a> {
+    pub inputs: &'a PlanInputs<'a>,
+    pub facts: &'a HostFacts,
+    pub tmp: &'a TmpPlan,
+    pub tmpdir: &'a TmpdirPlan,
+    pub image: &'a ImagePlan,
+}
+
+impl LayoutInputs<'_> {
+    /// Also adds to `setup` the directories, links and mount points that the layout depends on.
+    pub fn layout(&self, setup: &mut HostSetup) -> Result<Layout> {
+        let Self { inputs, facts, .. } = self;
+        let paths = inputs.paths();
+        let mut mounts = vec![Mount::read_only(&facts.executable, inside::path(inside::INIT))];
+        mounts.extend(self.tmp_mounts(&paths, setup));
+        if inputs.placement != Placement::Devcontainer {
+            mounts.push(Mount::writable(SHARED_MEMORY, SHARED_MEMORY));
+        }
+        if inputs.workload.has_artifacts {
+            mounts.push(Mount::writable(paths.file(SessionPaths::ARTIFACTS), inside::ARTIFACTS));
+        }
+        mounts.extend(self.image.mounts.iter().chain(&inputs.workload.mounts).cloned());
+        for mount in &facts.mounts {
+            check(mount, &facts.display_sockets, self.tmp_target())?;
+            mounts.push(Mount { target: self.in_moved_home(&mount.target), ..mount.clone() });
+        }
+        for path in self.tmpdir.host_paths() {
+            let target = self.under_tmp_target(path);
+            if !self.is_visible(&target, &mounts) {
+                mounts.push(Mount::writable(path, target));
+            }
+        }
+        let sockets = facts.display_sockets.iter().filter(|it| self.is_visible(it, &mounts));
+        let covers: Vec<_> = sockets.map(|socket| Mount::read_only("/dev/null", socket)).collect();
+
+        // Of two mounts with one target, the later one wins.
+        let by_target = mounts.into_iter().chain(covers).map(|it| (it.target.clone(), it));
+        let mounts: Vec<_> = BTreeMap::from_iter(by_target).into_values().collect();
+        setup.mount_points = mount_points(&mounts, &paths.file(SessionPaths::TMP));
+        let image = inputs.image.as_ref();
+        Ok(Layout {
+            mounts,
+            devices: facts.devices.clone(),
+            network: inputs.settings.network.unwrap_or_default(),
+            needs_host_pids: inputs.workload.needs_host_pids,
+            image: image.map(|inputs| inputs.image.id.clone()),
+            has_loader: image.is_some_and(|inputs| inputs.imports.loader.is_some()),
+        })
+    }
+
+    fn tmp_mounts(&self, paths: &SessionPaths, setup: &mut HostSetup) -> Vec<Mount> {
+        let (private, target) = (paths.file(SessionPaths::TMP), self.tmp_target());
+        let home = self.inputs.image.as_ref().map(|_| private.join("home"));
+        setup.directories.extend([private.clone()].into_iter().chain(home.clone()));
+        let TmpPlan::Private(shared) = self.tmp else {
+            let mut mounts = vec![Mount::writable(TMP, target)];
+            mounts.extend(home.map(|home| Mount::writable(home, inside::HOME)));
+            // A runtime would create a missing target on the host, and block other users' X servers.
+            if self.facts.has_x_socket_directory {
+                let empty = paths.file("x11");
+                mounts.push(Mount::writable(&empty, self.under_tmp_target(X_SOCKETS.as_ref())));
+                setup.directories.push(empty);
+            }
+            return mounts;
+        };
+        let mut mounts = vec![Mount::writable(&private, target)];
+        for (name, entry) in shared {
+            match entry {
+                Entry::Link(to) => setup.links.push((private.join(name), to.clone())),
+                _ => mounts.push(Mount::writable(Path::new(TMP).join(name), target.join(name))),
+            }
+        }
+        mounts
+    }
+
+    /// Where the box's `/tmp` is mounted. Among the host's files, `/tmp` may be a link.
+    fn tmp_target(&self) -> &Path {
+        if self.inputs.image.is_some() { TMP.as_ref() } else { &self.facts.real_tmp }
+    }
+
+    fn under_tmp_target(&self, path: &Path) -> PathBuf {
+        path.strip_prefix(TMP).map_or_else(|_| path.into(), |rest| self.tmp_target().join(rest))
+    }
+
+    /// With the host's `/tmp`, an image's home is not `/tmp/home`. Mounts in the home move with it.
+    fn in_moved_home(&self, target: &Path) -> PathBuf {
+        let rest = target.strip_prefix(HOME).ok().filter(|_| self.inputs.image.is_some());
+        rest.map_or_else(|| target.into(), |rest| self.tmp.image_home().join(rest))
+    }
+
+    /// Whether the box sees the host's own file at this path.
+    fn is_visible(&self, path: &Path, mounts: &[Mount]) -> bool {
+        let covering = mounts.iter().filter(|mount| path.starts_with(&mount.target));
+        match covering.max_by_key(|mount| &mount.target) {
+            Some(mount) => self.under_tmp_target(&mount.source) == mount.target,
+            None => self.inputs.image.is_none(),
+        }
+    }
+}
+
+/// The mount points that must exist in the private directory `backing`, each with the source that
+/// is mounted on it. An engine would create them as root, and the user could not remove them.
+fn mount_points(mounts: &[Mount], backing: &Path) -> Vec<(PathBuf, PathBuf)> {
+    let mount_point = |(index, mount): (usize, &Mount)| {
+        let parent = mounts[..index].iter().rfind(|it| mount.target.starts_with(&it.target))?;
+        let point = parent.source.join(mount.target.strip_prefix(&parent.target).ok()?);
+        point.starts_with(backing).then(|| (point, mount.source.clone()))
+    };
+    mounts.iter().enumerate().filter_map(mount_point).collect()
+}
+
+/// Refuses a `--mount` that would bring back what the box hides, or cover what it needs.
 fn check(mount: &Mount, display_sockets: &[PathBuf], tmp: &Path) -> Result<()> {
     let Mount { source, target, .. } = mount;
-    let holds = |path: &Path, inner: &Path| inner.starts_with(path);
-    let is_shared_memory = |path: &Path| path.parent().is_some_and(|it| it.starts_with("/dev/shm"));
-    let is_dev = |path: &Path| {
-        holds(path, "/dev".as_ref()) || (path.starts_with("/dev") && !is_shared_memory(path))
+    let touches_dev = |path: &Path| {
+        Path::new("/dev").starts_with(path)
+            || (path.starts_with("/dev") && !path.starts_with(SHARED_MEMORY))
     };
     let mut sockets = display_sockets.iter().map(PathBuf::as_path).chain([X_SOCKETS.as_ref()]);
-    let (why, hint) = if is_dev(source) {
+    let (why, hint) = if touches_dev(source) {
         ("it would bring in the host's devices", "use --gpu or --device, or mount less")
     } else if source.starts_with("/proc") {
-        ("it would bring in the host's processes", "the box has a /proc of its own")
-    } else if sockets.any(|socket| holds(source, socket)) {
+        ("it would bring in the host's processes", "the box has its own /proc")
+    } else if sockets.any(|socket| socket.starts_with(source)) {
         ("it would bring in a display's socket", "mount only the entries in it that you need")
-    } else if is_dev(target) || target.starts_with("/proc") || target == tmp {
-        ("its target must stay the box's own", "choose another target")
+    } else if touches_dev(target) || target.starts_with("/proc") || target == tmp {
+        ("the box needs its own files at that target", "choose another target")
     } else {
         return Ok(());
     };
@@ -115,9 +183,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn no_mount_undoes_the_box() {
+    fn no_mount_brings_back_what_the_box_hides() {
         let sockets = ["/run/user/7/wayland-0".into()];
-        for (source, target, allowed) in [
+        for (source, target, is_allowed) in [
             ("/data", "/mnt", true),
             ("/tmp/data", "/tmp/data", true),
             ("/dev/shm/set", "/dev/shm/set", true),
@@ -125,7 +193,6 @@ mod tests {
             ("/", "/mnt", false),
             ("/dev", "/mnt", false),
             ("/dev/dri", "/mnt", false),
-            ("/dev/shm", "/dev/shm", false),
             ("/proc/1", "/mnt", false),
             ("/tmp", "/mnt", false),
             ("/tmp/.X11-unix", "/tmp/.X11-unix", false),
@@ -134,8 +201,8 @@ mod tests {
             ("/data", "/dev/dri", false),
             ("/data", "/", false),
         ] {
-            let verdict = check(&Mount::writable(source, target), &sockets, TMP.as_ref());
-            assert_eq!(verdict.is_ok(), allowed, "{source} at {target}");
+            let result = check(&Mount::writable(source, target), &sockets, TMP.as_ref());
+            assert_eq!(result.is_ok(), is_allowed, "{source} at {target}");
         }
     }
 }

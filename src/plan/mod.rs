@@ -1,208 +1,213 @@
-//! Decide: everything about a box, as data. `--dry-run` prints what a real run executes.
+//! Decides everything about a box, as data. `--dry-run` prints the plan that a launch would execute.
+//!
+//! Nothing here reads or writes anything: the inputs are a [`PlanInputs`] and a [`HostFacts`].
 
+mod command;
 mod describe;
-mod dump;
-pub mod editor;
 mod environment;
 mod image;
-mod instrument;
+mod inputs;
 mod layout;
+mod named_paths;
 mod notes;
+mod paths;
 mod preflight;
-mod shm;
-mod site;
-mod task;
+#[cfg(test)]
+mod tests;
 mod tmp;
-mod wish;
+mod tmpdir;
+mod workload;
 
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
-pub use self::dump::{DUMP_FILE, Dump};
-use self::editor::Editor;
-use self::environment::Variables;
-pub use self::environment::users_environment;
-use self::image::Furnishings;
+use self::command::Commands;
+pub use self::environment::{SESSION_VARIABLE, user_environment};
+use self::environment::{VISIBLE_DEVICES, Variables, visible_devices};
+use self::image::ImagePlan;
 pub use self::image::{Image, ImageInputs};
-pub use self::instrument::{Check, GdbOptions, Instrument};
-pub use self::layout::{Layout, inside};
+pub use self::inputs::{Placement, PlanInputs, ToolFiles, Tools};
+pub use self::layout::Layout;
+use self::layout::LayoutInputs;
+pub use self::paths::SessionPaths;
 pub use self::preflight::preflight;
-use self::shm::ShmPlan;
-pub use self::site::SessionPaths;
-use self::task::Workshop;
-pub use self::task::{Subject, Task};
 pub use self::tmp::TmpPlan;
-pub use self::wish::{PlanInputs, Tools};
-use crate::config::{Mirror, Network, RuntimeChoice, Settings};
+pub use self::tmpdir::LINKED_ENTRIES;
+use self::tmpdir::TmpdirPlan;
+pub use self::workload::{Directories, KeyEditor, Streams, Subject, Tool, Workload};
+use crate::config::{Network, RuntimeChoice, TmpChoice};
 use crate::error::{Error, Result};
-use crate::lease::SessionName;
+use crate::lease::{GpuKey, SessionId, SessionName};
 use crate::probe::facts::HostFacts;
-use crate::probe::tmp::{HOME, TMP};
-use crate::protocol::Job;
+use crate::protocol::{AttachOptions, Job, Setup, inside};
 use crate::select::gpu::ChosenGpus;
-use crate::toolchain::Toolchain;
 
 pub struct Plan {
     pub name: SessionName,
-    pub site: SessionPaths,
-    pub cudabox: PathBuf,
+    pub id: SessionId,
+    pub paths: SessionPaths,
     pub runtime: RuntimeChoice,
-    /// The image's name, where there is one.
+    /// The image's name, if there is one.
     pub image: Option<String>,
     pub gpus: ChosenGpus,
     pub tools: Tools,
-    pub mirror: Option<Mirror>,
-    /// Empty with `--runtime none`, as `tmp` is.
+    /// Empty with `--runtime none`.
     pub layout: Layout,
-    pub tmp: TmpPlan,
-    /// Each file to write in the session's directory, and its text.
-    pub files: Vec<(&'static str, String)>,
+    /// Absent with `--runtime none`.
+    pub tmp: Option<TmpPlan>,
+    pub host_setup: HostSetup,
     pub job: Job,
-    pub manner: Manner,
-    /// How the environment differs from the user's, with none of their values.
+    pub streams: Streams,
+    /// How the environment differs from the user's. It holds none of the user's values.
     pub environment_changes: Vec<String>,
-    /// Whatever about this box the user might not expect.
+    /// Anything about this box that the user might not expect.
     pub notes: Vec<String>,
 }
 
-/// How cudabox attends to the command's streams.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Manner {
-    /// The command is there to be typed at, even when its output goes down a pipe.
-    pub interactive: bool,
-    /// An editor may type a `new-ui` command that names a pty of the host.
-    pub moves_typed_ptys: bool,
-    /// Closing its input ends the session, even while the command is not reading.
-    pub ends_with_input: bool,
+/// What cudabox creates on the host before the box starts.
+#[derive(Clone, Debug, Default)]
+pub struct HostSetup {
+    /// Directories that other programs share, and that outlive the session. Each has a mode.
+    pub shared_directories: Vec<(PathBuf, u32)>,
+    /// The session's private `TMPDIR`.
+    pub tmpdir: Option<PathBuf>,
+    pub directories: Vec<PathBuf>,
+    /// Each file's path and text.
+    pub files: Vec<(PathBuf, String)>,
+    /// Each symbolic link's path and target.
+    pub links: Vec<(PathBuf, PathBuf)>,
+    /// Each mount point's path, and the source that will be mounted on it.
+    pub mount_points: Vec<(PathBuf, PathBuf)>,
 }
 
 impl Plan {
-    pub fn new(wish: PlanInputs, found: HostFacts) -> Result<Self> {
-        let image = wish.image.as_ref();
-        let runtime = image.map(|it| it.image.engine).or(wish.settings.runtime).unwrap_or_default();
-        let boxed = runtime != RuntimeChoice::None;
-        let site = SessionPaths::new(&found.scratch.path, &wish.name, wish.id);
-        let mut notes = [notes::about_gpus(&wish, found.wsl), wish.warnings.clone()].concat();
-
-        let furnishings = image.map(|image| Furnishings::new(image, &site, found.wsl));
-        let mut furnishings = furnishings.transpose()?.unwrap_or_default();
-        let mut place = |toolchain: &Toolchain| match image {
-            Some(_) => furnishings.bring(toolchain).map(|root| toolchain.programs_under(&root)),
-            None => Ok(toolchain.programs_under(toolchain.root())),
-        };
-        let tools = place(&wish.tools.debugger)?;
-        let compiler = wish.tools.compiler.as_ref().map(place).transpose()?;
-
-        let editor = wish.task.editor();
-        editor.inspect(|editor| editor.furnish(&mut furnishings, &site));
-
-        let (mut tmp, mut shm, mut layout) = <(TmpPlan, ShmPlan, Layout)>::default();
-        let (own, tmpdir) = if boxed {
-            tmp = TmpPlan::new(&wish, &found)?;
-            shm = ShmPlan::new(&wish, &found)?;
-            notes.extend(shm.note());
-            notes.extend(notes::about_rebuilding(&wish));
-            furnishings.mounts.extend(shm.mount.take());
-            layout = Layout::new(&wish, &site, &tmp, &found, &furnishings)?;
-            (inside::OWN.into(), tmpdir_in_box(&found, &mut notes))
-        } else {
-            check_without_box(&wish.settings, &found)?;
-            notes.push("there is no box: devices are not hidden, and /tmp is the host's".into());
-            (site.directory(), site.tmp())
-        };
-
-        let (bin, build) = (own.join("bin"), own.join("build"));
-        let mut variables = Variables::new(&wish, boxed && !found.wsl, &bin, &tmpdir);
-        notes.extend(variables.keep_from_mps(&wish, !boxed || tmp.shows_mps(), &own));
-        let mut debugger: Vec<OsString> = vec![tools[0].1.clone().into()];
-        // The program's Python home would keep the pinned debugger's own Python from starting.
-        if wish.tools.debugger.pinned.is_some()
-            && variables.environment.contains_key(OsStr::new("PYTHONHOME"))
-        {
-            debugger.extend(["-eiex", "set python ignore-environment on"].map(Into::into));
+    pub fn new(inputs: &PlanInputs, facts: &HostFacts) -> Result<Self> {
+        let (paths, is_boxed, workload) = (inputs.paths(), inputs.is_boxed(), inputs.workload);
+        if !is_boxed {
+            check_without_box(inputs, facts)?;
         }
-        let nvcc = compiler.as_ref().map(|programs| &*programs[0].1);
-        let workshop = Workshop {
-            debugger: &debugger,
-            release: wish.tools.debugger.release(),
-            nvcc,
-            build: &build,
-        };
-        let steps = wish.task.steps(&workshop, &wish.gpus.capabilities())?;
-        if let Task::Run { dump: Some(dump), .. } = wish.task {
-            let tmp = if boxed { TMP.into() } else { site.tmp() };
-            dump.arrange(&wish, &mut variables, &tmp, found.room_for_dump)?;
-        }
+        let tmp = is_boxed.then(|| TmpPlan::new(inputs, facts));
+        let tmpdir = TmpdirPlan::new(inputs, facts);
+        let own_directory = paths.own_directory(is_boxed);
+        let mut variables = Variables::new(inputs);
+        variables.select_gpus(inputs, is_boxed && !facts.is_wsl);
+        variables.select_tmpdir(&tmpdir);
 
-        let mut directories = vec![bin.clone(), build, tmpdir];
-        directories.extend(image.iter().flat_map(|_| [HOME, inside::DRIVER]).map(Into::into));
-        let pair = |(path, target): (PathBuf, PathBuf)| (path.into(), target.into());
+        let (mut image, mut tools) = (ImagePlan::default(), inputs.tools.clone());
+        if let Some((image_inputs, tmp)) = inputs.image.as_ref().zip(tmp.as_ref()) {
+            image = ImagePlan::new(image_inputs, &paths, tmp.image_home(), facts.is_wsl)?;
+            tools.debugger = image.mount_tool(&tools.debugger)?;
+            tools.compiler = tools.compiler.map(|it| image.mount_tool(&it)).transpose()?;
+            variables.adapt_to_image(inputs, tmp.image_home());
+        }
+        variables.prepend("PATH", &own_directory.join("bin"));
+
+        let mut notes = notes::about_box(inputs, facts.is_wsl);
+        notes.extend(tmpdir.note.clone());
+        let sees_mps = tmp.as_ref().is_none_or(|tmp| tmp.shows("nvidia-mps"));
+        notes.extend(variables.avoid_mps(inputs, sees_mps, &own_directory));
+
+        let mut host_setup = HostSetup {
+            shared_directories: tmpdir.missing.clone(),
+            tmpdir: tmpdir.path.clone().filter(|_| tmpdir.is_private),
+            directories: Vec::from_iter(
+                workload.has_artifacts.then(|| paths.file(SessionPaths::ARTIFACTS)),
+            ),
+            files: image.files.clone(),
+            ..HostSetup::default()
+        };
+        let layout = tmp.as_ref().map(|tmp| {
+            LayoutInputs { inputs, facts, tmp, tmpdir: &tmpdir, image: &image }
+                .layout(&mut host_setup)
+        });
+        let layout = layout.transpose()?.unwrap_or_default();
+
+        let scratch = paths.workload_directories(is_boxed).scratch;
+        let commands = Commands::new(inputs, &tools, &scratch, &variables.environment)?;
         let job = Job {
-            cwd: wish.cwd.into(),
-            environment: variables.environment,
-            directories: directories.into_iter().map(Into::into).collect(),
-            launchers: tools.into_iter().map(|(name, tool)| pair((bin.join(name), tool))).collect(),
-            links: furnishings.links.into_iter().chain(steps.link).map(pair).collect(),
-            compile: steps.compile,
-            command: steps.command,
-            unprobed: image.map(|_| steps.program),
-            salvage: shm.named.into_iter().map(Into::into).collect(),
-            debugger,
-            release: Some(wish.tools.debugger.release()),
+            cwd: inputs.cwd.clone().into(),
+            environment: variables.environment.into_iter().collect(),
+            setup: box_setup(inputs, &tools, &tmpdir, image),
+            compile: commands.compile,
+            argv: commands.argv,
+            program_check: commands.program_check,
+            ends_with_terminal: workload.streams.ends_with_terminal,
+            attach: AttachOptions {
+                debugger: commands.debugger,
+                release: Some(tools.debugger.release),
+                outside_variables: outside_variables(inputs, &tmpdir),
+            },
         };
         Ok(Self {
-            name: wish.name,
-            site,
-            cudabox: found.cudabox,
-            runtime,
-            image: image.map(|wish| wish.image.name.clone()),
-            gpus: wish.gpus,
-            tools: wish.tools,
-            mirror: wish.settings.mirror,
+            name: inputs.session.name.clone(),
+            id: inputs.session.id,
+            paths,
+            runtime: inputs.runtime(),
+            image: inputs.image.as_ref().map(|inputs| inputs.image.name.clone()),
+            gpus: inputs.gpus.clone(),
+            tools: inputs.tools.clone(),
             layout,
             tmp,
-            files: furnishings.files,
+            host_setup,
             job,
-            manner: Manner {
-                interactive: wish.task.is_interactive(),
-                moves_typed_ptys: editor.is_some_and(|editor| editor.is_outside_a_box),
-                ends_with_input: editor
-                    .is_some_and(|editor| Editor::asks_for_mi(&editor.arguments)),
-            },
+            streams: workload.streams,
             environment_changes: variables.changes,
             notes,
         })
     }
-
-    /// The control socket, as init reaches it.
-    pub fn socket(&self) -> &Path {
-        // With no box, init starts in the session's directory, whose path may be too long.
-        let boxed = self.runtime != RuntimeChoice::None;
-        Path::new(if boxed { inside::SOCKET } else { SessionPaths::SOCKET })
-    }
 }
 
-fn tmpdir_in_box(found: &HostFacts, notes: &mut Vec<String>) -> PathBuf {
-    if found.scratch.suits_debugger {
-        return TMP.into();
+/// What init creates inside the box. `tools` has the paths that the box sees.
+fn box_setup(inputs: &PlanInputs, tools: &Tools, tmpdir: &TmpdirPlan, image: ImagePlan) -> Setup {
+    let (paths, is_boxed) = (inputs.paths(), inputs.is_boxed());
+    let bin = paths.own_directory(is_boxed).join("bin");
+    let mut directories = vec![bin.clone(), paths.workload_directories(is_boxed).scratch];
+    directories.extend(tmpdir.path.clone().filter(|_| !tmpdir.is_private));
+    directories.extend(inputs.image.as_ref().map(|_| inside::DRIVER.into()));
+
+    let lock_link =
+        |lock: &PathBuf| Some((tmpdir.path.as_ref()?.join(lock.file_name()?), lock.clone()));
+    let links = image.links.into_iter().chain(tmpdir.locks.iter().filter_map(lock_link));
+    let launchers = tools.debugger.programs.iter().map(|(name, it)| (bin.join(name), it.clone()));
+    let as_text = |(path, target): (PathBuf, PathBuf)| (path.into(), target.into());
+
+    let mut setup = inputs.workload.setup.clone();
+    setup.directories.splice(0..0, directories.into_iter().map(Into::into));
+    setup.links.extend(links.map(as_text));
+    setup.launchers.extend(launchers.map(as_text));
+    if is_boxed {
+        let gpus: Vec<_> = inputs.gpus.gpus().into_iter().map(GpuKey::of).collect();
+        setup.files.push((inside::GPUS.into(), serde_json::json!(gpus).to_string()));
     }
-    let in_memory = Path::new(inside::OWN).join("tmp");
-    notes.push(format!(
-        "no local directory allows programs to run, so TMPDIR is {}, which is in memory and is \
-         not kept",
-        in_memory.display()
-    ));
-    in_memory
+    setup
 }
 
-fn check_without_box(settings: &Settings, found: &HostFacts) -> Result<()> {
-    let impossible = if !settings.mounts.is_empty() {
+/// See [`AttachOptions::outside_variables`].
+fn outside_variables(
+    inputs: &PlanInputs,
+    tmpdir: &TmpdirPlan,
+) -> Option<Vec<(OsString, OsString)>> {
+    let has_host_tmpdir = tmpdir.is_private || tmpdir.path.is_none();
+    let has_host_network = inputs.settings.network != Some(Network::None);
+    let tools = inputs.tools.debugger.path.parent().map(Path::as_os_str);
+    let path = [inputs.variable("PATH")?.as_os_str(), tools?].join(OsStr::new(":"));
+    let gpus = visible_devices(&inputs.gpus.gpus(), false);
+    (inputs.is_boxed() && inputs.image.is_none() && has_host_tmpdir && has_host_network)
+        .then(|| vec![("PATH".into(), path), (VISIBLE_DEVICES.into(), gpus.into())])
+}
+
+/// Refuses the settings that need a box.
+fn check_without_box(inputs: &PlanInputs, facts: &HostFacts) -> Result<()> {
+    let settings = inputs.settings;
+    let impossible = if !facts.mounts.is_empty() {
         "mount anything"
     } else if settings.network == Some(Network::None) {
-        "cut off the network"
-    } else if !found.scratch.suits_debugger {
+        "turn off the network"
+    } else if settings.tmp == Some(TmpChoice::Private) {
+        "make /tmp private"
+    } else if !inputs.store.suits_debugger {
         return Err(Error::new("--runtime none needs a local directory where programs may run")
-            .cause("none of /var/tmp, your state directory and /tmp is one")
+            .cause("/var/tmp, your state directory and /tmp are all remote, read-only or noexec")
             .hint("set XDG_STATE_HOME to such a directory"));
     } else {
         return Ok(());
@@ -210,5 +215,5 @@ fn check_without_box(settings: &Settings, found: &HostFacts) -> Result<()> {
     let origin = settings.mounts.iter().find_map(|mount| settings.origins.get(&mount.source));
     Err(Error::new(format!("--runtime none cannot {impossible}"))
         .causes(origin.cloned())
-        .hint("drop that setting, or use another runtime"))
+        .hint("remove that setting, or use another runtime"))
 }

@@ -1,60 +1,62 @@
-//! Whatever about a box the user might not expect.
+//! The notes that follow the launch line: anything about a box that the user might not expect.
 
 use std::ffi::OsStr;
-use std::path::Path;
 
-use super::PlanInputs;
+use super::environment::VISIBLE_DEVICES;
+use super::{Placement, PlanInputs};
 use crate::config::Request;
 use crate::probe::slurm::RANKS;
-use crate::probe::tmp::TMP;
-use crate::select::gpu::Preemption;
+use crate::select::gpu::{GpuStatus, Preemption};
 
-pub(super) fn about_gpus(wish: &PlanInputs, wsl: bool) -> Vec<String> {
+pub(super) fn about_box(inputs: &PlanInputs, is_wsl: bool) -> Vec<String> {
+    let mut notes = match inputs.placement {
+        Placement::Nested => vec!["this runs inside another session, and uses its GPUs".into()],
+        _ => about_gpus(inputs, is_wsl),
+    };
+    notes.extend(inputs.warnings.clone());
+    if !inputs.is_boxed() && inputs.placement != Placement::Nested {
+        notes.push("there is no box: devices are not hidden, and /tmp is the host's".into());
+    }
+    notes
+}
+
+fn about_gpus(inputs: &PlanInputs, is_wsl: bool) -> Vec<String> {
     let mut notes = Vec::new();
-    let statuses = wish.gpus.statuses();
-    if statuses.is_empty() && wish.settings.gpus != Some(Request::None) {
-        let why = match wish.environment.get(OsStr::new("CUDA_VISIBLE_DEVICES")) {
+    let statuses = inputs.gpus.statuses();
+    if statuses.is_empty() && inputs.settings.gpus != Some(Request::None) {
+        let why = match inputs.environment.get(OsStr::new(VISIBLE_DEVICES)) {
             Some(_) => "no NVIDIA GPU is visible under CUDA_VISIBLE_DEVICES",
             None => "this machine has no NVIDIA GPU",
         };
         notes.push(format!("{why}, so the box has none: only host code can run"));
     }
-    if wsl && !statuses.is_empty() {
+    if is_wsl && !statuses.is_empty() {
         notes.push("WSL2 cannot hide a GPU: only CUDA_VISIBLE_DEVICES keeps others out".into());
     }
-    let size =
-        |(_, name): (&str, &str)| wish.environment.get(OsStr::new(name))?.to_str()?.parse().ok();
-    if let Some(ranks @ 2u32..) = RANKS.into_iter().find_map(size) {
+    let rank_count = |(_, name): (&str, &str)| inputs.variable(name)?.to_str()?.parse().ok();
+    if let Some(ranks @ 2u32..) = RANKS.into_iter().find_map(rank_count) {
         notes.push(format!(
             "this is one of {ranks} ranks, each in a box of its own; to have them share one, \
              put cudabox first: cudabox run --gpu-count {ranks} mpirun ..."
         ));
     }
-    for verdict in statuses {
-        let gpu = verdict.gpu.label();
-        notes.extend(verdict.preemption.map(|preemption| {
-            let how = match preemption {
-                Preemption::Software => "software preemption is on, and ",
-                _ => "",
-            };
-            format!(
-                "GPU {gpu} drives a display: {how}its watchdog may kill a kernel that runs for \
-                 more than a few seconds, and rules out attach"
-            )
-        }));
-        notes.extend(verdict.leased.iter().map(|it| format!("GPU {gpu} is shared: {}", it.reason)));
-        notes.extend(verdict.busy.iter().map(|who| format!("GPU {gpu} is busy: {who}")));
-    }
+    notes.extend(statuses.iter().flat_map(about_gpu));
     notes
 }
 
-/// A linker replaces its output, and the box would go on showing the file that it was given.
-pub(super) fn about_rebuilding(wish: &PlanInputs) -> Option<String> {
-    let program = wish.task.executable().filter(|it| it.parent() == Some(Path::new(TMP)))?;
-    wish.task.debugs().then(|| {
+fn about_gpu(status: &GpuStatus) -> Vec<String> {
+    let gpu = status.gpu.label();
+    let mut notes = Vec::from_iter(status.preemption.map(|preemption| {
+        let how = match preemption {
+            Preemption::Software => "software preemption is on, and ",
+            _ => "",
+        };
         format!(
-            "this session will not see a rebuild of {}; in a subdirectory, it would",
-            program.display()
+            "GPU {gpu} drives a display: {how}its watchdog may kill a kernel that runs for more \
+             than a few seconds, and attach does not work"
         )
-    })
+    }));
+    notes.extend(status.leased.iter().map(|it| format!("GPU {gpu} is shared: {}", it.reason)));
+    notes.extend(status.busy.iter().map(|who| format!("GPU {gpu} is busy: {who}")));
+    notes
 }

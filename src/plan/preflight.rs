@@ -1,4 +1,4 @@
-//! Catches what would make a debugging session fail in silence.
+//! Checks for the problems that would make a debugging session fail with no explanation.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -11,22 +11,23 @@ use crate::probe::machine::WITHOUT_GPU;
 use crate::probe::prerequisites::Prerequisites;
 use crate::text::listed;
 
-/// Refuses what cannot work, and returns a note on what will work only in part.
+/// Fails if debugging cannot work. Returns a note for each thing that will work only in part.
 pub fn preflight(
     driver: &Driver,
-    found: &Prerequisites,
+    prerequisites: &Prerequisites,
     cards: &[Capability],
 ) -> Result<Vec<String>> {
     let mut notes = Vec::new();
-    match found.missing {
+    match prerequisites.missing {
         Some(driver::DEBUGGER) => {
             return Err(driver.lacks(driver::DEBUGGER).hint(WITHOUT_GPU));
         }
-        // CUDA says this much itself, but blames the driver's version.
+        // CUDA reports this too, but wrongly blames the driver's version.
         Some(name) => notes.push(format!("the driver's {name} is missing: CUDA will not start")),
         None => {}
     }
-    let Some((path, code)) = found.program.as_ref().filter(|(_, code)| !code.is_empty()) else {
+    let Some((path, code)) = prerequisites.program.as_ref().filter(|(_, code)| !code.is_empty())
+    else {
         return Ok(notes);
     };
     let runs_on = |card| code.iter().filter(move |code| code.runs_on(card, driver.cuda));
@@ -50,7 +51,7 @@ fn no_code(driver: &Driver, path: &Path, code: &[Code], card: Capability) -> Err
     };
     let held = BTreeSet::from_iter(code.iter().map(describe));
     Error::new(format!("{} has no code for compute capability {card}", path.display()))
-        .cause(format!("it holds {}", listed(held)))
+        .cause(format!("it contains {}", listed(held)))
         .hint(format!("rebuild it with -g -G -arch=sm_{}{}", card.0, card.1))
         .hint("or choose another card with --gpu")
 }

@@ -1,168 +1,151 @@
-//! A private `/tmp` that loses nothing: which host entries show in it, and which go back.
+//! Decides whether a box gets a private `/tmp` or the host's.
+//!
+//! A directory of the host can be bound into a private `/tmp`, and everything inside it then works
+//! as usual. But a bound entry itself cannot be removed or renamed, and new files beside it would
+//! not reach the host. So a launch that names any other path under `/tmp` gets the host's `/tmp`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::PlanInputs;
-use crate::config::Variable;
-use crate::error::{Error, Result};
+use super::environment::MPS_DIRECTORY;
+use super::named_paths::{self, NamedPath, Source};
+use crate::config::TmpChoice;
+use crate::probe::display::X_SOCKETS;
 use crate::probe::facts::HostFacts;
-use crate::probe::libraries::Environment;
-use crate::probe::tmp::{Entry, TMP};
-use crate::probe::user;
+use crate::probe::tmp::{DEBUGGER_DIRECTORY, Entry, HOME, Route, TMP};
+use crate::protocol::inside;
 
-/// Variables whose paths a program cannot do without.
-const LOCATIONS: [&str; 7] =
-    ["HOME", "PATH", "LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONPATH", "SSH_AUTH_SOCK", "KRB5CCNAME"];
+/// Entries directly under `/tmp`, by name.
+type Entries = BTreeMap<OsString, Entry>;
 
-/// Each shared entry is a mount, and bubblewrap's time grows with the square of their number.
-pub(super) const MOST_SHARED: usize = 1000;
-
-/// Names are of entries directly under `/tmp`.
-#[derive(Clone, Debug, Default)]
-pub struct TmpPlan {
-    /// Host entries that the box sees: files and directories bound, links made again.
-    pub shared: BTreeMap<OsString, Entry>,
-    /// Named on the command line but not there yet: they move to the host afterwards.
-    pub outputs: BTreeSet<OsString>,
-    /// PyTorch's cache. If the box is the first to make it, it moves to the host in silence.
-    pub cache: Option<OsString>,
-    /// Mount points further down, which an engine would otherwise make as root.
-    pub in_home: BTreeMap<PathBuf, Entry>,
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum TmpPlan {
+    /// The box's own `/tmp`, in which these entries of the host's `/tmp` also appear.
+    Private(Entries),
+    /// The host's `/tmp`. The text follows "because" in the launch line.
+    Host(String),
 }
 
 impl TmpPlan {
-    pub(super) fn new(wish: &PlanInputs, found: &HostFacts) -> Result<Self> {
-        let cache = wish.image.is_none().then(|| inductor_cache(&wish.environment));
-        let mut plan = Self { cache, in_home: found.in_home.clone(), ..Self::default() };
-        let promised = found.promised.iter().map(|(name, entry)| match entry {
-            Entry::Missing => (name, &Entry::Directory),
-            entry => (name, entry),
+    pub(super) fn new(inputs: &PlanInputs, facts: &HostFacts) -> Self {
+        let is_in_home = |path: &Path| inputs.image.is_some() && path.starts_with(HOME);
+        let targets = facts.mounts.iter().map(|mount| mount.target.clone());
+        let required =
+            required_paths(inputs).into_iter().chain(targets.filter(|it| !is_in_home(it)));
+        let required: Vec<_> = required.filter_map(|it| facts.routes.get_key_value(&it)).collect();
+        let named = named_paths(inputs).into_iter().filter(|named| !is_in_home(&named.path));
+        let named = named.filter_map(|named| Some((facts.routes.get(&named.path)?, named)));
+        let (of_login, named): (Vec<_>, Vec<_>) = named.partition(|(route, named)| {
+            named.source == Source::Login || (route.is_socket && named.source != Source::Argument)
         });
-        for (name, entry) in found.named.iter().chain(&found.needed).chain(promised) {
-            if !matches!(entry, Entry::Missing | Entry::Unwanted) {
-                plan.shared.insert(name.clone(), entry.clone());
-            }
-        }
-        let missing = found.named.iter().filter(|(_, entry)| **entry == Entry::Missing);
-        plan.outputs = missing.map(|(name, _)| name.clone()).collect();
-        plan.outputs.retain(|name| !plan.shared.contains_key(name));
-        plan.cache.take_if(|name| plan.shared.contains_key(name));
-        if plan.shared.len() > MOST_SHARED {
-            return Err(Error::new(format!(
-                "a box can share {MOST_SHARED} entries of the host's /tmp"
-            ))
-            .cause(format!("the working directory and the arguments take {}", plan.shared.len()))
-            .hint("work in a subdirectory of /tmp, which counts as one"));
-        }
-        Ok(plan)
+
+        // A toolchain that a dry run has not fetched yet will be a directory.
+        let required_entries =
+            entries_of(required.iter().map(|&(_, route)| route)).map(|(name, entry)| {
+                (name, if entry == Entry::Missing { Entry::Directory } else { entry })
+            });
+        let required_entries = Entries::from_iter(required_entries);
+        let mut shared = Entries::from_iter(entries_of(of_login.iter().map(|&(route, _)| route)));
+        shared.retain(|name, entry| *entry != Entry::Missing && name != DEBUGGER_DIRECTORY);
+        shared.extend(required_entries.clone());
+        shared.retain(|name, _| Path::new(TMP).join(name) != Path::new(X_SOCKETS));
+
+        let reason = match inputs.settings.tmp.unwrap_or_default() {
+            TmpChoice::Private => None,
+            TmpChoice::Host => Some("you asked for it".into()),
+            TmpChoice::Auto => (inputs.workload.host_tmp_reason.map(Into::into))
+                .or_else(|| required.iter().find_map(|(path, route)| why_not_bound(path, route)))
+                .or_else(|| {
+                    named.iter().find_map(|(route, named)| match &named.source {
+                        Source::Variable(name) => reaches_outside(route, &shared)
+                            .then(|| format!("{} points there", name.display())),
+                        _ => (route.ends_at_tmp || reaches_outside(route, &required_entries))
+                            .then(|| format!("an argument names {}", named.path.display())),
+                    })
+                }),
+        };
+        reason.map_or(Self::Private(shared), Self::Host)
     }
 
-    /// Whether the box sees the directory in which an MPS server usually listens.
-    pub(super) fn shows_mps(&self) -> bool {
-        self.shared.contains_key(OsStr::new("nvidia-mps"))
+    /// The home directory of a box that runs an image. It is private with either kind of `/tmp`.
+    pub(super) fn image_home(&self) -> &'static Path {
+        Path::new(if matches!(self, Self::Private(_)) { HOME } else { inside::HOME })
     }
 
-    /// What must stand in the box's `/tmp` before it starts, relative to that.
-    pub fn stubs(&self) -> impl Iterator<Item = (&Path, &Entry)> {
-        let deeper =
-            self.in_home.iter().filter_map(|(path, it)| Some((path.strip_prefix(TMP).ok()?, it)));
-        self.shared.iter().map(|(name, entry)| (name.as_ref(), entry)).chain(deeper)
-    }
-
-    pub fn bound(&self) -> impl Iterator<Item = &OsString> {
-        let bound = self.shared.iter().filter(|(_, entry)| !matches!(entry, Entry::Link(_)));
-        bound.map(|(name, _)| name)
-    }
-}
-
-/// Named as Python's `getpass.getuser` names the user.
-fn inductor_cache(environment: &Environment) -> OsString {
-    let mut names = ["LOGNAME", "USER"].iter().filter_map(|it| environment.get(OsStr::new(it)));
-    let name = names.find(|name| !name.is_empty()).map(|name| name.display().to_string());
-    let name = name.unwrap_or_else(|| user::name_of(user::uid()));
-    format!("torchinductor_{}", name.replace(['/', '\\'], "_")).into()
-}
-
-/// The paths in the variables that the user has set or forwarded.
-pub(super) fn paths_in_variables(environment: &Environment, set: &[Variable]) -> Vec<PathBuf> {
-    paths_in(environment, set.iter().map(|variable| variable.name.as_os_str()))
-}
-
-/// The paths that programs use without being told to.
-pub(super) fn customary_paths(environment: &Environment) -> Vec<PathBuf> {
-    let mut paths = paths_in(environment, LOCATIONS.iter().map(OsStr::new));
-    let defaults = [format!("krb5cc_{}", user::uid()).into(), inductor_cache(environment)];
-    paths.extend(defaults.map(|name| Path::new(TMP).join(name)));
-    paths
-}
-
-fn paths_in<'a>(environment: &Environment, names: impl Iterator<Item = &'a OsStr>) -> Vec<PathBuf> {
-    let values = names.filter_map(|name| environment.get(name));
-    let paths = values.flat_map(|value| std::env::split_paths(value).chain([value.into()]));
-    paths.filter(|path| path.is_absolute()).collect()
-}
-
-/// Every path that these arguments could be giving.
-pub(super) fn paths_in_words(words: Vec<&OsStr>, cwd: &Path) -> Vec<PathBuf> {
-    let paths = words.into_iter().flat_map(|word| paths_in_word(word.as_bytes()));
-    paths.map(|path| cwd.join(OsStr::from_bytes(path))).collect()
-}
-
-/// `PATH`, `key=PATH`, `-oPATH`, `@PATH`, and lists of those. The text of a script is not
-/// searched: its `/tmp` is meant to be private.
-fn paths_in_word(word: &[u8]) -> Vec<&[u8]> {
-    let value = value_of(word);
-    let mut paths = vec![word, value];
-    if !value.iter().any(u8::is_ascii_whitespace) {
-        paths.extend(value.split(|byte| b",:".contains(byte)).map(value_of));
-    }
-    paths.retain(|path| !path.is_empty() && !path.starts_with(b"-"));
-    paths.dedup();
-    paths
-}
-
-fn value_of(word: &[u8]) -> &[u8] {
-    let key_end = word.iter().position(|byte| b"=/ \t\n".contains(byte));
-    match key_end.map(|end| (&word[..end], &word[end..])) {
-        Some((_, [b'=', value @ ..])) => value,
-        Some(([b'-', _] | [b'@'], path @ [b'/', ..])) => path,
-        _ => word,
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn finds_paths_in_the_usual_forms_of_argument() {
-        let cases: [(&str, &[&str]); 11] = [
-            ("/tmp/a b/c", &["/tmp/a b/c"]),
-            ("--out=/tmp/a=b", &["/tmp/a=b"]),
-            ("of=/tmp/a", &["/tmp/a"]),
-            ("-o/tmp/a", &["/tmp/a"]),
-            ("@/tmp/a", &["/tmp/a"]),
-            ("--in=/tmp/a,/tmp/b", &["/tmp/a,/tmp/b", "/tmp/a", "/tmp/b"]),
-            ("n=1,out=/tmp/a", &["/tmp/a"]),
-            ("-I/usr,-I/tmp/a", &["/tmp/a"]),
-            ("echo 1 >/tmp/a", &[]),
-            ("data/tmp/a", &[]),
-            ("--verbose", &[]),
-        ];
-        for (word, expected) in cases {
-            let mut paths = paths_in_words(vec![word.as_ref()], "/home".as_ref());
-            paths.retain(|path| path.starts_with(TMP));
-            assert_eq!(paths, Vec::from_iter(expected.iter().map(PathBuf::from)), "{word}");
+    /// Whether the box sees this entry of the host's `/tmp`.
+    pub(super) fn shows(&self, name: &str) -> bool {
+        match self {
+            Self::Private(shared) => shared.contains_key(OsStr::new(name)),
+            Self::Host(_) => true,
         }
     }
+}
 
-    #[test]
-    fn survives_mutations() {
-        crate::fuzz::bytes(&[b"--in=/tmp/a,/tmp/b", b"-o/tmp/a", b"@/a"], |word| {
-            assert!(paths_in_word(word).iter().all(|path| !path.is_empty()));
-        });
+/// Every path whose route [`TmpPlan::new`] may look up, except the targets of mounts.
+pub(super) fn paths_to_probe(inputs: &PlanInputs) -> Vec<PathBuf> {
+    let named = named_paths(inputs).into_iter().map(|named| named.path);
+    required_paths(inputs).into_iter().chain(named).collect()
+}
+
+/// The paths without which the command cannot start.
+fn required_paths(inputs: &PlanInputs) -> Vec<PathBuf> {
+    let directory = inputs.image.as_ref().map_or(&inputs.cwd, |image| &image.project);
+    let tools = inputs.tools.all().map(|tool| tool.path.as_path());
+    let paths = [directory.as_path()].into_iter().chain(inputs.workload.required_files());
+    paths.chain(tools).map(Into::into).collect()
+}
+
+fn named_paths(inputs: &PlanInputs) -> Vec<NamedPath> {
+    let workload = inputs.workload;
+    let reaches_box = |name: &OsStr| {
+        let setting = inputs.settings.env.iter().rfind(|variable| variable.name == name);
+        let is_replaced = workload.variables.iter().any(|(replaced, _)| name == *replaced)
+            || (name == MPS_DIRECTORY && setting.is_none());
+        // A stranger's project must not be able to show the host's /tmp to its own image.
+        !is_replaced && (inputs.image.is_none() || setting.is_some_and(|it| !it.is_from_project))
+    };
+    let users = inputs.environment.iter().filter(|(name, _)| reaches_box(name));
+    let users = users.map(|(name, value)| (name.as_os_str(), value));
+    let workloads = workload
+        .variables
+        .iter()
+        .filter_map(|(name, value)| Some((name.as_ref(), value.as_ref()?)));
+
+    let in_arguments =
+        workload.user_arguments().flat_map(|it| named_paths::in_argument(it, &inputs.cwd));
+    let in_variables =
+        users.chain(workloads).flat_map(|(name, value)| named_paths::in_variable(name, value));
+    // Kerberos looks for its ticket here unless a variable names another file.
+    let ticket = Path::new(TMP).join(format!("krb5cc_{}", inputs.uid));
+    let ticket =
+        inputs.image.is_none().then_some(NamedPath { path: ticket, source: Source::Login });
+    in_arguments.chain(in_variables).chain(ticket).collect()
+}
+
+fn entries_of<'a>(
+    routes: impl Iterator<Item = &'a Route>,
+) -> impl Iterator<Item = (OsString, Entry)> {
+    routes.flat_map(|route| route.entries.clone())
+}
+
+/// Why binding directories is not enough for a required path, if it is not.
+fn why_not_bound(path: &Path, route: &Route) -> Option<String> {
+    if route.ends_at_tmp {
+        return Some("it is the working directory".into());
     }
+    let is_file = |entry: &Entry| matches!(entry, Entry::File | Entry::Link(_));
+    route.entries.values().any(is_file).then(|| format!("{} is directly in it", path.display()))
+}
+
+/// Whether the route passes through an entry of `/tmp` that is not one of these directories.
+fn reaches_outside(route: &Route, bound: &Entries) -> bool {
+    route.entries.iter().any(|(name, entry)| {
+        // For the list `/tmp/a:/usr`, each item has its own route. The whole text is not a path.
+        let is_list =
+            *entry == Entry::Missing && name.as_bytes().iter().any(|it| b",:".contains(it));
+        !is_list && bound.get(name) != Some(&Entry::Directory)
+    })
 }

@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
 use object::elf::{EM_CUDA, ET_CORE, FileHeader64};
 use object::read::elf::{FileHeader, SectionHeader};
@@ -62,15 +61,12 @@ pub fn check_place(file: &Path) -> Result<()> {
         })
 }
 
-/// The dumps written in these directories at or after `since`, oldest first.
-pub fn find(directories: impl IntoIterator<Item = PathBuf>, since: SystemTime) -> Vec<PathBuf> {
-    let written = |file: &PathBuf| file.metadata().and_then(|it| it.modified()).ok();
+/// The dumps in these directories, oldest first.
+pub fn find(directories: impl IntoIterator<Item = PathBuf>) -> Vec<PathBuf> {
     let is_dump =
         |file: &PathBuf| file.extension().is_some_and(|it| it == EXTENSION) || check(file).is_ok();
-    let files = directories.into_iter().flat_map(entries);
-    let mut dumps: Vec<_> =
-        files.filter(|file| written(file) >= Some(since) && is_dump(file)).collect();
-    dumps.sort_by_cached_key(written);
+    let mut dumps: Vec<_> = directories.into_iter().flat_map(entries).filter(is_dump).collect();
+    dumps.sort_by_cached_key(|file| file.metadata().and_then(|it| it.modified()).ok());
     dumps
 }
 

@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 
 use super::driver::{self, Driver};
 use super::libraries::{self, Environment};
-use super::tmp::HOME;
 use super::user;
 use crate::error::Result;
 use crate::sys::fs::{entries, file_name};
@@ -38,8 +37,8 @@ pub struct Imports {
     /// Each file name of a driver library, and the real file that it refers to.
     pub driver: BTreeMap<String, PathBuf>,
     pub nvidia_smi: Option<PathBuf>,
-    /// The text of the box's `/etc/passwd`.
-    pub passwd: String,
+    /// The user's line of `/etc/passwd`, up to the home directory.
+    pub passwd_start: String,
     /// The text of the box's `/etc/group`.
     pub group: String,
 }
@@ -58,11 +57,7 @@ impl Imports {
             own_libraries: libraries::of(&cudabox, &Environment::new())?,
             driver: driver.map(|it| driver_libraries(it, &environment)).unwrap_or_default(),
             nvidia_smi: driver.and_then(|_| which::which("nvidia-smi").ok()?.canonicalize().ok()),
-            passwd: format!(
-                "{name}:x:{uid}:{}::{HOME}:/bin/sh\nroot:x:0:0::/root:/bin/sh\n\
-                 nobody:x:65534:65534::/:/bin/false\n",
-                gid.as_raw()
-            ),
+            passwd_start: format!("{name}:x:{uid}:{}::", gid.as_raw()),
             group: String::from_iter(groups) + "root:x:0:\nnogroup:x:65534:\n",
         })
     }

@@ -1,5 +1,6 @@
-//! Probe: facts about this machine, gathered without judging them.
+//! Gathers facts about this machine. The decisions based on them are in `select` and `plan`.
 
+pub mod descendants;
 pub mod devices;
 pub mod display;
 pub mod driver;
@@ -19,5 +20,7 @@ pub mod program;
 pub mod slurm;
 pub mod storage;
 pub mod tmp;
+pub mod tmpdir;
 pub mod toolkit;
 pub mod user;
+pub mod yama;

@@ -15,6 +15,8 @@ use super::tmp::{HOME, TMP};
 use crate::error::{Context, Error, Result};
 use crate::sys::fs::entries;
 
+pub const SHARED_MEMORY: &str = "/dev/shm";
+
 /// A mount as the user wrote it: `SRC[:DST][:ro]`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct MountRequest {
@@ -79,7 +81,8 @@ impl Mount {
         let target = request.target.as_ref().unwrap_or(&source);
         let has_no_dot_dot = target.components().all(|part| part != Component::ParentDir);
         let is_on_host = |project| {
-            target.starts_with(project) || (target.starts_with(TMP) && !target.starts_with(HOME))
+            let is_in_tmp = target.starts_with(TMP) && !target.starts_with(HOME);
+            is_in_tmp || target.starts_with(project) || target.starts_with(SHARED_MEMORY)
         };
         if has_no_dot_dot && project.is_some_and(|it| !is_on_host(it)) {
             let target = target.components().collect();

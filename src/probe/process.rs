@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use rustix::process::{Gid, Pid};
 
 use super::user;
-use crate::error::Error;
+use crate::sys::fs::{entries, read_line};
 
-/// The program's bare name, from the title that NVML gave or else from `/proc`.
+/// The program's file name, from the title that NVML gave or else from `/proc`.
 pub fn name(pid: u32, title: Option<&str>) -> Option<String> {
     title.and_then(program_of).or_else(|| {
         let name = fs::read_to_string(format!("/proc/{pid}/comm")).ok()?;
@@ -17,8 +17,8 @@ pub fn name(pid: u32, title: Option<&str>) -> Option<String> {
     })
 }
 
-/// A title can go on with arguments, which are their owner's business. An installed Python
-/// script, as some compositors are, goes by its own name.
+/// A title can include arguments, which may be secret and are dropped. For an installed Python
+/// script, such as some compositors, this gives the script's name.
 fn program_of(title: &str) -> Option<String> {
     let bare = |word: &str| word.rsplit('/').next().unwrap_or_default().to_owned();
     let mut words = title.split_whitespace();
@@ -44,8 +44,74 @@ pub fn status(pid: Pid, field: &str) -> Option<String> {
     })
 }
 
+/// The fields of `/proc/PID/stat` that cudabox uses.
+pub struct Stat {
+    pub parent: Option<Pid>,
+    pub group: Option<Pid>,
+    pub session: Option<Pid>,
+    /// Its main thread has exited. Other threads may still hold its memory and its GPU.
+    pub is_zombie: bool,
+    pub threads: u32,
+    /// It was forked and has not executed a program since.
+    pub is_fork: bool,
+}
+
+impl Stat {
+    pub fn of(pid: Pid) -> Option<Self> {
+        const PF_FORKNOEXEC: u32 = 0x40;
+        let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+        // The process's name comes first, in parentheses, and may hold any character.
+        let fields = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
+        let fields: Vec<_> = fields.split_whitespace().collect();
+        let pid_at = |index: usize| Pid::from_raw(fields.get(index)?.parse::<i32>().ok()?.max(0));
+        Some(Self {
+            is_zombie: *fields.first()? == "Z",
+            parent: pid_at(1),
+            group: pid_at(2),
+            session: pid_at(3),
+            is_fork: fields.get(6)?.parse::<u32>().ok()? & PF_FORKNOEXEC != 0,
+            threads: fields.get(17)?.parse().ok()?,
+        })
+    }
+}
+
+/// The children of all of a process's threads.
+pub fn children(parent: Pid) -> Vec<Pid> {
+    // Some kernels are built without these lists, and then every process must be read.
+    if !Path::new("/proc/thread-self/children").exists() {
+        let is_child = |&pid: &Pid| Stat::of(pid).is_some_and(|it| it.parent == Some(parent));
+        return all().filter(is_child).collect();
+    }
+    let threads = entries(format!("/proc/{parent}/task")).into_iter();
+    let lists: Vec<_> = threads.filter_map(|thread| read_line(thread.join("children"))).collect();
+    let numbers = lists.iter().flat_map(|list| list.split_whitespace());
+    numbers.filter_map(|number| Pid::from_raw(number.parse().ok()?)).collect()
+}
+
+/// Whether a debugger is attached to the process.
+pub fn is_traced(pid: Pid) -> bool {
+    status(pid, "TracerPid").is_some_and(|tracer| tracer != "0")
+}
+
+/// Whether the calling process may attach to it. The kernel applies the same test to this file.
+pub fn is_traceable(pid: u32) -> bool {
+    fs::File::open(format!("/proc/{pid}/mem")).is_ok()
+}
+
+/// Whether each program and library that the process has loaded is at the same path for us. One that
+/// is under a mount of the process's box is not.
+pub fn maps_our_files(pid: u32) -> bool {
+    let maps = fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
+    let identity = |path: &str| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
+    let maps = String::from_utf8_lossy(&maps);
+    let code =
+        maps.lines().filter(|line| line.split(' ').nth(1).is_some_and(|it| it.contains('x')));
+    let mut paths = code.filter_map(|line| Some(&line[line.find('/')?..]));
+    paths.all(|path| identity(path) == identity(&format!("/proc/{pid}/root{path}")))
+}
+
 pub fn ancestors(pid: Pid) -> impl Iterator<Item = Pid> {
-    let parent = |&pid: &Pid| Pid::from_raw(status(pid, "PPid")?.parse().ok()?);
+    let parent = |&pid: &Pid| Stat::of(pid)?.parent;
     std::iter::successors(parent(&pid), parent)
 }
 
@@ -56,12 +122,12 @@ pub fn groups(pid: Pid) -> Option<Vec<Gid>> {
     Some(groups.map(Gid::from_raw).collect())
 }
 
-/// The link that tells one PID namespace from another.
+/// A value that identifies the process's PID namespace.
 pub fn pid_namespace(pid: impl std::fmt::Display) -> Option<PathBuf> {
     fs::read_link(format!("/proc/{pid}/ns/pid")).ok()
 }
 
-/// The number that a process has in that namespace, if it lives there.
+/// The ID that a process has inside `namespace`, if the process belongs to it.
 pub fn in_namespace(pid: u32, namespace: &Option<PathBuf>) -> Option<u32> {
     pid_namespace(pid).filter(|own| Some(own) == namespace.as_ref())?;
     let numbers = status(Pid::from_raw(pid.try_into().ok()?)?, "NSpid")?;
@@ -72,39 +138,6 @@ pub fn in_namespace(pid: u32, namespace: &Option<PathBuf>) -> Option<u32> {
 pub fn all() -> impl Iterator<Item = Pid> {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
     entries.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?))
-}
-
-/// Whom the kernel's Yama module lets a debugger trace.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Yama {
-    Open,
-    /// Its own descendants, and processes that ask for it.
-    Descendants,
-    /// Nothing, without a capability that no box has.
-    Closed(u8),
-}
-
-pub fn yama() -> Yama {
-    match crate::sys::fs::read_line("/proc/sys/kernel/yama/ptrace_scope")
-        .and_then(|it| it.parse().ok())
-    {
-        None | Some(0) => Yama::Open,
-        Some(1) => Yama::Descendants,
-        Some(scope) => Yama::Closed(scope),
-    }
-}
-
-impl Yama {
-    pub fn explain(self) -> Error {
-        let (scope, effect) = match self {
-            Self::Open => return Error::new("the process has asked not to be traced"),
-            Self::Descendants => (1, "attaching to any process but a session's own command"),
-            Self::Closed(scope) => (scope, "all debugging"),
-        };
-        let reboot = if scope > 2 { ", in /etc/sysctl.d and then reboot" } else { "" };
-        Error::new(format!("Yama forbids {effect} (kernel.yama.ptrace_scope is {scope})"))
-            .hint(format!("an administrator can set kernel.yama.ptrace_scope=0{reboot}"))
-    }
 }
 
 #[cfg(test)]

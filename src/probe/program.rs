@@ -11,31 +11,35 @@ use rustix::fs::{Access, access};
 use super::libraries::{self, Environment};
 use crate::error::{Context, Error, Kind, Result};
 
-/// The kernel follows no longer a chain of `#!` lines.
-const MOST_INTERPRETERS: usize = 4;
+/// The longest chain of `#!` lines that the kernel follows.
+const MAX_INTERPRETERS: usize = 4;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Program {
+    /// As the user typed it.
+    pub name: OsString,
     /// The program's absolute path, preceded by its interpreters and their arguments.
-    pub words: Vec<OsString>,
+    pub argv: Vec<OsString>,
     /// Every file that is opened to start it: scripts, the executable and its libraries.
     pub files: Vec<PathBuf>,
-    /// Whether the first word is machine code, as a debugger needs.
-    pub native: bool,
+    /// Whether `argv[0]` is machine code, which a debugger needs.
+    pub is_native: bool,
+    /// False if the program can be seen only from inside the box. Init then finds and checks it.
+    pub is_checked: bool,
 }
 
 impl Program {
     /// Looks `name` up as a shell would with this environment.
     pub fn probe(name: &OsStr, cwd: &Path, environment: &Environment) -> Result<Self> {
         let mut path = locate(name, cwd, environment)?;
-        let mut program = Self { words: Vec::new(), files: Vec::new(), native: false };
-        for _ in 0..=MOST_INTERPRETERS {
-            program.words.insert(0, path.clone().into());
+        let mut program = Self { name: name.into(), is_checked: true, ..Self::default() };
+        for _ in 0..=MAX_INTERPRETERS {
+            program.argv.insert(0, path.clone().into());
             program.files.push(path.clone());
             let head = head(&path);
             let Some(line) = head.strip_prefix(b"#!") else {
-                program.native = head.starts_with(b"\x7fELF");
-                if program.native {
+                program.is_native = head.starts_with(b"\x7fELF");
+                if program.is_native {
                     let libraries = libraries::of(&path, environment);
                     program.files.extend(libraries.map_err(|why| cannot_execute(&path, why))?);
                 }
@@ -43,7 +47,7 @@ impl Program {
             };
             let (interpreter, arguments) =
                 interpreter(line, cwd, environment).map_err(|why| cannot_execute(&path, why))?;
-            program.words.splice(0..0, arguments);
+            program.argv.splice(0..0, arguments);
             path = interpreter;
         }
         let why = Error::new("its #! line leads through too many other scripts")
@@ -51,24 +55,34 @@ impl Program {
         Err(cannot_execute(&path, why))
     }
 
-    /// Only init can probe a program in an image. Here it is just found, if it is in view.
+    /// A program that init must find and check.
+    pub fn unchecked(name: &OsStr) -> Self {
+        Self { name: name.into(), argv: vec![name.into()], is_native: true, ..Self::default() }
+    }
+
+    /// A program to run in an image. If it is one of the host's files, this checks that it exists.
     pub fn for_image(name: &OsStr, cwd: &Path, project: &Path) -> Result<Self> {
         let path = absolute(name, cwd);
         let is_hosts = path.starts_with(project) || path.starts_with(super::tmp::TMP);
-        let mut program = Self { words: vec![name.into()], files: Vec::new(), native: true };
+        let mut program = Self::unchecked(name);
         if name.as_bytes().contains(&b'/') && is_hosts {
             program.files.push(locate(name, cwd, &Environment::new())?);
         }
         Ok(program)
     }
+
+    /// The file that the kernel will load, if the host has it.
+    pub fn executable(&self) -> Option<&Path> {
+        self.files.first().map(|_| self.argv[0].as_ref())
+    }
 }
 
-/// Whether a name is that of a CUDA source, which is compiled and not run.
+/// Whether this is the name of a CUDA source file.
 pub fn is_source(name: impl AsRef<Path>) -> bool {
     name.as_ref().extension().is_some_and(|extension| extension.eq_ignore_ascii_case("cu"))
 }
 
-/// A source file to compile, by its real path.
+/// Checks that a source file can be read, and returns its real path.
 pub fn source(name: &OsStr, cwd: &Path) -> Result<PathBuf> {
     let path = absolute(name, cwd);
     check_is_file(&path)?;
@@ -113,7 +127,7 @@ fn locate(name: &OsStr, cwd: &Path, environment: &Environment) -> Result<PathBuf
     Err(cannot_execute(&path, why))
 }
 
-/// For a file whose name says that no permission would make it run.
+/// A hint for a file whose extension shows that it is not a program.
 fn remedy_for_data(path: &Path) -> Option<&'static str> {
     match &*path.extension()?.to_str()?.to_ascii_lowercase() {
         _ if is_source(path) => {
@@ -152,19 +166,21 @@ fn check_is_file(path: &Path) -> Result<()> {
                 .kind(Kind::NotFound)
                 .hint("check the path, and that the program has been built"));
         }
-        Err(error) => Error::new("it cannot be reached").because(&error).hint("check the path"),
+        Err(error) => {
+            Error::new("its path cannot be followed").because(&error).hint("check the path")
+        }
     };
     Err(cannot_execute(path, why))
 }
 
-/// As much as the kernel reads. A program may be executable without being readable.
+/// The first bytes of a file. They are empty if the file can be executed but not read.
 fn head(path: &Path) -> Vec<u8> {
     let mut head = Vec::new();
     let _ = File::open(path).and_then(|file| file.take(256).read_to_end(&mut head));
     head
 }
 
-/// The interpreter that a `#!` line names, with its arguments. `env NAME` is looked through,
+/// The interpreter that a `#!` line names, with its arguments. `env NAME` becomes `NAME`,
 /// so that the debugger loads the symbols of `python` and not those of `env`.
 fn interpreter(
     line: &[u8],
@@ -199,16 +215,22 @@ mod tests {
     use super::*;
 
     #[test]
-    fn mutations_after_the_first_line_do_not_change_the_interpreter() {
+    fn a_shebang_line_gives_the_interpreter_that_the_kernel_would_run() {
         let environment = Environment::from([("PATH".into(), "/bin".into())]);
-        let parse = |text: &[u8]| interpreter(text, "/".as_ref(), &environment);
-        crate::fuzz::bytes(&[b"/usr/bin/env sh\n", b" /bin/sh -e \n"], |text| {
-            for (first, arguments) in [("/usr/bin/env sh\n", &[][..]), (" /bin/sh -e \n", &["-e"])]
-            {
-                let (path, found) = parse(&[first.as_bytes(), text].concat()).unwrap();
-                assert!(path.ends_with("bin/sh") && found == arguments);
-            }
-            assert_eq!(parse(&[text, b"\n-x\r\n"].concat()), parse(text));
-        });
+        for (line, expected) in [
+            ("/bin/sh\nrest", Some(("/bin/sh", None))),
+            (" /bin/sh  -e -u \n", Some(("/bin/sh", Some("-e -u")))),
+            ("/usr/bin/env sh\n", Some(("/bin/sh", None))),
+            ("/usr/bin/env -S sh -e\n", Some(("/usr/bin/env", Some("-S sh -e")))),
+            ("/usr/bin/env A=1\n", Some(("/usr/bin/env", Some("A=1")))),
+            ("/bin/sh\r\n", None),
+            ("/no/such/shell\n", None),
+            ("\n", None),
+        ] {
+            let found = interpreter(line.as_bytes(), "/".as_ref(), &environment).ok();
+            let expected = expected
+                .map(|(path, argument)| (path.into(), Vec::from_iter(argument.map(Into::into))));
+            assert_eq!(found, expected, "{line:?}");
+        }
     }
 }

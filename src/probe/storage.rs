@@ -1,4 +1,4 @@
-//! What a directory's file system is good for.
+//! What a directory's file system allows, and which directory holds the user's sessions.
 
 use std::io;
 use std::os::unix::fs::MetadataExt;
@@ -35,7 +35,7 @@ pub fn nearest_existing(directory: &Path) -> &Path {
     directory.ancestors().find(|it| it.exists()).unwrap_or(directory)
 }
 
-/// Where `directory` is or would be made. Fails if the user cannot write there.
+/// Describes the file system on which `directory` is, or would be created. Fails if the user cannot write there.
 pub fn writable(directory: &Path) -> io::Result<Storage> {
     let existing = nearest_existing(directory);
     if !existing.is_dir() {
@@ -58,14 +58,15 @@ pub fn free_bytes(directory: &Path) -> u64 {
     statvfs(nearest_existing(directory)).map_or(0, |it| it.f_bavail.saturating_mul(it.f_frsize))
 }
 
-/// The directories that could hold the user's sessions, best first.
-pub fn scratch_roots() -> Vec<PathBuf> {
+/// The directories that could hold the user's sessions and kept files, best first.
+pub fn store_roots() -> Vec<PathBuf> {
     let under = |shared| Some(PathBuf::from(format!("{shared}/cudabox-{}", user::uid())));
     let roots = [under("/var/tmp"), user::state_dir(), under("/tmp")];
     roots.into_iter().flatten().collect()
 }
 
-/// In a shared directory, someone else may have taken our name first or planted a link there.
+/// Fails unless only the user can use `root`. In a shared directory, another user may have created
+/// that name first.
 pub fn check_private(root: &Path) -> io::Result<()> {
     let file = root.symlink_metadata()?;
     let problem = if !file.is_dir() {
@@ -80,26 +81,26 @@ pub fn check_private(root: &Path) -> io::Result<()> {
     Err(io::Error::other(problem))
 }
 
-/// The directory that will back a box's `/tmp`.
-#[derive(Clone, Debug)]
-pub struct ScratchRoot {
+/// The directory that holds the user's sessions and kept files.
+#[derive(Clone, Debug, Default)]
+pub struct StoreRoot {
     pub path: PathBuf,
-    /// Whether it is local and executable, as cuda-gdb needs its temporary directory to be.
+    /// Whether it is local and lets programs run, which cuda-gdb needs of a temporary directory.
     pub suits_debugger: bool,
 }
 
 /// The first root that suits the debugger, or else the first that can be written at all.
-pub fn scratch_root() -> Result<ScratchRoot> {
+pub fn store_root() -> Result<StoreRoot> {
     let mut fallback = None;
     let mut refusal = Error::new("there is nowhere to keep the box's /tmp");
-    for path in scratch_roots() {
-        let taken = path.symlink_metadata().is_ok();
-        let private = if taken { check_private(&path) } else { Ok(()) };
+    for path in store_roots() {
+        let exists = path.symlink_metadata().is_ok();
+        let private = if exists { check_private(&path) } else { Ok(()) };
         match private.and_then(|()| writable(&path)) {
             Ok(Storage { executable: true, local: true }) => {
-                return Ok(ScratchRoot { path, suits_debugger: true });
+                return Ok(StoreRoot { path, suits_debugger: true });
             }
-            Ok(_) => fallback = fallback.or(Some(ScratchRoot { path, suits_debugger: false })),
+            Ok(_) => fallback = fallback.or(Some(StoreRoot { path, suits_debugger: false })),
             Err(error) => {
                 let why = Error::new(path.display().to_string()).because(&error);
                 refusal = refusal.cause(why.summary());

@@ -1,89 +1,101 @@
-//! The host's `/tmp`: which of its entries a path leads through, and what debuggers left there.
+//! The host's `/tmp`: how a path reaches it, and which files in it are cuda-gdb's own.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::{OsStr, OsString};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ffi::OsString;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::OnceLock;
 
-use super::{display, user};
 use crate::sys::fs::entries;
 
 pub const TMP: &str = "/tmp";
-/// cuda-gdb's own directory there.
-pub const DEBUGGERS: &str = "cuda-dbg";
-/// The home of a box on an image, where what a program writes is kept.
+/// The directory that cuda-gdb creates in a temporary directory.
+pub const DEBUGGER_DIRECTORY: &str = "cuda-dbg";
+/// The home directory of a box that runs an image.
 pub const HOME: &str = "/tmp/home";
 
-/// Where `/tmp` leads. Some clusters make it a link to a scratch disk.
+/// The kernel's limit on the symbolic links in one path.
+const MAX_LINKS: usize = 40;
+
+/// The real path of `/tmp`. Some clusters make it a link to a scratch disk.
 pub fn real() -> &'static Path {
     static REAL: OnceLock<PathBuf> = OnceLock::new();
     REAL.get_or_init(|| Path::new(TMP).canonicalize().unwrap_or_else(|_| TMP.into()))
 }
 
-/// What stands at a name directly under `/tmp`.
+/// What exists at a name directly under `/tmp`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Entry {
     Missing,
     Directory,
+    /// A regular file, a socket or a named pipe.
     File,
+    /// A symbolic link, with its target.
     Link(PathBuf),
-    /// Debugger litter, a display or cudabox's own files: what a box exists to leave out.
-    Unwanted,
 }
 
 impl Entry {
-    fn probe(name: &OsStr) -> Self {
-        let path = Path::new(TMP).join(name);
-        let ours = *name == *format!("cudabox-{}", user::uid());
-        if ours || name == DEBUGGERS || is_litter(&path) || path == Path::new(display::X_SOCKETS) {
-            return Self::Unwanted;
-        }
+    fn probe(path: &Path) -> Self {
         match path.symlink_metadata() {
             Ok(file) if file.is_dir() => Self::Directory,
-            Ok(_) => fs::read_link(&path).map_or(Self::File, Self::Link),
+            Ok(_) => fs::read_link(path).map_or(Self::File, Self::Link),
             Err(_) => Self::Missing,
         }
     }
 }
 
-pub type Survey = BTreeMap<OsString, Entry>;
-
-/// The entries that these absolute paths lead through.
-pub fn survey(paths: impl IntoIterator<Item = PathBuf>) -> Survey {
-    let paths = BTreeSet::from_iter(paths);
-    let names: BTreeSet<_> = paths.iter().flat_map(|path| trail(path)).collect();
-    names.into_iter().map(|name| (name.clone(), Entry::probe(&name))).collect()
+/// How one path reaches `/tmp`, once its symbolic links are followed.
+#[derive(Clone, Debug, Default)]
+pub struct Route {
+    /// The entries directly under `/tmp` that the path passes through or ends at.
+    pub entries: BTreeMap<OsString, Entry>,
+    /// The path is `/tmp` itself.
+    pub ends_at_tmp: bool,
+    pub is_socket: bool,
 }
 
-/// The names directly under `/tmp` that a path leads through, links included.
-fn trail(path: &Path) -> BTreeSet<OsString> {
-    const MOST_LINKS: usize = 40;
-    let mut names = BTreeSet::new();
-    let mut path = path.to_owned();
-    for _ in 0..MOST_LINKS {
-        match walk_to_first_link(&path, &mut names) {
-            Some(rest) => path = rest,
+/// The route of each of these absolute paths that reaches `/tmp`.
+pub fn routes(paths: BTreeSet<&Path>) -> BTreeMap<PathBuf, Route> {
+    let mut links = LinkCache::default();
+    paths.into_iter().filter_map(|path| Some((path.into(), route(path, &mut links)?))).collect()
+}
+
+/// The target of each path that has been looked at, or `None` if it is not a link.
+type LinkCache = HashMap<PathBuf, Option<PathBuf>>;
+
+fn route(path: &Path, links: &mut LinkCache) -> Option<Route> {
+    let (mut route, mut remaining) = (Route::default(), path.to_owned());
+    for _ in 0..MAX_LINKS {
+        match follow_first_link(&remaining, links, &mut route) {
+            Some(rest) => remaining = rest,
             None => break,
         }
     }
-    names
+    (route.ends_at_tmp || !route.entries.is_empty()).then(|| Route {
+        is_socket: path.metadata().is_ok_and(|file| file.file_type().is_socket()),
+        ..route
+    })
 }
 
-/// Returns the path with its first link replaced by that link's target.
-fn walk_to_first_link(path: &Path, names: &mut BTreeSet<OsString>) -> Option<PathBuf> {
+/// Adds to `route` up to the path's first link. Returns the path with that link replaced by its
+/// target, or `None` if it has no link.
+fn follow_first_link(path: &Path, links: &mut LinkCache, route: &mut Route) -> Option<PathBuf> {
     let mut here = PathBuf::from("/");
     let mut components = path.components();
     while let Some(component) = components.next() {
         match component {
             Component::ParentDir => drop(here.pop()),
+            // A link such as /proc/self/fd/1 reaches its file whatever is mounted over it.
+            Component::Normal(_) if here == Path::new("/proc") => return None,
             Component::Normal(name) => {
+                let next = here.join(name);
                 if here == real() {
-                    names.insert(name.to_owned());
+                    route.entries.insert(name.to_owned(), Entry::probe(&next));
                 }
-                if let Ok(target) = fs::read_link(here.join(name)) {
+                let target = links.entry(next).or_insert_with_key(|it| fs::read_link(it).ok());
+                if let Some(target) = target {
                     return Some(here.join(target).join(components.as_path()));
                 }
                 here.push(name);
@@ -91,37 +103,29 @@ fn walk_to_first_link(path: &Path, names: &mut BTreeSet<OsString>) -> Option<Pat
             _ => {}
         }
     }
+    route.ends_at_tmp = here == real();
     None
 }
 
-/// The user's own entries, newest first.
-pub fn own_entries() -> impl Iterator<Item = PathBuf> {
-    let dated = entries(TMP).into_iter().filter_map(|path| {
-        let file = path.symlink_metadata().ok().filter(|file| file.uid() == user::uid())?;
-        Some((file.ctime(), path))
-    });
-    BTreeSet::from_iter(dated).into_iter().rev().map(|(_, path)| path)
-}
-
-/// Whether a top-level entry is all cuda-gdb's: `cuda-dbg/PID`, or `PID/sessionN/` with the driver's
-/// debug agent. A user's `2024/session1/notes` is not.
-pub fn is_litter(path: &Path) -> bool {
+/// Whether an entry of a temporary directory holds nothing except cuda-gdb's own files.
+///
+/// Those are `cuda-dbg/PID`, and the driver's debug agent in `PID/sessionN`. A user's
+/// `2024/session1/notes` does not count.
+pub fn is_debugger_leftover(path: &Path) -> bool {
     let name = |path: &Path| path.file_name().unwrap_or_default().as_bytes().to_owned();
     let is_number = |text: &[u8]| !text.is_empty() && text.iter().all(u8::is_ascii_digit);
-    let is_session = |session: &PathBuf| {
+    let holds_only_agents = |session: &PathBuf| {
         name(session).strip_prefix(b"session").is_some_and(is_number)
             && session.is_dir()
             && entries(session).iter().all(|file| name(file).starts_with(b"NvDebugAgent"))
     };
-    let is_agent_directory = || {
+    if name(path) == DEBUGGER_DIRECTORY.as_bytes() {
+        let is_own = |it: &PathBuf| is_number(&name(it)) || name(it).starts_with(b"cuda-gdb");
+        return path.is_dir() && entries(path).iter().all(is_own);
+    }
+    is_number(&name(path)) && {
         let sessions = entries(path);
-        !sessions.is_empty() && sessions.iter().all(is_session)
-    };
-    let is_debuggers =
-        |entry: &PathBuf| is_number(&name(entry)) || name(entry).starts_with(b"cuda-gdb");
-    match name(path) == DEBUGGERS.as_bytes() {
-        true => path.is_dir() && entries(path).iter().all(is_debuggers),
-        false => is_number(&name(path)) && is_agent_directory(),
+        !sessions.is_empty() && sessions.iter().all(holds_only_agents)
     }
 }
 
@@ -130,9 +134,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_the_debuggers_own_files_are_litter() {
+    fn only_the_debuggers_own_files_are_leftovers() {
         let root = tempfile::tempdir().unwrap();
-        for (file, litter) in [
+        for (file, is_leftover) in [
             ("cuda-dbg/1/session1/anything", true),
             ("cuda-dbg/notes.txt", false),
             ("4242/session1/NvDebugAgent", true),
@@ -145,16 +149,32 @@ mod tests {
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             fs::write(path, "").unwrap();
             let top = root.path().join(file.split('/').next().unwrap());
-            assert_eq!(is_litter(&top), litter, "{file}");
+            assert_eq!(is_debugger_leftover(&top), is_leftover, "{file}");
         }
     }
 
     #[test]
-    fn a_trail_names_top_level_entries_only() {
-        let names = |path: &str| Vec::from_iter(trail(Path::new(path)));
-        assert_eq!(names("/tmp/no-such-a/b/c"), ["no-such-a"]);
-        assert_eq!(names("/usr/../tmp//no-such-a/../no-such-b"), ["no-such-a", "no-such-b"]);
-        assert!(names("/tmp").is_empty());
-        assert!(names("/var/tmp/no-such-a").is_empty());
+    fn a_route_lists_the_top_level_entries_that_a_path_passes_through() {
+        let mut links = LinkCache::from([
+            ("/no-such/link".into(), Some("../tmp/no-such-a".into())),
+            ("/no-such/loop".into(), Some("loop".into())),
+            ("/proc/self/fd/1".into(), Some("/tmp/no-such-a".into())),
+        ]);
+        for (path, expected) in [
+            ("/tmp/no-such-a/b/c", Some((&["no-such-a"][..], false))),
+            ("/usr/../tmp//no-such-a/../no-such-b", Some((&["no-such-a", "no-such-b"], false))),
+            ("/no-such/link/file", Some((&["no-such-a"], false))),
+            ("/no-such/link/..", Some((&["no-such-a"], true))),
+            ("/tmp/", Some((&[], true))),
+            ("/var/tmp/no-such-a", None),
+            ("/no-such/loop", None),
+            ("/proc/self/fd/1", None),
+        ] {
+            let found = route(path.as_ref(), &mut links);
+            let found = found.map(|it| (Vec::from_iter(it.entries.into_keys()), it.ends_at_tmp));
+            let expected =
+                expected.map(|(names, end)| (names.iter().map(Into::into).collect(), end));
+            assert_eq!(found, expected, "{path}");
+        }
     }
 }

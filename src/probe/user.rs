@@ -3,7 +3,6 @@
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
-use nix::unistd;
 use rustix::process::Gid;
 
 use super::libraries::Environment;
@@ -15,13 +14,21 @@ pub fn uid() -> u32 {
 
 /// A login name, or the number where the user database has none.
 pub fn name_of(uid: u32) -> String {
-    let user = unistd::User::from_uid(uid.into()).ok().flatten();
-    user.map_or_else(|| uid.to_string(), |user| user.name)
+    uzers::get_user_by_uid(uid)
+        .map_or_else(|| uid.to_string(), |it| it.name().display().to_string())
+}
+
+/// The user's name as most programs find it: from the environment, or else the user database.
+pub fn login_name(environment: &Environment) -> String {
+    let names = ["LOGNAME", "USER", "LNAME", "USERNAME"].map(OsStr::new);
+    let name = names.into_iter().filter_map(|it| environment.get(it)).find(|it| !it.is_empty());
+    name.map_or_else(|| name_of(uid()), |name| name.display().to_string())
 }
 
 pub fn group_name(gid: Gid) -> String {
-    let group = unistd::Group::from_gid(gid.as_raw().into()).ok().flatten();
-    group.map_or_else(|| gid.as_raw().to_string(), |group| group.name)
+    let gid = gid.as_raw();
+    uzers::get_group_by_gid(gid)
+        .map_or_else(|| gid.to_string(), |it| it.name().display().to_string())
 }
 
 /// The groups that the user has besides their primary one.
@@ -32,7 +39,7 @@ pub fn extra_groups() -> Vec<Gid> {
 }
 
 pub fn working_directory() -> Result<PathBuf> {
-    let cwd = std::env::current_dir().context("cannot tell the working directory");
+    let cwd = std::env::current_dir().context("cannot find the working directory");
     cwd.map_err(|error| error.hint("it may have been removed: cd to one that exists"))
 }
 
@@ -53,13 +60,13 @@ pub fn config_file_name() -> String {
 
 pub fn cache_dir() -> Result<PathBuf> {
     let cache = dirs::cache_dir().filter(|dir| dir.is_absolute()).ok_or_else(|| {
-        Error::new("cannot tell where your cache belongs: you have no home directory")
+        Error::new("cannot find a place for cudabox's cache: you have no home directory")
             .hint("set XDG_CACHE_HOME to a directory that you can write")
     })?;
     Ok(cache.join("cudabox"))
 }
 
-/// One for each machine, since a home directory may be shared between several.
+/// Each machine has its own, because several machines may share a home directory.
 pub fn state_dir() -> Option<PathBuf> {
     let machine = rustix::system::uname().nodename().to_string_lossy().replace('/', "_");
     let state = dirs::state_dir().filter(|dir| dir.is_absolute())?;

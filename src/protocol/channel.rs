@@ -1,55 +1,90 @@
-//! A Unix socket that carries messages, and descriptors with them.
+//! A Unix socket that carries messages together with file descriptors.
+//!
+//! A frame is a length of four bytes, followed by that much JSON. Descriptors travel with the
+//! length. An empty frame carries only descriptors, which belong to the next message.
 
 use std::io::{self, IoSlice, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
+use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
 };
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
-/// The kernel's limit for one message.
-const MOST_DESCRIPTORS: usize = 253;
+/// The kernel's limit for one `sendmsg`.
+const MAX_DESCRIPTORS: usize = 253;
+const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS));
+
+/// Init's first message on every connection. Its form must never change.
+#[derive(Serialize, Deserialize)]
+pub struct Hello {
+    pub version: u32,
+}
 
 pub struct Channel(pub UnixStream);
 
 impl Channel {
     pub fn send(&self, message: &impl Serialize, descriptors: &[BorrowedFd]) -> io::Result<()> {
-        let body = postcard::to_stdvec(message).map_err(io::Error::other)?;
-        let length = u32::try_from(body.len()).map_err(io::Error::other)?.to_le_bytes();
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_DESCRIPTORS))];
-        let mut control = SendAncillaryBuffer::new(&mut space);
-        if !control.push(SendAncillaryMessage::ScmRights(descriptors)) {
-            return Err(io::Error::other("too many files are open"));
-        }
-        let header = [IoSlice::new(&length)];
-        rustix::io::retry_on_intr(|| sendmsg(self, &header, &mut control, SendFlags::NOSIGNAL))?;
+        let body = serde_json::to_vec(message)?;
+        let mut batches = descriptors.chunks(MAX_DESCRIPTORS);
+        let last = batches.next_back().unwrap_or_default();
+        batches.try_for_each(|batch| self.send_length(0, batch))?;
+        self.send_length(body.len().try_into().map_err(io::Error::other)?, last)?;
         (&self.0).write_all(&body)
     }
 
-    /// Fails once the other side is gone.
+    /// Fails with `UnexpectedEof` or `ConnectionReset` once the other side is gone, and with
+    /// `InvalidData` if the message is not a `T`.
     pub fn receive<T: DeserializeOwned>(&self) -> io::Result<(T, Vec<OwnedFd>)> {
+        let (mut length, mut descriptors) = (0, Vec::new());
+        while length == 0 {
+            length = self.receive_length(&mut descriptors)?;
+        }
+        let mut body = Vec::new();
+        (&self.0).take(length.into()).read_to_end(&mut body)?;
+        Ok((serde_json::from_slice(&body)?, descriptors))
+    }
+
+    /// Whether an error from `send` or `receive` means that the other side has closed the socket.
+    pub fn is_closed(error: &io::Error) -> bool {
+        use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
+        matches!(error.kind(), BrokenPipe | ConnectionReset | UnexpectedEof)
+    }
+
+    fn send_length(&self, length: u32, descriptors: &[BorrowedFd]) -> io::Result<()> {
+        let mut space = [MaybeUninit::uninit(); CONTROL_BYTES];
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        control.push(SendAncillaryMessage::ScmRights(descriptors));
+        let length = length.to_le_bytes();
+        let header = [IoSlice::new(&length)];
+        retry_on_intr(|| sendmsg(self, &header, &mut control, SendFlags::NOSIGNAL))?;
+        Ok(())
+    }
+
+    fn receive_length(&self, descriptors: &mut Vec<OwnedFd>) -> io::Result<u32> {
         let mut length = [0; 4];
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_DESCRIPTORS))];
+        let mut space = [MaybeUninit::uninit(); CONTROL_BYTES];
         let mut control = RecvAncillaryBuffer::new(&mut space);
-        let header = rustix::io::retry_on_intr(|| {
+        let header = retry_on_intr(|| {
             let header = &mut [IoSliceMut::new(&mut length)];
             recvmsg(self, header, &mut control, RecvFlags::CMSG_CLOEXEC)
         })?;
+        // The kernel drops the descriptors for which this process has no room.
+        if header.flags.contains(ReturnFlags::CTRUNC) {
+            return Err(Errno::MFILE.into());
+        }
         (&self.0).read_exact(&mut length[header.bytes..])?;
-        let mut descriptors = Vec::new();
         for message in control.drain() {
             if let RecvAncillaryMessage::ScmRights(received) = message {
                 descriptors.extend(received);
             }
         }
-        let mut body = Vec::new();
-        (&self.0).take(u32::from_le_bytes(length).into()).read_to_end(&mut body)?;
-        Ok((postcard::from_bytes(&body).map_err(io::Error::other)?, descriptors))
+        Ok(u32::from_le_bytes(length))
     }
 }
 

@@ -1,7 +1,7 @@
-//! Execute: has bubblewrap, Docker or Podman build a plan's box and start init in it.
+//! Has bubblewrap, Docker or Podman build a plan's box, and start init in it.
 //!
-//! To a session every runtime is the same thing: a child process that lives as long as the box,
-//! and that says on standard error why it could not start.
+//! To a session every runtime looks the same: a child process that lives as long as the box, and
+//! that writes to standard error if it cannot start one.
 
 mod bwrap;
 mod engine;
@@ -11,55 +11,61 @@ use std::path::PathBuf;
 use std::process::Command;
 
 pub use self::engine::{
-    BuildSpec, Connection, Engine, OWN_IMAGES, Service, keep, remove_images, tar_header,
+    BuildSpec, Connection, Engine, KEEPER_VERB, OWN_IMAGES, Service, keep_container, remove_images,
+    remove_leftover_container, tar_header,
 };
-use crate::config::RuntimeChoice;
+use crate::config::{Mirror, RuntimeChoice};
 use crate::error::{Error, Result};
 use crate::plan::Plan;
+use crate::protocol::INIT_VERB;
+use crate::sys::command::own_executable;
 use crate::toolchain::InUse;
 use crate::ui::{self, Ui};
 
 pub enum Runtime {
-    /// Or why there is no bubblewrap to be had.
+    /// The path of `bwrap`, or the reason why it could not be found or fetched.
     Bwrap(Result<(PathBuf, Option<InUse>)>),
     Engine(Engine),
     None,
 }
 
 impl Runtime {
-    /// The runtimes to try, in order. Fetches bubblewrap if it is wanted and the host has none.
-    pub fn candidates(plan: &Plan, ui: Ui) -> Vec<Self> {
-        let first = match plan.runtime {
+    /// The runtimes to try, in order. Fetches bubblewrap if it is allowed and the host has none.
+    pub fn candidates(choice: RuntimeChoice, mirror: Option<&Mirror>, ui: Ui) -> Vec<Self> {
+        let first = match choice {
             RuntimeChoice::Auto | RuntimeChoice::Bwrap => {
-                Some(Self::Bwrap(bwrap::find(plan.mirror.as_ref(), ui)))
+                Some(Self::Bwrap(bwrap::find(mirror, ui)))
             }
             RuntimeChoice::None => Some(Self::None),
             RuntimeChoice::Docker | RuntimeChoice::Podman => None,
         };
-        first
-            .into_iter()
-            .chain(Engine::allowed_by(plan.runtime).into_iter().map(Self::Engine))
-            .collect()
+        first.into_iter().chain(Engine::allowed_by(choice).into_iter().map(Self::Engine)).collect()
     }
 
+    /// The command that starts the box. It must be run in the session's directory.
     pub fn command(&self, plan: &Plan) -> Result<Command> {
-        let mut command = match self {
-            Self::Engine(engine) => return engine.command(plan),
-            Self::Bwrap(Err(error)) => return Err(error.clone()),
-            Self::Bwrap(Ok((program, _))) => bwrap::command(program, &plan.layout),
-            Self::None => Command::new(&plan.cudabox),
-        };
-        command.arg("box-init").arg(plan.socket()).env_clear();
-        Ok(command)
+        match self {
+            Self::Bwrap(Ok((program, _))) => Ok(bwrap::command(program, &plan.layout)),
+            Self::Bwrap(Err(error)) => Err(error.clone()),
+            Self::Engine(engine) => engine.keeper_command(plan),
+            Self::None => Ok(Self::unboxed_init()),
+        }
     }
 
-    /// Turns what a runtime wrote before it gave up into a cause and a remedy.
-    pub fn explain(&self, log: &str) -> Error {
-        let said = Error::new(log.trim().lines().last().unwrap_or("it ended without a word"));
+    /// The command that starts init with no box around it.
+    pub fn unboxed_init() -> Command {
+        let mut command = own_executable(INIT_VERB);
+        command.env_clear();
+        command
+    }
+
+    /// Turns what a runtime wrote before it failed into an error with a hint.
+    pub fn explain_failure(&self, log: &str) -> Error {
+        let last_line = log.trim().lines().last().unwrap_or("it exited with no message");
         match self {
-            Self::Bwrap(_) => bwrap::explain(said),
-            Self::Engine(_) => ui::error_in(log).unwrap_or(said),
-            Self::None => said,
+            Self::Bwrap(_) => bwrap::explain_failure(last_line),
+            Self::Engine(_) => ui::error_in(log).unwrap_or_else(|| Error::new(last_line)),
+            Self::None => Error::new(last_line),
         }
     }
 }

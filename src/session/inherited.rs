@@ -1,72 +1,67 @@
-//! What cudabox inherited from its caller, and hands on to the command.
+//! The state that cudabox inherited from its caller, and passes on to the command.
 
-use std::io;
 use std::os::fd::{BorrowedFd, RawFd};
+use std::sync::OnceLock;
 
-use nix::libc;
 use rustix::fs::Mode;
-use rustix::process::{Signal, getrlimit, umask};
+use rustix::process::{Signal, getpriority_process, getrlimit, umask};
 use rustix::thread::{CpuSet, sched_getaffinity};
 
 use crate::protocol::{Inheritance, LIMITS};
-use crate::sys::fs::entries;
-use crate::sys::signals::{self, Signals};
+use crate::sys::signals::{SignalSet, use_default_action};
+use crate::sys::startup;
 
-pub struct Inherited {
-    /// Standard streams, and others such as those of `<(…)` or of make's job server.
-    descriptors: Vec<RawFd>,
-    /// As under `nohup`.
-    ignored_signals: Vec<Signal>,
-    umask: Mode,
-}
+pub struct Inherited(Inheritance);
 
 impl Inherited {
-    /// Call this before anything opens a file that it would not close on exec.
-    pub fn capture() -> Self {
+    /// The first call records the state. Make that call before a library, such as NVML, can open a
+    /// file without close-on-exec: such a file would look as if it had been inherited.
+    pub fn get() -> &'static Self {
+        static INHERITED: OnceLock<Inherited> = OnceLock::new();
+        INHERITED.get_or_init(Self::record)
+    }
+
+    fn record() -> Self {
         let mask = umask(Mode::empty());
         umask(mask);
-        Self {
-            descriptors: [0, 1, 2].into_iter().chain(close_on_exec()).collect(),
-            ignored_signals: signals::FORWARDED
-                .into_iter()
-                .filter(|&it| signals::is_ignored(it))
-                .collect(),
-            umask: mask,
-        }
-    }
-
-    pub(super) fn catch_signals(&self) -> io::Result<Signals> {
-        Signals::catch(signals::not_ignored().chain([Signal::CHILD, Signal::CONT, Signal::WINCH]))
-    }
-
-    /// The message for init, and the descriptors to go with it.
-    pub(super) fn bequeath(&self, on_terminal: &[RawFd]) -> (Inheritance, Vec<BorrowedFd<'_>>) {
-        let mut descriptors = self.descriptors.clone();
-        descriptors.retain(|number| !on_terminal.contains(number));
-        // SAFETY: these were open at the start, and nothing in cudabox closes them.
-        let files = descriptors.iter().map(|&number| unsafe { BorrowedFd::borrow_raw(number) });
-        let files = files.collect();
+        // cudabox itself must be able to wait for its children.
+        use_default_action(Signal::CHILD);
         let cpus = sched_getaffinity(None).unwrap_or_default();
-        let inheritance = Inheritance {
-            descriptors,
-            on_terminal: on_terminal.to_vec(),
-            umask: self.umask.as_raw_mode(),
-            ignored_signals: self.ignored_signals.iter().map(|signal| signal.as_raw()).collect(),
+        Self(Inheritance {
+            // Besides the standard streams, there may be those of `<(…)` or of make's job server.
+            descriptors: startup::open_streams()
+                .chain(startup::close_descriptors_on_exec())
+                .collect(),
+            on_terminal: Vec::new(),
+            umask: mask.as_raw_mode(),
+            ignored_signals: startup::ignored_signals(),
+            // cudabox must receive every signal in order to pass it on.
+            blocked_signals: SignalSet::default().block_only(),
             cpus: (0..CpuSet::MAX_CPU).filter(|&cpu| cpus.is_set(cpu)).collect(),
-            limits: LIMITS.map(|(_, resource)| getrlimit(resource).current),
-        };
-        (inheritance, files)
+            nice: getpriority_process(None).unwrap_or(0),
+            limits: LIMITS.map(getrlimit).map(|limit| (limit.current, limit.maximum)),
+        })
     }
-}
 
-/// Keeps every descriptor above the standard three from children. Returns those it changed.
-pub(super) fn close_on_exec() -> Vec<RawFd> {
-    let open = entries("/proc/self/fd").into_iter();
-    let open = open.filter_map(|entry| entry.file_name()?.to_str()?.parse::<RawFd>().ok());
-    // SAFETY: these calls touch only a descriptor's flags, and fail if it has been closed.
-    let change = |&number: &RawFd| unsafe {
-        libc::fcntl(number, libc::F_GETFD) == 0
-            && libc::fcntl(number, libc::F_SETFD, libc::FD_CLOEXEC) == 0
-    };
-    open.filter(|&number| number > 2).filter(change).collect()
+    /// The message for init and its descriptors, for a command that gets the caller's open files.
+    /// The streams in `on_terminal` get the box's pty instead.
+    pub(super) fn with_terminal(
+        &self,
+        on_terminal: &[RawFd],
+    ) -> (Inheritance, Vec<BorrowedFd<'_>>) {
+        let mut inheritance = Inheritance { on_terminal: on_terminal.to_vec(), ..self.0.clone() };
+        inheritance.descriptors.retain(|number| !on_terminal.contains(number));
+        // SAFETY: these were open at the start, and nothing in cudabox closes them.
+        let borrow = |&number: &RawFd| unsafe { BorrowedFd::borrow_raw(number) };
+        let descriptors = inheritance.descriptors.iter().map(borrow).collect();
+        (inheritance, descriptors)
+    }
+
+    /// The same, for a command that gets only these three standard streams.
+    pub(super) fn with_streams<'a>(
+        &self,
+        streams: [BorrowedFd<'a>; 3],
+    ) -> (Inheritance, Vec<BorrowedFd<'a>>) {
+        (Inheritance { descriptors: vec![0, 1, 2], ..self.0.clone() }, streams.into())
+    }
 }

@@ -1,4 +1,7 @@
-//! Notices that an editor has closed its pipe. cuda-gdb does not, while the program is running.
+//! Notices that the caller has closed standard input, and that the command is not reading it.
+//!
+//! An editor ends a debugging session by closing its pipe. cuda-gdb does not notice that while the
+//! program is running.
 
 use std::time::{Duration, Instant};
 
@@ -7,40 +10,38 @@ use rustix::stdio::stdin;
 
 use crate::sys::poll::Interest;
 
-/// How long the command may go without reading, once nobody is left to write.
+/// How long the command may go without reading, once the writer has closed the pipe.
 const GRACE: Duration = Duration::from_secs(2);
 
-pub enum Input {
-    Unwatched,
+pub enum InputWatch {
+    Off,
     Open,
-    /// With how many bytes are unread, and since when that has been so.
-    Closed(u64, Instant),
+    Closed { unread_bytes: u64, since: Instant },
 }
 
-impl Input {
-    pub fn watched_if(is_wanted: bool) -> Self {
-        if is_wanted { Self::Open } else { Self::Unwatched }
+impl InputWatch {
+    pub fn new(is_on: bool) -> Self {
+        if is_on { Self::Open } else { Self::Off }
     }
 
-    /// Only its closing, since its bytes are the command's to read.
+    /// Waits only for the pipe to close. Its data is for the command to read.
     pub fn interest(&self) -> Interest<'static> {
         matches!(self, Self::Open).then(|| (stdin(), PollFlags::RDHUP))
     }
 
     pub fn timeout(&self) -> Option<Duration> {
-        matches!(self, Self::Closed(..)).then_some(GRACE / 8)
+        matches!(self, Self::Closed { .. }).then_some(GRACE / 8)
     }
 
-    /// True only once.
+    /// Returns true once, when the input is closed and the command has stopped reading it.
     pub fn is_abandoned(&mut self, has_just_closed: bool) -> bool {
         let unread = || rustix::io::ioctl_fionread(stdin()).unwrap_or(0);
-        match self {
-            Self::Open if has_just_closed => *self = Self::Closed(unread(), Instant::now()),
-            Self::Closed(before, _) if unread() < *before => {
-                *self = Self::Closed(unread(), Instant::now())
-            }
-            Self::Closed(_, since) if since.elapsed() > GRACE => {
-                *self = Self::Unwatched;
+        let closed_now = || Self::Closed { unread_bytes: unread(), since: Instant::now() };
+        match *self {
+            Self::Open if has_just_closed => *self = closed_now(),
+            Self::Closed { unread_bytes, .. } if unread() < unread_bytes => *self = closed_now(),
+            Self::Closed { since, .. } if since.elapsed() > GRACE => {
+                *self = Self::Off;
                 return true;
             }
             _ => {}

@@ -1,109 +1,210 @@
-//! Execute, outside the box: a session from its first file to its last.
+//! Runs a plan, from outside the box: starts the runtime, relays the terminal and signals, and
+//! cleans up afterwards.
 
-mod attend;
-mod delivery;
-mod ending;
-mod errand;
+mod client;
+mod directory;
+mod exit;
 mod inherited;
 mod input;
-mod leftovers;
+mod job;
+mod kept;
+mod lookup;
+mod runtime_process;
+mod signals;
 mod start;
+mod stop;
 mod store;
 mod terminal;
-mod typing;
-mod visit;
 
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixListener;
+use std::path::PathBuf;
+use std::time::Duration;
 
-use rustix::process::Signal;
-
-use self::ending::{Ending, Interrupt};
-pub use self::errand::Errand;
+pub use self::client::SessionClient;
+use self::directory::SessionDirectory;
+pub use self::directory::create_host_files;
+use self::exit::JobExit;
 pub use self::inherited::Inherited;
-pub use self::store::{Store, lay_out};
-pub use self::visit::{Visit, find_own, find_own_exactly};
-use crate::error::{Context, Error, Result};
-use crate::lease::Lease;
+use self::job::{JobError, RunningJob};
+pub use self::lookup::{find_own, find_own_exactly};
+use self::runtime_process::RuntimeProcess;
+use self::signals::CaughtSignals;
+use self::start::{StartError, Starter};
+pub use self::stop::stop;
+pub use self::store::Store;
+use crate::error::{Error, Result};
+use crate::lease::{self, Lease};
 use crate::plan::{Plan, SessionPaths};
-use crate::probe::{devices, process, user};
+use crate::probe::{process, user};
 use crate::protocol::{Channel, ToInit};
 use crate::runtime::Runtime;
-use crate::sys::signals::{status_after, stop_catching};
+use crate::sys::signals::die_of;
 use crate::text::listed;
 use crate::toolchain::InUse;
 use crate::ui::Ui;
 
-/// What marks a session's place on the machine. Init takes both over, and holds them to its end.
-pub struct Standing {
-    pub info: UnixListener,
+/// What a launch has reserved for a session.
+pub struct Reservations {
+    /// The socket that shows the session in `ps`.
+    pub announcement: UnixListener,
     pub lease: Option<Lease>,
+    /// These keep `clean` from removing the session's toolchains.
+    pub toolchains: Vec<InUse>,
 }
 
-/// Checks the plan's GPU nodes and fetches its tools, which stay for as long as the result is held.
-pub fn equip(plan: &Plan, ui: Ui) -> Result<Vec<Option<InUse>>> {
-    let mut nvidia = plan.layout.devices.iter().filter(|node| devices::is_nvidia(node));
-    nvidia.try_for_each(|node| devices::check(node))?;
-    plan.tools.each().map(|tool| tool.provide(plan.mirror.as_ref(), ui)).collect()
+/// A command that is running in a box.
+///
+/// Unless its streams are captured, a session handles all of this process's signals. So there can
+/// be only one such session at a time.
+pub struct Session {
+    job: Result<RunningJob, JobError>,
+    runtime: RuntimeProcess,
+    directory: SessionDirectory,
+    signals: CaughtSignals,
+    /// If init is killed, this copy holds the GPUs until the box's last process is dead.
+    _lease: Option<Lease>,
+    _toolchains: Vec<InUse>,
+    debugger: PathBuf,
+    ui: Ui,
 }
 
-/// Carries out a plan, and returns the command's exit status.
-pub fn run(plan: &Plan, standing: Standing, inherited: &Inherited, ui: Ui) -> Result<u8> {
-    let _in_use = equip(plan, ui)?;
-    let runtimes = Runtime::candidates(plan, ui);
-
-    // From here on there is something to clear away, so no signal may simply end cudabox.
-    let mut signals = inherited.catch_signals().context("cannot catch signals")?;
-    let store = Store::open(&plan.site.root)?;
-    store.sweep(ui);
-    let scratch = store.begin(plan)?;
-    let door = scratch.listen(SessionPaths::DOOR).context("cannot make the session's socket")?;
-    let stage = start::Stage { plan, scratch: &scratch, lease: standing.lease.as_ref(), ui };
-    let outcome = match stage.first_that_works(&runtimes, &mut signals) {
-        Ok(start::Outcome::Started(running)) => {
-            announce(plan, &running, ui);
-            let channel = &running.channel;
-            let status = hand_over(channel, door, standing).and_then(|()| {
-                attend::job(channel, &plan.job, plan.manner, inherited, &mut signals)
-            });
-            running.finish(&mut signals, ui);
-            status.unwrap_or_else(|_| {
-                Err(Error::new("the box ended before its command did")
-                    .hint("its init was killed: by hand, by the engine, or for lack of memory"))
-            })
-        }
-        Ok(start::Outcome::Interrupted(signal)) => Ok(Ending {
-            status: status_after(signal.as_raw()),
-            interrupt: (signal == Signal::INT).then_some(Interrupt::Forwarded),
-        }),
-        Err(error) => Err(error),
-    };
-    scratch.settle(&plan.tmp, ui);
-    stop_catching();
-    outcome.map(Ending::pass_on)
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Event {
+    /// The command has ended, or could not be started.
+    Ended,
+    TimedOut,
 }
 
-/// cudabox keeps no copy, so that a suspended one holds nothing once its box has been stopped.
-fn hand_over(channel: &Channel, door: UnixListener, standing: Standing) -> io::Result<()> {
-    let mut files = vec![door.as_fd(), standing.info.as_fd()];
-    files.extend(standing.lease.as_ref().map(AsFd::as_fd));
-    channel.send(&ToInit::Keep, &files)
+/// The result of a session.
+pub struct Outcome {
+    /// As a shell reports it: 128 + N if signal N ended the command.
+    pub status: u8,
+    /// The session's own directory of artifacts, if the command wrote any.
+    pub artifacts: Option<PathBuf>,
+    /// What the command wrote to both streams, if they were captured.
+    pub output: String,
+    /// The cuda-gdb that the session had, by its path on the host.
+    pub debugger: PathBuf,
 }
 
-fn announce(plan: &Plan, running: &start::Running, ui: Ui) {
-    match running.runtime {
-        Runtime::Engine(engine) => ui.note(format!("{}, on {engine}", plan.headline())),
-        _ => ui.note(plan.headline()),
+impl Session {
+    /// Starts the box on the first of `runtimes` that works, and starts the command in it.
+    pub fn start(
+        plan: &Plan,
+        runtimes: &[Runtime],
+        reservations: Reservations,
+        ui: Ui,
+    ) -> Result<Self> {
+        let Reservations { announcement, lease, toolchains } = reservations;
+        let store = Store::open(&plan.paths.root)?;
+        store.clean_up_dead_sessions(ui);
+        // From here on there are files to clean up, so a signal must not simply end cudabox.
+        let mut signals = CaughtSignals::new(plan.streams)?;
+        let directory = SessionDirectory::create(&store, plan)?;
+        let starter = Starter { plan, directory: &directory, lease: lease.as_ref(), ui };
+        let (runtime, channel) = match starter.start_first(runtimes, &mut signals) {
+            Ok(started) => started,
+            Err(error) => {
+                directory.close_if_unused(ui);
+                return Err(match error {
+                    StartError::Failed(error) => error,
+                    StartError::Interrupted(signal) => die_of(signal),
+                });
+            }
+        };
+        print_launch_line(plan, &runtime, &channel, ui);
+        let job = hand_over(&channel, plan, &directory, announcement, lease.as_ref())
+            .map_err(JobError::from)
+            .and_then(|()| RunningJob::start(channel, &plan.job, plan.streams));
+        let debugger = plan.tools.debugger.path.clone();
+        Ok(Self {
+            job,
+            runtime,
+            directory,
+            signals,
+            _lease: lease,
+            _toolchains: toolchains,
+            debugger,
+            ui,
+        })
     }
+
+    /// Relays keys, output and signals until the command ends or the time is up.
+    pub fn next_event(&mut self, timeout: Option<Duration>) -> Event {
+        match self.job.as_mut().map(|job| job.wait(&mut self.signals, timeout)) {
+            Ok(Ok(None)) => return Event::TimedOut,
+            Ok(Err(error)) => self.job = Err(error),
+            Ok(Ok(Some(_))) | Err(_) => {}
+        }
+        Event::Ended
+    }
+
+    /// Kills whatever is still running, removes the box, and keeps the files that it left.
+    pub fn finish(self) -> Result<Outcome> {
+        let Self { job, mut runtime, directory, mut signals, _lease: lease, debugger, ui, .. } =
+            self;
+        let ended = job.map(RunningJob::finish);
+        let exit = ended.as_ref().ok().and_then(|(exit, _)| *exit);
+        let artifacts = if exit.is_some() && !runtime.is_container() {
+            // Init has killed everything already, so the runtime can exit while the files are moved.
+            let artifacts = directory.close(ui);
+            if exit.is_some_and(|exit| !exit.is_teardown_pending()) {
+                runtime.wait_for_removal(&mut signals, ui);
+            }
+            artifacts
+        } else {
+            if matches!(ended, Err(JobError::InitGone)) {
+                runtime.kill_orphans();
+            }
+            let has_exited = runtime.wait_for_removal(&mut signals, ui);
+            drop(lease);
+            if has_exited { directory.close(ui) } else { None }
+        };
+        drop(signals);
+        let (_, output) = ended.map_err(|error| {
+            error.or_else(|| {
+                Error::new("the box ended before its command did")
+                    .hint("its init was killed: by hand, by the engine, or for lack of memory")
+            })
+        })?;
+        let status = exit.unwrap_or_else(JobExit::killed).pass_to_caller();
+        Ok(Outcome { status, artifacts, output, debugger })
+    }
+}
+
+/// Gives init the session's sockets and a copy of the lease. cudabox keeps no socket, so that the
+/// session can be stopped, and disappears from `ps`, even while cudabox is suspended.
+fn hand_over(
+    channel: &Channel,
+    plan: &Plan,
+    directory: &SessionDirectory,
+    announcement: UnixListener,
+    lease: Option<&Lease>,
+) -> io::Result<()> {
+    let (clients, stop) =
+        (directory.listen(SessionPaths::CLIENTS)?, directory.listen(SessionPaths::STOP)?);
+    let end_notice = lease.map(|_| lease::end_notice(plan.id)).transpose()?;
+    let mut descriptors = vec![clients.as_fd(), stop.as_fd(), announcement.as_fd()];
+    descriptors
+        .extend(lease.map(AsFd::as_fd).into_iter().chain(end_notice.as_ref().map(AsFd::as_fd)));
+    channel.send(&ToInit::Hold, &descriptors)
+}
+
+fn print_launch_line(plan: &Plan, runtime: &RuntimeProcess, channel: &Channel, ui: Ui) {
+    let engine = runtime.is_container().then(|| format!(", on {}", runtime.name));
+    ui.note(plan.launch_line() + &engine.unwrap_or_default());
     plan.notes.iter().for_each(|note| ui.note(note));
 
-    let mut lost = user::extra_groups();
-    if let Some(kept) = running.init().and_then(process::groups) {
+    let init = runtime.is_container().then(|| rustix::net::sockopt::socket_peercred(channel).ok());
+    if let Some(kept) = init.flatten().and_then(|init| process::groups(init.pid)) {
+        let mut lost = user::extra_groups();
         lost.retain(|group| !kept.contains(group));
         if !lost.is_empty() {
             ui.notice(format!(
-                "the box has lost your groups {}: Podman keeps them only with crun, and in an image only from 4.5",
+                "the box has lost your groups {}: Podman keeps them only with crun, and in an \
+                 image only from 4.5",
                 listed(lost.into_iter().map(user::group_name))
             ));
         }

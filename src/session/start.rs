@@ -1,164 +1,174 @@
-//! Tries each runtime until one has init running, and waits for that runtime to finish.
+//! Tries each runtime in turn, until one has started init.
 
-use std::fs::{self, File};
 use std::io;
-use std::os::fd::AsFd;
-use std::os::unix::net::UnixListener;
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Stdio};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::process::Stdio;
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal};
+use rustix::process::Signal;
 
-use super::inherited::close_on_exec;
-use super::store::Scratch;
+use super::directory::SessionDirectory;
+use super::runtime_process::RuntimeProcess;
+use super::signals::CaughtSignals;
 use crate::config::RuntimeChoice;
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Error};
 use crate::lease::Lease;
 use crate::plan::{Plan, SessionPaths};
-use crate::protocol::Channel;
+use crate::protocol::{Channel, Hello, VERSION};
 use crate::runtime::Runtime;
 use crate::sys::poll::{readable, wait};
-use crate::sys::signals::Signals;
 use crate::ui::{TICK, Ui};
 
-const START_PATIENCE: Duration = Duration::from_secs(60);
-const FINISH_PATIENCE: Duration = Duration::from_secs(10);
-const INTERRUPTIONS: [Signal; 4] = [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM];
+const START_TIMEOUT: Duration = Duration::from_secs(60);
+/// How long a runtime gets to clean up after a start that failed or was interrupted.
+const ABANDON_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub enum Outcome<'a> {
-    Started(Running<'a>),
+pub enum StartError {
+    Failed(Error),
+    /// This signal arrived before the box had started.
     Interrupted(Signal),
 }
 
-pub struct Running<'a> {
-    pub runtime: &'a Runtime,
-    pub channel: Channel,
-    process: Child,
+impl From<Error> for StartError {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
 }
 
-/// What is ready for a box to start on.
-pub struct Stage<'a> {
+pub struct Starter<'a> {
     pub plan: &'a Plan,
-    pub scratch: &'a Scratch,
+    pub directory: &'a SessionDirectory,
     pub lease: Option<&'a Lease>,
     pub ui: Ui,
 }
 
-impl Stage<'_> {
-    /// Starting a box is the only test of a runtime that is both sure and free.
-    pub fn first_that_works<'a>(
+/// How init will reach cudabox.
+enum Connection {
+    /// From a container, init connects to a socket that is mounted in it.
+    Listening(UnixListener),
+    /// Otherwise it inherits the other end of this socket.
+    Connected(Channel),
+    /// The runtime has closed its end without starting init.
+    Closed,
+}
+
+impl Starter<'_> {
+    /// No runtime is tested beforehand: starting the box is the only test that is both reliable
+    /// and free.
+    pub fn start_first(
         &self,
-        runtimes: &'a [Runtime],
-        signals: &mut Signals,
-    ) -> Result<Outcome<'a>> {
-        let mut refusal = Error::new("no runtime can make a box");
+        runtimes: &[Runtime],
+        signals: &mut CaughtSignals,
+    ) -> Result<(RuntimeProcess, Channel), StartError> {
+        let mut failure = Error::new("no runtime can make a box");
         for runtime in runtimes {
-            let error = match self.attempt(runtime, signals) {
-                Ok(outcome) => return Ok(outcome),
-                Err(error) => error,
+            let error = match self.start(runtime, signals) {
+                Err(StartError::Failed(error)) => error,
+                other => return other,
             };
-            let cause = format!("{runtime}: {}", error.summary());
             if self.plan.runtime != RuntimeChoice::Auto {
-                return Err(Error::new("cannot make a box").cause(cause).hints(error.hints));
+                let failure = Error::new(format!("{runtime} cannot make a box"));
+                return Err(failure.cause(error.summary()).hints(error.hints).into());
             }
-            self.ui.detail(cause);
-            refusal = refusal.failed_with(runtime, &error);
+            self.ui.detail(format!("{runtime}: {}", error.summary()));
+            failure = failure.failed_with(runtime, &error);
         }
-        Err(refusal
-            .hint("or add --runtime none: a private TMPDIR and no display, but no device hidden"))
+        let hint = "or add --runtime none: a private TMPDIR and no display, but no device hidden";
+        Err(failure.hint(hint).into())
     }
 
-    fn attempt<'a>(&self, runtime: &'a Runtime, signals: &mut Signals) -> Result<Outcome<'a>> {
-        let Self { plan, scratch, lease, ui } = *self;
-        let mut command = runtime.command(plan)?;
-        ui.detail(format!("starting {:?}", command.get_program()));
-        let log = plan.site.directory().join("runtime.log");
-        let mut spawn = || -> io::Result<(UnixListener, Child)> {
-            let listener = scratch.listen(SessionPaths::SOCKET)?;
-            // While the runtime holds the directory's lock, no later launch sweeps it away.
-            command.stdin(scratch.lock()?).stderr(File::create(&log)?);
-            // It holds the lease too: a killed init lets go before the rest of its box is dead.
-            let lease = lease.map(|lease| lease.as_fd().try_clone_to_owned()).transpose()?;
-            command.stdout(lease.map_or_else(Stdio::null, Stdio::from));
-            command.current_dir(plan.site.directory());
-            // SAFETY: setsid is async-signal-safe. It keeps the terminal's signals from the runtime.
-            unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };
-            // NVML may have left a GPU open.
-            close_on_exec();
-            Ok((listener, command.spawn()?))
+    fn start(
+        &self,
+        runtime: &Runtime,
+        signals: &mut CaughtSignals,
+    ) -> Result<(RuntimeProcess, Channel), StartError> {
+        let mut command = runtime.command(self.plan)?;
+        self.ui.detail(format!("starting {runtime}"));
+        let spawn = || -> io::Result<_> {
+            let (connection, stdin) = self.connection_for(runtime)?;
+            // While the runtime holds the directory's lock, no other launch takes it for a dead one.
+            command.stdin(stdin).stdout(self.directory.lock()?);
+            command.current_dir(self.plan.paths.directory());
+            Ok((RuntimeProcess::spawn(runtime, command, signals.is_active())?, connection))
         };
-        let (listener, mut process) = spawn().context("it cannot be started")?;
-        drop(command);
+        let (mut process, connection) = spawn().context("it cannot be started")?;
+        process.runs_image = self.plan.image.is_some();
+        signals.detect_scopes();
+        match self.wait_for_init(runtime, &mut process, connection, signals) {
+            Ok(channel) => Ok((process, channel)),
+            Err(error) => {
+                // An init that starts later finds its socket closed, and exits.
+                process.wait(signals, ABANDON_TIMEOUT, self.ui);
+                process.abandon();
+                Err(error)
+            }
+        }
+    }
 
-        let began = Instant::now();
-        let spinner = ui.spinner(&format!("starting the box with {runtime}"));
-        let outcome = loop {
-            let interests = [readable(&listener), readable(signals)];
-            let [connected, _] = wait(interests, Some(TICK)).context("cannot wait for it")?;
-            if let Some(signal) = interruption(signals) {
-                break Ok(Outcome::Interrupted(signal));
+    /// Also returns the runtime's standard input.
+    fn connection_for(&self, runtime: &Runtime) -> io::Result<(Connection, Stdio)> {
+        if !matches!(runtime, Runtime::Engine(_)) {
+            let (ours, inits) = UnixStream::pair()?;
+            return Ok((Connection::Connected(Channel(ours)), OwnedFd::from(inits).into()));
+        }
+        // If cudabox and init are both killed, the keeper holds the lease until the box is gone.
+        let lease = self.lease.map(|lease| lease.as_fd().try_clone_to_owned()).transpose()?;
+        let listener = self.directory.listen(SessionPaths::CONTROL)?;
+        Ok((Connection::Listening(listener), lease.map_or_else(Stdio::null, Stdio::from)))
+    }
+
+    fn wait_for_init(
+        &self,
+        runtime: &Runtime,
+        process: &mut RuntimeProcess,
+        mut connection: Connection,
+        signals: &mut CaughtSignals,
+    ) -> Result<Channel, StartError> {
+        let (began, mut spinner) = (Instant::now(), None);
+        loop {
+            let socket = match &connection {
+                Connection::Listening(listener) => readable(listener),
+                Connection::Connected(channel) => readable(channel),
+                Connection::Closed => None,
+            };
+            let ready = wait([socket, process.interest(), readable(signals)], Some(TICK));
+            let [has_connected, has_log, has_signal] = ready.context("cannot wait for it")?;
+            if let Some(signal) = has_signal.then(|| signals.take_termination()).flatten() {
+                return Err(StartError::Interrupted(signal));
             }
-            if connected {
-                let channel = Channel(listener.accept().context("cannot greet the box")?.0);
-                return Ok(Outcome::Started(Running { runtime, channel, process }));
+            connection = match connection {
+                Connection::Listening(listener) if has_connected => {
+                    let (stream, _) = listener.accept().context("cannot accept its connection")?;
+                    Connection::Connected(Channel(stream))
+                }
+                Connection::Connected(channel) if has_connected => match channel.receive() {
+                    Ok((Hello { version: VERSION }, _)) => return Ok(channel),
+                    Ok(_) => return Err(replaced_executable().into()),
+                    Err(_) => Connection::Closed,
+                },
+                unchanged => unchanged,
+            };
+            if has_log {
+                process.read_log();
             }
-            if has_ended(&mut process) {
-                break Err(
-                    runtime.explain(&String::from_utf8_lossy(&fs::read(log).unwrap_or_default()))
-                );
+            if process.has_exited() {
+                return Err(runtime.explain_failure(&process.log()).into());
             }
-            if began.elapsed() > START_PATIENCE {
-                let waited = START_PATIENCE.as_secs();
-                break Err(Error::new(format!("it had not started a box after {waited} s"))
-                    .hint("look for a hung network mount, or restart the engine"));
+            if began.elapsed() > START_TIMEOUT {
+                let message =
+                    format!("it had not started a box after {} s", START_TIMEOUT.as_secs());
+                let hint = "look for a network mount that hangs, or restart the engine";
+                return Err(Error::new(message).hint(hint).into());
             }
             if began.elapsed() > TICK {
-                spinner.tick();
+                let message = format!("starting the box with {runtime}");
+                spinner.get_or_insert_with(|| self.ui.spinner(&message)).tick();
             }
-        };
-        // An init that starts late finds nobody there, and exits.
-        drop((listener, spinner));
-        // A keeper must live to remove its container. Anything else would only sit on the lease.
-        if !await_end(&mut process, signals, Duration::from_secs(2))
-            && !matches!(runtime, Runtime::Engine(_))
-        {
-            let _ = rustix::process::kill_process_group(Pid::from_child(&process), Signal::KILL);
-        }
-        outcome
-    }
-}
-
-impl Running<'_> {
-    pub fn init(&self) -> Option<Pid> {
-        rustix::net::sockopt::socket_peercred(&self.channel).ok().map(|init| init.pid)
-    }
-
-    pub fn finish(mut self, signals: &mut Signals, ui: Ui) {
-        drop(self.channel);
-        if !await_end(&mut self.process, signals, FINISH_PATIENCE) {
-            ui.note(format!("{} is still removing the box", self.runtime));
         }
     }
 }
 
-/// False if the process outlasts the limit, or the user's patience.
-fn await_end(process: &mut Child, signals: &mut Signals, limit: Duration) -> bool {
-    let deadline = Instant::now() + limit;
-    while !has_ended(process) {
-        let left = deadline.saturating_duration_since(Instant::now());
-        let failed = wait([readable(signals)], Some(left)).is_err();
-        if left.is_zero() || failed || interruption(signals) == Some(Signal::INT) {
-            return false;
-        }
-    }
-    true
-}
-
-fn has_ended(process: &mut Child) -> bool {
-    !matches!(process.try_wait(), Ok(None))
-}
-
-fn interruption(signals: &mut Signals) -> Option<Signal> {
-    signals.take().into_iter().find(|signal| INTERRUPTIONS.contains(signal))
+fn replaced_executable() -> Error {
+    Error::new("cudabox was replaced by another release during this launch").hint("try again")
 }

@@ -1,6 +1,5 @@
-//! Joins the user's terminal to the box's pty, and always gives it back as it was.
+//! Connects the user's terminal to the box's pty, and restores the terminal's modes afterwards.
 
-use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
 use std::time::Duration;
 
@@ -13,44 +12,48 @@ use rustix::termios::{
     tcgetwinsize, tcsetattr, tcsetwinsize,
 };
 
-use super::typing::Typing;
+use crate::plan::{KeyEditor, Streams};
 use crate::sys::poll::{Interest, wait};
 
-/// A shell gives no sign when it brings a running job to the foreground.
+/// A shell sends no signal when it brings a running job to the foreground, so this is polled.
 const FOREGROUND_CHECK: Duration = Duration::from_millis(100);
 
-/// The standard streams that become the box's pty. The others reach the command as they are.
+/// How much of the line that is being typed a [`KeyEditor`] gets to see.
+const MAX_TYPED_LINE: usize = 100;
+
+/// The standard streams that become the box's pty. The others reach the command unchanged.
 ///
-/// A relay reads every key, so in a pipeline it would rob a pager or a password prompt. There
-/// the command gets the user's terminal itself, unless it is what the user will be typing at.
-pub fn streams_to_relay(interactive: bool) -> Vec<RawFd> {
+/// A relay reads every key, so in a pipeline it would take keys from a pager or a password prompt.
+/// There the command gets no pty, unless it is the program that the user will type at.
+pub fn streams_to_relay(streams: Streams) -> Vec<RawFd> {
     let in_pipeline = fstat(stdout()).is_ok_and(|file| {
         matches!(FileType::from_raw_mode(file.st_mode), FileType::Fifo | FileType::Socket)
     });
-    if !isatty(stdin()) || (in_pipeline && !interactive) {
+    if streams.is_captured || !isatty(stdin()) || (in_pipeline && !streams.is_interactive) {
         return Vec::new();
     }
     let device = |stream| fstat(stream).ok().map(|file| file.st_rdev);
-    let streams = (0..).zip([stdin(), stdout(), stderr()]);
-    streams.filter(|&(_, stream)| device(stream) == device(stdin())).map(|(it, _)| it).collect()
+    let numbered = (0..).zip([stdin(), stdout(), stderr()]);
+    numbered.filter(|&(_, stream)| device(stream) == device(stdin())).map(|(it, _)| it).collect()
 }
 
-/// The terminal, if its modes are the ones meant for us. In the background they are the shell's.
-pub fn as_model() -> Option<BorrowedFd<'static>> {
+/// The terminal whose modes the box's pty should copy. A background job gets none, because the
+/// terminal then has the modes of the shell's prompt.
+pub fn to_copy() -> Option<BorrowedFd<'static>> {
     is_foreground().then(stdin)
 }
 
 fn is_foreground() -> bool {
-    // A terminal that does not control us has no background.
+    // This fails if it is not our controlling terminal, and then there is no job control.
     tcgetpgrp(stdin()).ok().is_none_or(|group| group == rustix::process::getpgrp())
 }
 
-/// A terminal that is found so is another relay's, which may restore it before this one ends.
+/// A terminal that is already raw belongs to another relay, so its modes are left to that one.
 fn is_raw(modes: &Termios) -> bool {
     !modes.local_modes.intersects(LocalModes::ICANON | LocalModes::ISIG)
 }
 
-/// Does nothing unless it has a pty.
+/// Copies keys to the box's pty, and its output to the screen. The default has no pty, and is idle.
 pub struct Relay {
     master: Option<OwnedFd>,
     screen: BorrowedFd<'static>,
@@ -58,15 +61,17 @@ pub struct Relay {
     shares_screen: bool,
     /// The modes to restore, while the terminal is raw.
     saved: Option<Termios>,
-    /// Keys that the pty has had no room for yet.
+    /// Keys that have not fitted into the pty yet.
     backlog: Vec<u8>,
     /// Whether the terminal is the one that controls cudabox, and can bring it to the foreground.
     is_controlling: bool,
-    /// It has gone while cudabox was in the background, as after `disown` and a logout.
+    /// The terminal closed while cudabox was in the background, as after `disown` and a logout.
     is_detached: bool,
-    pub typing: Option<Typing>,
-    /// Whether Ctrl-C has gone to the box, and so to nothing outside it.
-    pub took_interrupt: bool,
+    /// The terminal closed while cudabox was in the foreground, and init has not been told yet.
+    has_hung_up: bool,
+    key_editor: Option<KeyEditor>,
+    typed_line: Vec<u8>,
+    has_passed_interrupt_key: bool,
 }
 
 impl Default for Relay {
@@ -79,16 +84,19 @@ impl Default for Relay {
             backlog: vec![],
             is_controlling: false,
             is_detached: false,
-            typing: None,
-            took_interrupt: false,
+            has_hung_up: false,
+            key_editor: None,
+            typed_line: Vec::new(),
+            has_passed_interrupt_key: false,
         }
     }
 }
 
 impl Relay {
-    pub fn new(master: Option<OwnedFd>, streams: &[RawFd]) -> io::Result<Self> {
-        master.iter().try_for_each(|master| rustix::io::ioctl_fionbio(master, true))?;
+    /// `master` must be non-blocking. `streams` is the result of [`streams_to_relay`].
+    pub fn new(master: Option<OwnedFd>, streams: &[RawFd], key_editor: Option<KeyEditor>) -> Self {
         let mut relay = Self::default();
+        relay.key_editor = key_editor;
         relay.master = master;
         relay.is_controlling = tcgetpgrp(stdin()).is_ok();
         relay.shares_screen = !streams.contains(&1);
@@ -99,7 +107,17 @@ impl Relay {
             _ => stdin(),
         };
         relay.resume();
-        Ok(relay)
+        relay
+    }
+
+    /// Whether the user has typed Ctrl-C. Only the box's processes got a signal from that.
+    pub fn has_passed_interrupt_key(&self) -> bool {
+        self.has_passed_interrupt_key
+    }
+
+    /// Returns true once, after the user's terminal has closed.
+    pub fn take_hang_up(&mut self) -> bool {
+        std::mem::take(&mut self.has_hung_up)
     }
 
     pub fn is_open(&self) -> bool {
@@ -121,8 +139,8 @@ impl Relay {
         (self.is_open() && self.saved.is_none() && !self.is_detached).then_some(FOREGROUND_CHECK)
     }
 
-    /// Moves whatever is ready.
-    pub fn pump(&mut self, keys: bool, output: bool) {
+    /// Copies whatever is ready. The arguments are the results for the first two interests.
+    pub fn transfer(&mut self, keys: bool, output: bool) {
         if output {
             self.show_output();
         }
@@ -143,14 +161,19 @@ impl Relay {
 
     fn take_keys(&mut self, keys: &[u8]) {
         let interrupt = self.saved.as_ref().map(|it| it.special_codes[SpecialCodeIndex::VINTR]);
-        self.took_interrupt |= interrupt.is_some_and(|key| keys.contains(&key));
-        match &mut self.typing {
-            Some(typing) => typing.pass(keys, &mut self.backlog),
-            None => self.backlog.extend(keys),
+        self.has_passed_interrupt_key |= interrupt.is_some_and(|key| keys.contains(&key));
+        for &key in keys {
+            self.backlog
+                .extend(self.key_editor.into_iter().flat_map(|it| it(&self.typed_line, key)));
+            self.backlog.push(key);
+            if key.is_ascii_control() || self.typed_line.len() > MAX_TYPED_LINE {
+                self.typed_line.clear();
+            }
+            self.typed_line.push(key);
         }
     }
 
-    /// True if there may be more.
+    /// Copies one chunk of output. Returns true if there may be more.
     fn show_output(&mut self) -> bool {
         let mut chunk = [0; 16384];
         let Some(Ok(count @ 1..)) = self.master.as_ref().map(|master| read(master, &mut chunk))
@@ -170,7 +193,7 @@ impl Relay {
         true
     }
 
-    /// Takes the terminal, if it is ours to take.
+    /// Puts the terminal in raw mode, if cudabox is in the foreground.
     pub fn resume(&mut self) {
         self.is_detached |=
             self.is_controlling && self.saved.is_none() && tcgetpgrp(stdin()).is_err();
@@ -199,9 +222,9 @@ impl Relay {
         }
     }
 
-    /// Shows the box's last words, and restores the terminal's modes.
+    /// Shows the box's remaining output, and restores the terminal's modes.
     pub fn release(&mut self) {
-        // Bounded, since a stopped command's children may go on writing.
+        // The loop is bounded, because a stopped command's children may keep writing.
         for _ in 0..256 {
             if !self.show_output() {
                 break;
@@ -212,8 +235,9 @@ impl Relay {
         }
     }
 
-    /// The user's terminal is gone, and closing the master tells the box the same.
+    /// The user's terminal has closed. Closing the master hangs up the box's pty in the same way.
     fn hang_up(&mut self) {
+        self.has_hung_up = true;
         self.master = None;
         self.saved = None;
         self.backlog.clear();

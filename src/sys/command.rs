@@ -1,4 +1,4 @@
-//! Runs a program for what it prints, and never waits on it for ever.
+//! Starts other programs.
 
 use std::io::{self, Read};
 use std::os::unix::process::CommandExt;
@@ -18,19 +18,15 @@ pub fn own_executable(verb: &str) -> Command {
     command
 }
 
-pub fn output(command: Command) -> io::Result<Vec<u8>> {
-    output_within(command, Duration::from_secs(15))
-}
-
-/// What a program prints on both streams. One that does not finish in time is killed.
-pub fn output_within(mut command: Command, limit: Duration) -> io::Result<Vec<u8>> {
-    let deadline = Instant::now() + limit;
+/// What a program prints on both streams. It is killed if it takes more than 15 s.
+pub fn output(mut command: Command) -> io::Result<Vec<u8>> {
+    let deadline = Instant::now() + Duration::from_secs(15);
     let (mut reader, writer) = io::pipe()?;
     command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
     let mut child = command.process_group(0).spawn()?;
     drop(command);
 
-    let mut answer = Vec::new();
+    let mut printed = Vec::new();
     let mut chunk = [0; 4096];
     let outcome = loop {
         let left = deadline.saturating_duration_since(Instant::now());
@@ -41,8 +37,8 @@ pub fn output_within(mut command: Command, limit: Duration) -> io::Result<Vec<u8
             continue;
         }
         match reader.read(&mut chunk) {
-            Ok(0) => break Ok(answer),
-            Ok(count) => answer.extend(&chunk[..count]),
+            Ok(0) => break Ok(printed),
+            Ok(count) => printed.extend(&chunk[..count]),
             Err(error) => break Err(error),
         }
     };

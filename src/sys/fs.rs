@@ -6,13 +6,14 @@ use std::io::{self, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use rustix::fs::{Access, AtFlags, Dir, Mode, OFlags, access, chmodat, open, openat, unlinkat};
 use rustix::io::Errno;
 
 use crate::error::{Context, Result};
 
-/// A directory's entries in order; none if it cannot be read.
+/// A directory's entries, sorted. The list is empty if the directory cannot be read.
 pub fn entries(directory: impl AsRef<Path>) -> Vec<PathBuf> {
     let entries = fs::read_dir(directory).into_iter().flatten().flatten();
     let mut paths: Vec<_> = entries.map(|entry| entry.path()).collect();
@@ -25,8 +26,12 @@ pub fn read_line(path: impl AsRef<Path>) -> Option<String> {
     Some(fs::read_to_string(path).ok()?.trim().to_owned())
 }
 
+/// The path of cudabox's executable. The first answer is kept, because the kernel's answer changes
+/// if the file is replaced.
 pub fn own_program() -> Result<PathBuf> {
-    std::env::current_exe().context("cannot find cudabox's own executable")
+    static PATH: OnceLock<Result<PathBuf>> = OnceLock::new();
+    let find = || std::env::current_exe().context("cannot find cudabox's own executable");
+    PATH.get_or_init(find).clone()
 }
 
 /// The last component of a path, as text.
@@ -34,8 +39,7 @@ pub fn file_name(path: &Path) -> String {
     path.file_name().unwrap_or_default().display().to_string()
 }
 
-/// Writes a file whole or not at all. One that is there already keeps its mode, and a symbolic
-/// link stays one.
+/// Writes a file atomically. An existing file keeps its mode, and a symbolic link stays a link.
 pub fn replace(path: &Path, content: &[u8], mode: u32) -> Result<()> {
     let write = || -> io::Result<()> {
         let mut path = path.to_owned();
@@ -52,9 +56,8 @@ pub fn replace(path: &Path, content: &[u8], mode: u32) -> Result<()> {
         Ok(file.persist(&path).map(drop)?)
     };
     write().context(format!("cannot write {}", path.display())).map_err(|error| {
-        error.hint(
-            "check that you may write it and its directory, and that any link leads somewhere",
-        )
+        error
+            .hint("check that you may write it and its directory, and that it is not a broken link")
     })
 }
 

@@ -23,6 +23,7 @@ pub fn idle() {
 }
 
 /// Holds no process if none could be started. Every signal then counts as sent to the group.
+#[derive(Default)]
 pub struct ScopeDetector(Option<Child>);
 
 impl ScopeDetector {

@@ -5,7 +5,6 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::ptr::{null, null_mut};
 
-use nix::libc;
 use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 use signal_hook::iterator::backend::SignalDelivery;
@@ -147,6 +146,14 @@ pub fn with_default_action<T>(signal: Signal, action: impl FnOnce() -> T) -> T {
     // SAFETY: this puts back the action that was there before.
     unsafe { libc::sigaction(signal.as_raw(), &caught, null_mut()) };
     result
+}
+
+/// Ends this process as the signal would have, had it not been caught.
+pub fn die_of(signal: Signal) -> ! {
+    use_default_action(signal);
+    let _ = rustix::process::kill_process(rustix::process::getpid(), signal);
+    // PID 1 of a container ignores such a signal.
+    std::process::exit(status_after(signal.as_raw()).into())
 }
 
 /// The exit status that a shell reports for a command that this signal ended.

@@ -7,8 +7,7 @@ use std::os::fd::RawFd;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use nix::libc;
-
+use super::fs::entries;
 use super::signals::SignalSet;
 
 static IGNORED_SIGNALS: AtomicU64 = AtomicU64::new(0);
@@ -37,4 +36,17 @@ pub fn open_streams() -> impl Iterator<Item = RawFd> {
         .zip(&IS_STREAM_OPEN)
         .filter(|(_, is_open)| is_open.load(Relaxed))
         .map(|(number, _)| number)
+}
+
+/// Keeps child processes from inheriting any descriptor above the standard three. Returns the
+/// descriptors that they would otherwise have inherited.
+pub fn close_descriptors_on_exec() -> Vec<RawFd> {
+    let open = entries("/proc/self/fd").into_iter();
+    let open = open.filter_map(|entry| entry.file_name()?.to_str()?.parse::<RawFd>().ok());
+    // SAFETY: these calls touch only a descriptor's flags, and fail if it has been closed.
+    let change = |&number: &RawFd| unsafe {
+        libc::fcntl(number, libc::F_GETFD) == 0
+            && libc::fcntl(number, libc::F_SETFD, libc::FD_CLOEXEC) == 0
+    };
+    open.filter(|&number| number > 2).filter(change).collect()
 }

@@ -59,14 +59,11 @@ impl Toolchain {
         self.tool.path.ancestors().nth(2).unwrap_or(&self.tool.path)
     }
 
-    /// The name and path of each program of [`ON_PATH`] that this toolchain has, when
-    /// [`Self::root`] is mounted at `root`.
-    pub fn programs_under(&self, root: &Path) -> Vec<(&'static str, PathBuf)> {
+    /// The name and the path of each program of [`ON_PATH`] that this toolchain has.
+    pub fn programs(&self) -> Vec<(&'static str, PathBuf)> {
         let others = ON_PATH[1..].iter().map(|&name| (name, self.tool.path.with_file_name(name)));
         let present = others.filter(|(_, path)| self.pinned.is_some() || path.is_file());
-        let all = [(ON_PATH[0], self.tool.path.clone())].into_iter().chain(present);
-        all.map(|(name, path)| (name, root.join(path.strip_prefix(self.root()).unwrap_or(&path))))
-            .collect()
+        [(ON_PATH[0], self.tool.path.clone())].into_iter().chain(present).collect()
     }
 }
 

@@ -105,7 +105,8 @@ fn options_that_would_undo_the_box(user: User) {
         ("--env DISPLAY=:0", "a box has no display"),
         ("--env CUDA_VISIBLE_DEVICES=0,1", "choose GPUs with --gpu"),
         ("--env =hush", "not a variable's name"),
-        ("--runtime none --network none", "cannot cut off the network"),
+        ("--runtime none --network none", "cannot turn off the network"),
+        ("--runtime none --tmp private", "cannot make /tmp private"),
         ("--toolchain /srv", "there is no cuda-gdb at /srv"),
     ] {
         refused(&user, &format!("run {options} true"), 125).says(cause).never_shows("hush");

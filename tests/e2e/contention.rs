@@ -7,9 +7,8 @@ use std::sync::mpsc;
 use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
-use rustix::process::Signal;
-
 use crate::gpus::states;
+use crate::lab::CUDABOX;
 use crate::lab::engines::Runtime;
 use crate::lab::user::{User, entries};
 use crate::streams::Held;
@@ -66,6 +65,14 @@ fn twelve_users_race_for_four_gpus(mut user: User) -> Ready {
     Ok(())
 }
 
+/// By command line: cudabox, init, the runtime's process, and all that `pkill -f cudabox` matches.
+const VICTIMS: [fn(&str) -> bool; 4] = [
+    |line| line.starts_with(CUDABOX),
+    |line| line.starts_with("./init box-init"),
+    |line| line.contains("bwrap --") || line.starts_with("box box-keeper"),
+    |line| line.contains("cudabox"),
+];
+
 fn a_kill_at_any_moment_leaves_nothing_and_loses_nothing(user: User) {
     let moments = match user.runtime {
         Runtime::Bwrap => 100,
@@ -73,9 +80,8 @@ fn a_kill_at_any_moment_leaves_nothing_and_loses_nothing(user: User) {
         Runtime::Podman => 25,
     };
     let launch = |number: u32| {
-        let script = "echo $0 >/tmp/draft-$0; echo $0 >$1; touch wrote-$0";
-        let output = user.in_tmp(&format!("output-{number}"));
-        Held(user.script("", script).arg(number.to_string()).arg(output).start())
+        let script = "echo $0 >/tmp/draft-$0; echo $0 >$TMPDIR/output-$0; touch wrote-$0";
+        Held(user.script("", script).arg(number.to_string()).start())
     };
     launch(1000).release().exits(0);
     let began = Instant::now();
@@ -86,24 +92,24 @@ fn a_kill_at_any_moment_leaves_nothing_and_loses_nothing(user: User) {
     for number in 0..moments {
         let held = launch(number);
         sleep(launch_time.mul_f64(random.f64()));
-        held.signal(Signal::KILL);
+        let is_victim = VICTIMS[number as usize % VICTIMS.len()];
+        user.kill_matching(is_victim);
         let killed = Instant::now();
         held.ends();
         user.has_no_process_left();
         slowest = slowest.max(killed.elapsed());
         assert_eq!(states(&user)[1], "free");
-        user.is_left_with_nothing_running();
     }
     // Printed and not asserted, because a loaded machine may be slow.
     let _ = writeln!(io::stderr(), "slowest clean-up on {:?}: {slowest:.0?}", user.runtime);
 
     user.boxed("run true").succeeds();
     assert!(entries(user.store().join("sessions")).is_empty());
-    let mut places = entries(user.store().join("kept"));
-    places.push("/tmp".into());
+    user.is_left_with_nothing_running();
+    let places = entries(user.store().join("kept"));
     let finished = (0..moments).filter(|it| user.home.join(format!("wrote-{it}")).exists());
     for number in finished.chain([1000]) {
-        for name in [format!("draft-{number}"), format!("t{}-output-{number}", user.number)] {
+        for name in [format!("draft-{number}"), format!("output-{number}")] {
             let found = places.iter().find_map(|place| fs::read_to_string(place.join(&name)).ok());
             assert_eq!(found, Some(format!("{number}\n")), "{name}");
         }

@@ -5,8 +5,9 @@ use std::fs;
 use serde_json::{Value, json};
 
 use crate::gpus::states;
-use crate::lab::SAMPLES;
 use crate::lab::user::User;
+use crate::lab::{CUDABOX, SAMPLES};
+use crate::streams::Held;
 use crate::support::namespace::Change;
 use crate::support::run::Run;
 use crate::support::terminal::{PROMPT, Terminal};
@@ -20,6 +21,8 @@ tests! {
         a_failure_without_a_dump_is_said_to_be_one,
         a_full_dump_needs_room,
         a_dump_goes_where_the_user_says_or_is_refused,
+        another_sessions_dump_is_not_reported,
+        a_dump_is_read_after_cudabox_has_been_replaced,
         check_runs_the_sanitizer_and_fails_with_it,
     ],
 }
@@ -87,7 +90,7 @@ fn a_truncated_or_foreign_file_is_refused(user: User) {
     blanked[64..whole.len() / 2].fill(0);
     user.file("dump", blanked);
     user.cudabox("core --json dump").run().exits(125).says("make or copy it again");
-    user.cudabox("core dump").run().exits(134).says("as it can on a damaged dump");
+    user.cudabox("core dump").run().exits(134).says("which a damaged dump can cause");
     user.cudabox("core missing").run().exits(125).says("No such file");
     user.cudabox("core .").run().exits(125).says("not a regular file");
 }
@@ -113,10 +116,34 @@ fn a_dump_goes_where_the_user_says_or_is_refused(user: User) {
     user.file("recorded", recorded());
     let options = "--dump --env CUDA_COREDUMP_FILE=disk/gpu-%p.nvcudmp \
                    --env CUDA_COREDUMP_GENERATION_FLAGS=skip_abort";
-    let script = "echo $CUDA_COREDUMP_GENERATION_FLAGS; cp recorded disk/gpu-2.nvcudmp";
+    let script = "echo $CUDA_COREDUMP_GENERATION_FLAGS; cp recorded $(echo $CUDA_COREDUMP_FILE | sed s/%p/2/)";
     user.script(options, script).run().exits(125).says("cannot write a dump in");
     user.directory("disk");
     user.script(options, script).succeeds().prints("skip_abort").says("disk/gpu-2.nvcudmp");
+}
+
+fn another_sessions_dump_is_not_reported(user: User) {
+    user.file("recorded", recorded());
+    let options = "--dump --env CUDA_COREDUMP_FILE=gpu.nvcudmp";
+    let innocent = Held::start(&user, options, "exit 1");
+    user.script(options, "cp recorded $CUDA_COREDUMP_FILE").succeeds().says("in kernel shift_left");
+    innocent.release().exits(1).says("left no GPU dump").never_shows("shift_left");
+    assert!(user.home.join("gpu.nvcudmp").exists());
+}
+
+fn a_dump_is_read_after_cudabox_has_been_replaced(user: User) {
+    user.file("recorded", recorded());
+    let upgrade = format!("cp {CUDABOX} new && mv new cudabox");
+    user.shell(&upgrade).succeeds();
+    let mut command = user.command("./cudabox");
+    command.args([
+        "run",
+        "--dump",
+        "sh",
+        "-c",
+        &format!("{upgrade}; cp recorded $CUDA_COREDUMP_FILE"),
+    ]);
+    command.succeeds().says("in kernel shift_left");
 }
 
 /// On a stand-in GPU it can only find that the program made no CUDA call, and fail.

@@ -6,7 +6,8 @@ use std::path::PathBuf;
 
 use crate::lab::images::{self, PASSWORD};
 use crate::lab::user::{User, entries};
-use crate::lab::{CACHE, LIBRARIES};
+use crate::lab::{CACHE, CUDABOX, LIBRARIES};
+use crate::streams::Held;
 use crate::support::run::Run;
 use crate::support::terminal::{CTRL_C, PROMPT, Terminal};
 use crate::support::{Ready, eventually};
@@ -17,6 +18,9 @@ tests! {
         a_private_image_is_pulled_and_debugged_in,
         the_image_keeps_its_own_and_gains_what_it_needs,
         its_home_takes_mounts_and_stays_private,
+        what_is_written_to_the_image_is_kept,
+        what_is_written_to_a_volume_is_kept,
+        clean_saves_and_removes_the_container_of_a_killed_keeper,
         what_an_image_cannot_run_is_named,
         the_toolchain_image_is_built_once,
         a_projects_image_is_built_when_it_changes,
@@ -60,25 +64,23 @@ fn the_image_keeps_its_own_and_gains_what_it_needs(user: User) -> Ready {
     user.file("secret", "");
     user.file("data/set", "rows\n");
     user.directory("project/.git");
-    let output = user.in_tmp("out");
     let script = "echo $FLAVOUR $PATH [$TOKEN] $ASKED; id -un; echo $LD_LIBRARY_PATH; \
                   basename $(readlink $LD_LIBRARY_PATH/libcuda.so.1); ls /dev/nvidia[0-9] ../.. /tmp; \
-                  cat /data/set; echo made | tee ../made >$0";
+                  cat /data/set; echo made >../made";
     let options = format!("--image {image} --env ASKED --mount ~/data:/data:ro");
     let mut command = user.script(&options, script);
-    command.arg(&output).current_dir(user.directory("project/src"));
+    command.current_dir(user.directory("project/src"));
     let ended = command
         .envs([("TOKEN", "hush"), ("ASKED", "yes")])
         .env("LD_LIBRARY_PATH", driver)
         .succeeds();
     let expected = format!(
         "team /dev/cudabox/bin:/opt/team/bin:/usr/bin:/bin [] yes\n{}\n/dev/cudabox/driver\n\
-         libcuda.so.580.95.05\n/dev/nvidia0\n\n../..:\nproject\n\n/tmp:\nhome\nrows\n",
+         libcuda.so.580.95.05\n/dev/nvidia0\n\n../..:\nproject\n\n/tmp:\nhome\nnvidia\nrows\n",
         user.name
     );
     assert_eq!(ended.never_shows("kept").stdout, expected);
     assert_eq!(user.home.join("project/made").metadata().unwrap().uid(), user.uid);
-    assert_eq!(fs::read_to_string(output).unwrap(), "made\n");
 
     let mut from_the_top = user.boxed(&format!("run --image {image} true"));
     from_the_top.current_dir("/").run().exits(125).says("cannot be the project directory");
@@ -90,13 +92,65 @@ fn its_home_takes_mounts_and_stays_private(user: User) -> Ready {
     user.file("models/weights", "one\n");
     user.file("settings", "two\n");
     let mounts = "--mount ~/models:/tmp/home/.cache/hub --mount ~/settings:/tmp/home/.rc";
-    let launch = |script: &str| {
-        let mut command = user.script(&format!("--image {} {mounts}", user.logs_in()), script);
-        command.current_dir(user.directory("project")).succeeds()
-    };
-    launch("cat ~/.cache/hub/weights ~/.rc").prints("one\ntwo\n").never_shows("kept");
-    launch("echo >~/.cache/note").says("1 file (1 B)");
+    let output = user.in_tmp("out");
+    // An argument under /tmp gives the box the host's /tmp.
+    for argument in ["unused".as_ref(), output.as_os_str()] {
+        let launch = |script: &str| {
+            let mut command = user.script(&format!("--image {} {mounts}", user.logs_in()), script);
+            command.arg(argument).current_dir(user.directory("project")).succeeds()
+        };
+        launch("cat ~/.cache/hub/weights ~/.rc | tee $0").prints("one\ntwo\n").never_shows("kept");
+        launch("echo >~/.cache/note").says("1 file (1 B)");
+    }
+    assert_eq!(fs::read_to_string(output).unwrap(), "one\ntwo\n");
+    assert!(!fs::exists("/tmp/home").unwrap());
     assert_eq!(entries(user.store().join("sessions")), [] as [PathBuf; 0]);
+    Ok(())
+}
+
+/// The text of a file in the one directory that the user has among their kept files.
+fn kept_text(user: &User, path: &str) -> String {
+    let [kept] = entries(user.store().join("kept")).try_into().unwrap();
+    fs::read_to_string(kept.join(path)).unwrap()
+}
+
+fn what_is_written_to_the_image_is_kept(user: User) -> Ready {
+    images::ready()?;
+    user.file("project/r.txt", "result\n");
+    let script = "mv r.txt /var/tmp/; cd /var/tmp; touch empty; mkdir -p a/b; echo deep >a/b/c; chmod 555 a/b";
+    let mut command = user.script(&format!("--image {}", user.logs_in()), script);
+    let ended = command.current_dir(user.home.join("project")).succeeds();
+    ended.says("kept from the container of this session: 3 files (12 B) in /var/tmp/");
+    let kept = ["r.txt", "empty", "a/b/c"].map(|it| kept_text(&user, &format!("var/tmp/{it}")));
+    assert_eq!(kept, ["result\n", "", "deep\n"]);
+    user.is_left_with_nothing_running();
+    Ok(())
+}
+
+fn what_is_written_to_a_volume_is_kept(user: User) -> Ready {
+    images::ready()?;
+    let steps =
+        "RUN mkdir -m 777 /data && echo a >/data/given && install -m 666 /dev/null /opt/log";
+    user.file("project/Dockerfile", format!("FROM {}\n{steps}\nVOLUME /data", user.logs_in()));
+    user.file("project/cudabox.yaml", "build: Dockerfile");
+    let mut command = user.script("", "echo new >/data/out; echo line >>/opt/log");
+    command.current_dir(user.home.join("project")).succeeds().says("2 files (9 B)");
+    assert_eq!(["data/out", "opt/log"].map(|it| kept_text(&user, it)), ["new\n", "line\n"]);
+    Ok(())
+}
+
+fn clean_saves_and_removes_the_container_of_a_killed_keeper(user: User) -> Ready {
+    images::ready()?;
+    let script = "echo work >/var/tmp/draft; printf +; sleep 600";
+    let mut command = user.script(&format!("--image {}", user.logs_in()), script);
+    let held = Held::of(command.current_dir(user.directory("project")));
+    user.kill_matching(|line| line.starts_with(CUDABOX) || line.starts_with("box box-keeper"));
+    held.ends();
+    user.has_no_process_left();
+    assert_eq!(user.containers().len(), 1);
+    user.cudabox("clean").env_remove("XDG_CACHE_HOME").succeeds().says("of a killed session");
+    assert_eq!(kept_text(&user, "var/tmp/draft"), "work\n");
+    user.is_left_with_nothing_running();
     Ok(())
 }
 

@@ -7,7 +7,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::os::unix::net::UnixListener;
 
 use crate::lab::engines::Runtime;
-use crate::lab::user::{TEAM, User, entries};
+use crate::lab::user::{PATH, TEAM, User, entries};
 use crate::streams::Held;
 use crate::support::Ready;
 use crate::support::namespace::Change;
@@ -19,8 +19,7 @@ tests! {
         has_only_the_chosen_gpu,
         has_no_gpu_when_asked,
         has_no_display,
-        has_its_own_processes_and_shared_memory,
-        has_process_ids_that_no_other_box_has,
+        has_the_hosts_process_ids_only_on_bubblewrap,
         is_the_user_with_no_privileges,
         reads_a_file_that_only_a_group_may,
         keeps_the_users_python_and_adds_five_tools,
@@ -32,7 +31,9 @@ tests! {
         sees_what_is_mounted_after_it_starts,
         carries_odd_paths_or_refuses_them_by_name,
         gets_secrets_that_show_nowhere_else,
+        runs_a_program_that_exists_only_through_a_mount,
     ],
+    ENGINES: [has_process_ids_that_no_other_box_has],
 }
 
 const GPU_NODES: &str = "find /dev -name 'nvidia*' -o -name dri -o -name 'uverbs*' | sort; echo \"[$CUDA_VISIBLE_DEVICES]\"";
@@ -65,22 +66,32 @@ fn has_no_display(user: User) {
             .map(|path| UnixListener::bind(path).unwrap());
     let script = "env | grep -E 'DISPLAY|XAUTHORITY'; \
                   for socket in $0 run/wayland-0 compositor; do test -S $socket && echo $socket; done; :";
-    let mut command = user.script("", script);
-    command.arg(x).envs([("DISPLAY", ":0"), ("XAUTHORITY", "/x")]);
-    let ended = command.env("WAYLAND_DISPLAY", user.home.join("compositor")).succeeds();
-    assert_eq!(ended.stdout, "");
+    for form in ["private", "host"] {
+        let mut command = user.script(&format!("--tmp {form}"), script);
+        command.arg(&x).envs([("DISPLAY", ":0"), ("XAUTHORITY", "/x")]);
+        let ended = command.env("WAYLAND_DISPLAY", user.home.join("compositor")).succeeds();
+        assert_eq!(ended.stdout, "");
+    }
 }
 
-fn has_its_own_processes_and_shared_memory(user: User) {
-    user.file(format!("/dev/shm/host-{}", user.number), "");
-    let namespaces = "readlink /proc/self/ns/pid /proc/self/ns/ipc";
-    let outside = user.shell(namespaces).succeeds().stdout;
-    let inside = user.script("", namespaces).succeeds().stdout;
-    assert!(inside.lines().all(|namespace| !outside.contains(namespace)), "{inside}");
+fn has_the_hosts_process_ids_only_on_bubblewrap(user: User) {
+    let namespace = "readlink /proc/self/ns/pid";
+    let outside = user.shell(namespace).succeeds().stdout;
+    let inside = user.script("", namespace).succeeds().stdout;
+    assert_eq!(inside == outside, user.runtime == Runtime::Bwrap, "{inside}");
+}
 
-    // Engines give only 64 MB unless told otherwise.
-    let script = "ls /dev/shm; head -c 70000000 /dev/zero >/dev/shm/batch && cat /proc/1/comm";
-    assert_eq!(user.script("", script).succeeds().stdout, "init\n");
+fn runs_a_program_that_exists_only_through_a_mount(user: User) {
+    user.compile("build/app", "int main(void) { return 6; }", &[]);
+    let view = user.directory("view");
+    let launch = |verb: &str, program: &str| {
+        let mut command = user.boxed(&format!("{verb} --mount build:{} {program}", view.display()));
+        command.env("PATH", format!("{}:{PATH}", view.display())).run()
+    };
+    launch("run", "view/app").exits(6);
+    launch("run", "app").exits(6);
+    launch("debug", "--batch --ex run view/app").exits(0).prints("exited with code 06");
+    launch("run", "view/missing").exits(127).says("view/missing does not exist");
 }
 
 /// The driver names its sockets after the PIDs of cuda-gdb and of the program.
@@ -188,7 +199,7 @@ fn carries_odd_paths_or_refuses_them_by_name(user: User) {
             Runtime::Podman => name == b"a\xffb" || name == b"a:b,c",
         };
         if refused {
-            ended.exits(125).says("cannot carry the path \"/tmp/t").says("--runtime bwrap");
+            ended.exits(125).says("does not accept the path \"/tmp/t").says("--runtime bwrap");
         } else {
             assert_eq!(ended.exits(0).bytes, name);
         }

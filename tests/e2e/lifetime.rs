@@ -5,8 +5,11 @@ use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 
+use crate::gpus::states;
+use crate::lab::engines::Runtime;
 use crate::lab::user::{User, entries};
 use crate::streams::Held;
+use crate::support::eventually;
 use crate::support::run::Run;
 use crate::tests;
 
@@ -16,11 +19,18 @@ tests! {
         nothing_is_left_after_a_signal,
         nothing_is_left_after_a_signal_during_start_up,
         a_killed_sessions_files_are_kept_by_the_next_launch,
+        nothing_is_left_after_init_is_killed,
+        the_session_survives_the_death_of_the_runtimes_process,
+        nothing_is_left_after_every_cudabox_process_is_killed,
     ],
-    ONCE: [nothing_is_left_without_a_box_either],
+    ONCE: [
+        nothing_is_left_without_a_box_either,
+        the_lease_lasts_until_the_orphans_of_a_killed_init_are_dead,
+        the_callers_other_children_survive_a_killed_init,
+    ],
 }
 
-/// A process that has left its session and ignores every polite signal.
+/// A process that has left its session and ignores the usual signals.
 const DAEMON: &str = "(trap '' TERM HUP INT; setsid sleep 600 </dev/null >/dev/null 2>&1 &)";
 
 fn a_daemon_ends_with_the_command(user: User) {
@@ -70,14 +80,86 @@ fn nothing_is_left_after_a_signal_during_start_up(user: User) {
 }
 
 fn a_killed_sessions_files_are_kept_by_the_next_launch(user: User) {
-    let input = user.file(user.in_tmp("input"), "");
-    let held = Held::of(user.script("", "echo work >/tmp/draft; printf +; sleep 600").arg(input));
+    let script = "echo work | tee $TMPDIR/draft >/tmp/draft; printf +; sleep 600";
+    let held = Held::of(&mut user.script("", script));
     user.boxed("run true").succeeds().never_shows("kept");
     held.signal(Signal::KILL);
     held.ends();
     user.is_left_with_nothing_running();
 
-    user.boxed("run true").succeeds().says("of a killed session: 1 file (5 B) in /var/tmp/");
-    let kept = entries(user.store().join("kept"));
-    assert_eq!(std::fs::read_to_string(kept[0].join("draft")).unwrap(), "work\n");
+    let next = user.boxed("run true").succeeds();
+    next.says("/tmp of a killed session: 1 file (5 B) in /var/tmp/").says("TMPDIR of a killed");
+    for kept in <[_; 2]>::try_from(entries(user.store().join("kept"))).unwrap() {
+        assert_eq!(std::fs::read_to_string(kept.join("draft")).unwrap(), "work\n");
+    }
+}
+
+/// A session that has left a daemon and a file in its `/tmp`, and waits for its input to close.
+fn busy_session(user: &User, runtime: &str) -> Held {
+    let script = format!("{DAEMON}; echo work >/tmp/draft-$$; printf +; read line; exit 7");
+    Held::of(user.cudabox(&format!("run --runtime {runtime} sh -c")).arg(script))
+}
+
+fn is_init(command_line: &str) -> bool {
+    ["./init box-init", "box box-init"].iter().any(|start| command_line.starts_with(start))
+}
+
+#[track_caller]
+fn assert_nothing_is_left(user: &User) {
+    user.is_left_with_nothing_running();
+    assert_eq!(states(user)[1], "free");
+    assert!(entries(user.store().join("sessions")).is_empty());
+}
+
+fn nothing_is_left_after_init_is_killed(user: User) {
+    let held = busy_session(&user, user.runtime.name());
+    assert_eq!(user.kill_matching(is_init), 1);
+    held.ends().exits(125).says("its init was killed").says("1 file (5 B)");
+    assert!(!user.processes().concat().contains("sleep"));
+    assert_nothing_is_left(&user);
+}
+
+fn the_session_survives_the_death_of_the_runtimes_process(user: User) {
+    let held = busy_session(&user, user.runtime.name());
+    let is_runtime = |line: &str| line.contains("bwrap --") || line.starts_with("box box-keeper");
+    assert_eq!(user.kill_matching(is_runtime), 1);
+    assert_eq!(states(&user)[1], "leased");
+    held.release().exits(7).says("1 file (5 B)");
+    assert_nothing_is_left(&user);
+}
+
+fn nothing_is_left_after_every_cudabox_process_is_killed(user: User) {
+    let held = busy_session(&user, user.runtime.name());
+    assert!(user.kill_matching(|line| line.contains("cudabox")) >= 1);
+    assert_eq!(held.ends().status, None);
+    user.has_no_process_left();
+    user.boxed("run true").succeeds().says("of a killed session: 1 file (5 B)");
+    assert_nothing_is_left(&user);
+}
+
+fn the_lease_lasts_until_the_orphans_of_a_killed_init_are_dead(user: User) {
+    let held = busy_session(&user, Runtime::Bwrap.name());
+    held.signal(Signal::STOP);
+    user.kill_matching(is_init);
+    eventually("init is dead", || !user.processes().concat().contains("box-init"));
+    assert!(user.processes().concat().contains("sleep 600"));
+    assert_eq!(states(&user)[1], "leased");
+    held.signal(Signal::CONT);
+    held.ends().exits(125);
+    assert_nothing_is_left(&user);
+}
+
+/// After `exec`, the shell's background job is a child of cudabox.
+fn the_callers_other_children_survive_a_killed_init(user: User) {
+    for runtime in ["bwrap", "none"] {
+        let job = format!("{DAEMON}; printf +; read line");
+        let launch =
+            "setsid sleep 700 >/dev/null 2>&1 & exec cudabox run --runtime $0 sh -c \"$1\"";
+        let held = Held::of(user.shell(launch).args([runtime, &job]));
+        user.kill_matching(is_init);
+        held.ends().exits(125);
+        assert_eq!(user.processes(), ["sleep 700 "]);
+        user.kill_matching(|_| true);
+        user.has_no_process_left();
+    }
 }

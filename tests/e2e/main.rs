@@ -1,21 +1,26 @@
 //! End-to-end tests of the built binary. Only the GPUs are simulated: see `lab`.
 
 mod bad_input;
+mod clients;
 mod clusters;
 mod config;
 mod contention;
 mod crashes;
 mod devcontainers;
 mod diagnosis;
+mod differential;
 mod editors;
 mod flake;
 mod gpus;
 mod images;
 mod inside;
+mod kept;
 mod lab;
 mod leases;
 mod lifetime;
+mod logins;
 mod machines;
+mod nested;
 mod remote;
 mod runtimes;
 mod streams;
@@ -25,7 +30,6 @@ mod support;
 mod terminal;
 mod tmp;
 mod toolchain;
-mod visits;
 mod yama;
 
 use std::process::ExitCode;
@@ -129,7 +133,11 @@ fn main() -> ExitCode {
         terminal::TESTS,
         tmp::TESTS,
         toolchain::TESTS,
-        visits::TESTS,
+        clients::TESTS,
+        differential::TESTS,
+        kept::TESTS,
+        logins::TESTS,
+        nested::TESTS,
     ];
     let mut trials = Vec::new();
     for test in modules.into_iter().flatten() {

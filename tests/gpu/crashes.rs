@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::support::Ready;
 use crate::support::run::Run;
-use crate::{Bench, EXAMPLES, Test};
+use crate::{EXAMPLES, Test, Workspace};
 
 pub const TESTS: &[Test] = &[
     ("check_finds_the_bad_write", check_finds_the_bad_write),
@@ -16,25 +16,26 @@ fn bad_write() -> String {
     format!("out_of_bounds.cu:{}", line.unwrap() + 1)
 }
 
-fn check_finds_the_bad_write(bench: &Bench) -> Ready {
-    let ended = bench.boxed("check out_of_bounds.cu").run();
+fn check_finds_the_bad_write(workspace: &Workspace) -> Ready {
+    let ended = workspace.boxed("check out_of_bounds.cu").run();
     assert_ne!(ended.prints("Invalid __global__ write").prints(&bad_write()).status, Some(0));
 
-    let mended = EXAMPLES[2].1.replace("shifted[to]", "if (from > 0) shifted[to]");
-    std::fs::write(bench.directory.path().join("mended.cu"), mended).unwrap();
-    bench.boxed("check mended.cu").succeeds().prints("0 errors");
+    let fixed = EXAMPLES[2].1.replace("shifted[to]", "if (from > 0) shifted[to]");
+    std::fs::write(workspace.directory.path().join("fixed.cu"), fixed).unwrap();
+    workspace.boxed("check fixed.cu").succeeds().prints("0 errors");
     Ok(())
 }
 
-fn a_dump_names_the_bad_write(bench: &Bench) -> Ready {
-    bench.build("out_of_bounds")?;
-    let ended = bench.boxed("run --dump ./out_of_bounds").run();
+fn a_dump_names_the_bad_write(workspace: &Workspace) -> Ready {
+    workspace.build("out_of_bounds")?;
+    let ended = workspace.boxed("run --dump ./out_of_bounds").run();
     let ended =
         ended.says("in kernel shift_left").says(&bad_write()).says("open it with: cudabox core");
     assert_ne!(ended.status, Some(0));
 
-    let fault: Value = serde_json::from_str(&bench.boxed("core --json").succeeds().stdout).unwrap();
-    bench.boxed("core --batch --ex 'print to'").succeeds().prints("$1 = 4294967295");
+    let fault: Value =
+        serde_json::from_str(&workspace.boxed("core --json").succeeds().stdout).unwrap();
+    workspace.boxed("core --batch --ex 'print to'").succeeds().prints("$1 = 4294967295");
     let dump = std::path::Path::new(fault["dump"].as_str().unwrap());
     assert!(dump.metadata().unwrap().len() < 10 << 20);
     std::fs::remove_dir_all(dump.parent().unwrap()).unwrap();

@@ -7,24 +7,24 @@ use serde_json::Value;
 use crate::support::namespace::{Change, arrange};
 use crate::support::run::Run;
 use crate::support::{Ready, needs_root};
-use crate::{Bench, Test};
+use crate::{Test, Workspace};
 
 pub const TESTS: &[Test] = &[
     ("doctor_stops_in_a_kernel", doctor_stops_in_a_kernel),
     ("doctor_names_a_hidden_back_end", doctor_names_a_hidden_back_end),
 ];
 
-fn doctor_stops_in_a_kernel(bench: &Bench) -> Ready {
-    bench.boxed("doctor --quiet").succeeds().prints("cuda-gdb stopped in a real kernel");
+fn doctor_stops_in_a_kernel(workspace: &Workspace) -> Ready {
+    workspace.boxed("doctor --quiet").succeeds().prints("cuda-gdb stopped in a real kernel");
     Ok(())
 }
 
-fn doctor_names_a_hidden_back_end(bench: &Bench) -> Ready {
+fn doctor_names_a_hidden_back_end(workspace: &Workspace) -> Ready {
     needs_root("to hide a file")?;
     // Hides each copy that the loader finds, until there is none.
     let mut changes = Vec::new();
     for _ in 0..5 {
-        let mut doctor = bench.boxed("doctor --json");
+        let mut doctor = workspace.boxed("doctor --json");
         arrange(&mut doctor, changes.clone(), None);
         let ended = doctor.run();
         let report: Value = serde_json::from_str(&ended.stdout).unwrap();

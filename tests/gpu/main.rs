@@ -1,12 +1,13 @@
-//! What only a real GPU can show. Run it with `cargo test --test gpu`.
+//! The tests that need a real GPU. Run them with `cargo test --test gpu`.
 //!
-//! It runs as whoever starts it, with their configuration, on each runtime that works for them.
+//! They run as the current user, with that user's configuration, on each runtime that is available.
 
+mod attach;
+mod broken_tmp;
 mod crashes;
 mod debugging;
 mod diagnosis;
-mod elsewhere;
-mod hostile_tmp;
+mod integrations;
 mod sharing;
 #[allow(dead_code, reason = "the end-to-end suite uses the rest")]
 #[path = "../support/mod.rs"]
@@ -24,54 +25,55 @@ use self::support::namespace::Identity;
 use self::support::run::Run;
 use self::support::{Ready, needs_root, trial};
 
-type Test = (&'static str, fn(&Bench) -> Ready);
+type Test = (&'static str, fn(&Workspace) -> Ready);
 
-const EXAMPLES: [(&str, &str); 3] = [
+const EXAMPLES: [(&str, &str); 4] = [
     ("bitreverse.cu", include_str!("../../examples/bitreverse.cu")),
     ("endless.cu", include_str!("../../examples/endless.cu")),
     ("out_of_bounds.cu", include_str!("../../examples/out_of_bounds.cu")),
+    ("launch_loop.cu", include_str!("../fixtures/launch_loop.cu")),
 ];
 
 /// A directory that any user can read, with cudabox and the examples in it.
-struct Bench {
+struct Workspace {
     directory: TempDir,
     runtime: &'static str,
 }
 
 /// An ordinary user that needs no account.
-struct Stranger {
+struct OtherUser {
     identity: Identity,
     home: PathBuf,
 }
 
-impl Drop for Stranger {
+impl Drop for OtherUser {
     fn drop(&mut self) {
         let _ = fs::remove_dir_all(format!("/var/tmp/cudabox-{}", self.identity.uid));
     }
 }
 
-impl Bench {
+impl Workspace {
     fn new(runtime: &'static str) -> Result<Self, String> {
-        // Not in /tmp, which some tests cover.
+        check_machine(runtime)?;
+        // It is not in /tmp, because some tests mount another directory there.
         let directory = tempfile::tempdir_in("/var/tmp").unwrap();
         fs::set_permissions(&directory, fs::Permissions::from_mode(0o755)).unwrap();
         fs::copy(env!("CARGO_BIN_EXE_cudabox"), directory.path().join("cudabox")).unwrap();
         for (name, source) in EXAMPLES {
             fs::write(directory.path().join(name), source).unwrap();
         }
-        let bench = Self { directory, runtime };
-        let trial = bench.boxed("run --gpu-count 1 true").output().unwrap();
-        let refusal = String::from_utf8_lossy(&trial.stderr);
-        let mut refusal = refusal.lines().skip_while(|line| !line.starts_with("error")).take(2);
-        match refusal.next() {
-            None => Ok(bench),
-            Some(first) => Err(format!("{first};{}", refusal.next().unwrap_or_default())),
-        }
+        Ok(Self { directory, runtime })
     }
 
     fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut command = Command::new(program);
         command.current_dir(&self.directory);
+        command
+    }
+
+    fn shell(&self, script: &str) -> Command {
+        let mut command = self.command("sh");
+        command.args(["-c", script]);
         command
     }
 
@@ -88,7 +90,7 @@ impl Bench {
         self.cudabox(&format!("{verb} --runtime {} {rest}", self.runtime))
     }
 
-    fn stranger(&self, number: u32) -> Result<Stranger, String> {
+    fn other_user(&self, number: u32) -> Result<OtherUser, String> {
         needs_root("to be other users")?;
         (self.runtime != "podman").then_some(()).ok_or("its users have no subordinate IDs")?;
         let (uid, home) = (61_990 + number, self.directory.path().join(format!("home{number}")));
@@ -96,7 +98,7 @@ impl Bench {
         chown(&home, Some(uid), None).unwrap();
         let shared = ["/run/docker.sock", "/dev/nvidiactl"].into_iter().flat_map(fs::metadata);
         let groups = shared.map(|file| file.gid()).filter(|&group| group != 0).collect();
-        Ok(Stranger { identity: Identity { uid, groups }, home })
+        Ok(OtherUser { identity: Identity { uid, groups }, home })
     }
 
     /// Builds an example with the host's own nvcc, as a user with a toolkit would.
@@ -108,6 +110,18 @@ impl Bench {
     }
 }
 
+/// Only a missing GPU or runtime skips a test. This does not ask cudabox, whose errors must fail.
+fn check_machine(runtime: &str) -> Ready {
+    let has_gpu = ["/dev/nvidiactl", "/dev/dxg"].iter().any(|node| fs::exists(node).unwrap());
+    has_gpu.then_some(()).ok_or("this machine has no NVIDIA GPU")?;
+    let (probe, lack) = match runtime {
+        "bwrap" => (vec!["unshare", "--user", "true"], "user namespaces are forbidden".into()),
+        engine => (vec![engine, "info"], format!("`{engine} info` does not work")),
+    };
+    let output = Command::new(probe[0]).args(&probe[1..]).output();
+    output.is_ok_and(|it| it.status.success()).then_some(()).ok_or(lack)
+}
+
 fn main() -> ExitCode {
     let mut arguments = Arguments::from_args();
     // There may be only one GPU.
@@ -115,15 +129,17 @@ fn main() -> ExitCode {
     let modules = [
         debugging::TESTS,
         diagnosis::TESTS,
-        hostile_tmp::TESTS,
+        broken_tmp::TESTS,
         sharing::TESTS,
+        attach::TESTS,
         crashes::TESTS,
-        elsewhere::TESTS,
+        integrations::TESTS,
     ];
     let mut trials = Vec::new();
     for runtime in ["bwrap", "docker", "podman"] {
         for (name, test) in modules.into_iter().flatten() {
-            trials.push(trial(format!("{runtime}::{name}"), move || test(&Bench::new(runtime)?)));
+            trials
+                .push(trial(format!("{runtime}::{name}"), move || test(&Workspace::new(runtime)?)));
         }
     }
     libtest_mimic::run(&arguments, trials).exit_code()

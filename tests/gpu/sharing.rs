@@ -1,30 +1,34 @@
-//! Two users at one real GPU, and a debugger that joins a running kernel.
+//! Several users, debuggers and profilers on one real GPU.
 
-use std::io::Read;
 use std::process::Command;
 
 use crate::support::namespace::arrange;
 use crate::support::run::{Ended, Run};
 use crate::support::terminal::{PROMPT, Terminal};
 use crate::support::{Ready, eventually};
-use crate::{Bench, Test};
+use crate::{Test, Workspace};
 
 pub const TESTS: &[Test] = &[
     ("two_users_queue_and_share", two_users_queue_and_share),
-    ("attach_stops_an_endless_kernel", attach_stops_an_endless_kernel),
+    (
+        "eight_debuggers_stop_in_their_kernels_at_once",
+        eight_debuggers_stop_in_their_kernels_at_once,
+    ),
+    ("two_profilers_take_turns", two_profilers_take_turns),
+    ("an_inner_launch_uses_the_outer_gpu", an_inner_launch_uses_the_outer_gpu),
 ];
 
-fn two_users_queue_and_share(bench: &Bench) -> Ready {
-    let [first, second] = [bench.stranger(1)?, bench.stranger(2)?];
-    bench.build("bitreverse")?;
-    let plan = bench.boxed("run --dry-run true").succeeds().stdout;
+fn two_users_queue_and_share(workspace: &Workspace) -> Ready {
+    let [first, second] = [workspace.other_user(1)?, workspace.other_user(2)?];
+    workspace.build("bitreverse")?;
+    let plan = workspace.boxed("run --dry-run true").succeeds().stdout;
     let gpu = plan.lines().find_map(|line| line.strip_prefix("gpu ")?.split_whitespace().next());
-    let debug = |user: &crate::Stranger, options: &str| -> Command {
+    let debug = |user: &crate::OtherUser, options: &str| -> Command {
         let words = format!(
             "debug --gpu {} {options} --ex 'break reverse_bits' --ex run ./bitreverse",
             gpu.unwrap()
         );
-        let mut command = bench.boxed(&words);
+        let mut command = workspace.boxed(&words);
         arrange(command.env("HOME", &user.home), Vec::new(), Some(user.identity.clone()));
         command
     };
@@ -37,20 +41,55 @@ fn two_users_queue_and_share(bench: &Bench) -> Ready {
     holder.enter("cuda thread 5").enter("next").enter("print byte").shows(" = 5");
 
     let waiter = debug(&second, "--batch --wait").start();
-    eventually("it waits", || bench.cudabox("ps").succeeds().stdout.contains("waiting"));
+    eventually("it waits", || workspace.cudabox("ps").succeeds().stdout.contains("waiting"));
     holder.child.kill().unwrap();
     Ended::of(waiter).exits(0).prints("hit Breakpoint").never_shows("busy");
     Ok(())
 }
 
-fn attach_stops_an_endless_kernel(bench: &Bench) -> Ready {
-    bench.build("endless")?;
-    let name = format!("endless-{}", std::process::id());
-    let mut session = bench.boxed(&format!("run --name {name} ./endless")).start();
-    session.stdout.as_mut().unwrap().read_exact(&mut [0; 8]).unwrap();
-    let ended = bench.cudabox(&format!("attach --batch --ex 'print left % 2' {name}")).run();
-    bench.cudabox(&format!("stop {name}")).succeeds();
-    ended.prints("count_down").prints("$1 = 1");
-    Ended::of(session).exits(143).never_shows("kept");
+fn eight_debuggers_stop_in_their_kernels_at_once(workspace: &Workspace) -> Ready {
+    workspace.build("bitreverse")?;
+    let debug =
+        "debug --share --ex 'set pagination off' --ex 'tbreak reverse_bits' --ex run ./bitreverse";
+    let mut terminals = [(); 8].map(|()| Terminal::start(&mut workspace.boxed(debug)));
+    for terminal in &mut terminals {
+        terminal.shows("Switching focus to CUDA kernel").shows(PROMPT);
+    }
+    for terminal in &mut terminals {
+        terminal.enter("cuda thread 5").enter("next").enter("print byte").shows(" = 5");
+        terminal.enter("quit").shows("(y or n)").enter("y").ends_with(Some(0));
+    }
+    Ok(())
+}
+
+fn two_profilers_take_turns(workspace: &Workspace) -> Ready {
+    which::which("ncu").map_err(|_| "needs ncu on PATH")?;
+    workspace.build("launch_loop")?;
+    let profile = "ncu --launch-count 20 ./launch_loop";
+    let boxed = |form| workspace.boxed(&format!("run --share --tmp {form} {profile}"));
+    if workspace.shell(profile).run().stdout.contains("ERR_NVGPUCTRPERM") {
+        return Err("this user may not read the GPU's counters".into());
+    }
+    for pair in [
+        [boxed("private"), boxed("private")],
+        [boxed("private"), workspace.shell(profile)],
+        [boxed("host"), boxed("private")],
+    ] {
+        for profiler in pair.map(|mut command| command.start()) {
+            Ended::of(profiler)
+                .exits(0)
+                .prints("correct")
+                .never_shows("==ERROR==")
+                .never_shows("kept");
+        }
+    }
+    Ok(())
+}
+
+fn an_inner_launch_uses_the_outer_gpu(workspace: &Workspace) -> Ready {
+    workspace.build("launch_loop")?;
+    let inner = "./cudabox check ./launch_loop && ./cudabox debug --batch --ex 'break finish' --ex run ./launch_loop";
+    let ended = workspace.boxed("run sh -c").arg(inner).succeeds();
+    ended.prints("correct").prints("0 errors").prints("Switching focus to CUDA kernel");
     Ok(())
 }

@@ -91,15 +91,34 @@ impl Terminal {
         }
     }
 
-    /// Waits for the command to end, and for the terminal's modes to be as they were.
+    /// Closes the terminal, as closing its window does, and waits for the command to end.
+    pub fn hang_up(self) {
+        let Self { master, mut child, .. } = self;
+        drop(master);
+        eventually("the command ends", || child.try_wait().unwrap().is_some());
+    }
+
+    /// Kills the command with SIGKILL.
+    pub fn kill(mut self) {
+        self.child.kill().unwrap();
+        self.ends_with(None);
+    }
+
+    /// Waits for the command to end, and for the terminal's modes to be restored. Returns its exit
+    /// status, or `None` if a signal ended it.
     #[track_caller]
-    pub fn ends_with(&mut self, status: Option<i32>) {
+    pub fn ends(&mut self) -> Option<i32> {
         eventually("the command ends", || {
             self.read_some();
             self.child.try_wait().unwrap().is_some()
         });
-        assert_eq!(self.child.wait().unwrap().code(), status, "{}", self.unread);
         eventually("the terminal is restored", || modes(&self.slave) == self.modes_before);
+        self.child.wait().unwrap().code()
+    }
+
+    #[track_caller]
+    pub fn ends_with(&mut self, status: Option<i32>) {
+        assert_eq!(self.ends(), status, "{}", self.unread);
     }
 }
 

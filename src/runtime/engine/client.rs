@@ -14,6 +14,8 @@ use crate::error::{Error, Result};
 /// whole launch, because it searches the system's package database.
 const PODMAN_API: ClientVersion = ClientVersion { major_version: 1, minor_version: 40 };
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(50);
+/// A result of [`status_of`].
+pub const NOT_FOUND: Option<u16> = Some(404);
 
 pub struct Client {
     pub engine: Engine,

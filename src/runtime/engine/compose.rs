@@ -16,7 +16,8 @@ use super::container::{self, SECCOMP};
 use super::{ContainerSpec, Engine};
 use crate::error::{Context, Result};
 use crate::plan::Plan;
-use crate::probe::mounts::Root;
+use crate::probe::mounts::{Root, SHARED_MEMORY};
+use crate::protocol::inside;
 
 const PROJECT: &str = "com.docker.compose.project";
 const DIGEST: &str = "cudabox.layout";
@@ -31,14 +32,10 @@ pub struct Service {
 impl Service {
     /// `variables` are written to the Compose file, so they must not contain secrets.
     pub fn new(plan: &Plan, verb: &str, variables: Map<String, Value>) -> Result<Self> {
-        let directory = plan.site.directory();
+        let directory = plan.paths.directory();
         let profile = directory.join("seccomp.json");
         fs::write(&profile, SECCOMP).context(format!("cannot write {}", profile.display()))?;
-        let spec = ContainerSpec {
-            engine: Engine::Docker,
-            session: plan.site.id.clone(),
-            layout: plan.layout.clone(),
-        };
+        let spec = ContainerSpec::new(Engine::Docker, plan);
         let body = container::describe(&spec, &Root::default(), "", &directory)?;
         let host = body.host_config.unwrap_or_default();
 
@@ -53,7 +50,7 @@ impl Service {
         let limits = limits
             .filter_map(|it| Some((it.name.clone()?, json!({"soft": it.soft, "hard": it.hard}))));
         let tmpfs = host.tmpfs.iter().flatten().map(|(path, options)| format!("{path}:{options}"));
-        let entrypoint = [body.entrypoint.unwrap_or_default(), vec![verb.into()]].concat();
+        let entrypoint = [plan.layout.init_argv(inside::ROOT.as_ref()), vec![verb.into()]].concat();
         let mut keys = json!({
             "entrypoint": entrypoint,
             "command": [],
@@ -71,10 +68,16 @@ impl Service {
         let digest = hex::encode(&Sha256::digest(keys.to_string())[..8]);
         // These depend on the caller's shell, so they are not part of the digest.
         keys["ulimits"] = Map::from_iter(limits).into();
-        keys["shm_size"] = host.shm_size.unwrap_or(1 << 30).into();
+        keys["shm_size"] = shared_memory_bytes().unwrap_or(1 << 30).into();
         keys["labels"] = json!({DIGEST: digest});
         Ok(Self { keys, digest })
     }
+}
+
+/// A devcontainer has a `/dev/shm` of its own, as large as the host's.
+fn shared_memory_bytes() -> Option<u64> {
+    let volume = rustix::fs::statvfs(SHARED_MEMORY).ok()?;
+    volume.f_blocks.checked_mul(volume.f_frsize).filter(|&bytes| bytes > 0)
 }
 
 /// The container that a Compose project already has.

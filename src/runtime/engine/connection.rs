@@ -60,6 +60,10 @@ impl Connection {
         self.client.service.as_ref()
     }
 
+    pub(super) fn client(&self) -> &Client {
+        &self.client
+    }
+
     pub(super) fn api(&self) -> &Docker {
         &self.client.api
     }

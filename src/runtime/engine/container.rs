@@ -1,4 +1,4 @@
-//! Translates a layout into the container that an engine is asked for.
+//! Translates a layout into a request to create a container.
 
 use std::collections::HashMap;
 use std::fs;
@@ -11,35 +11,48 @@ use bollard::models::{
 };
 use rustix::process::{Resource, getegid, getrlimit};
 
-use super::{ContainerSpec, Engine, cannot_carry};
+use super::{ContainerSpec, Engine, unsupported_path};
 use crate::error::{Context, Result};
-use crate::plan::inside;
 use crate::probe::mounts::{self, Mount, Root};
 use crate::probe::user;
-use crate::protocol::LIMITS;
+use crate::protocol::{INIT_VERB, inside};
 
 pub const SECCOMP: &str = include_str!("../../../images/seccomp.json");
 
-/// An engine lays files of its own over these unless they are mounted by name.
+/// An engine covers these with files of its own, unless each is mounted explicitly.
 const ENGINE_WRITTEN: [&str; 5] =
     ["/etc/hosts", "/etc/hostname", "/etc/resolv.conf", "/etc/passwd", "/etc/group"];
 
+/// The limits for which an engine's default may be lower than the user's. Init sets all limits for
+/// the command, but it cannot raise one above the container's.
+const LIMITS: [(&str, Resource); 8] = [
+    ("core", Resource::Core),
+    ("cpu", Resource::Cpu),
+    ("data", Resource::Data),
+    ("fsize", Resource::Fsize),
+    ("memlock", Resource::Memlock),
+    ("nofile", Resource::Nofile),
+    ("nproc", Resource::Nproc),
+    ("stack", Resource::Stack),
+];
+
+/// `root` lists the host's top-level files to mount, and `directory` is the session's.
 pub fn describe(
-    order: &ContainerSpec,
+    spec: &ContainerSpec,
     root: &Root,
     image: &str,
     directory: &Path,
 ) -> Result<ContainerCreateBody> {
-    let (engine, layout) = (order.engine, &order.layout);
+    let (engine, layout) = (spec.engine, &spec.layout);
     let rootless = engine == Engine::Podman && user::uid() != 0;
     let groups = user::extra_groups().into_iter().map(|group| group.as_raw().to_string());
     let mut host = HostConfig {
-        auto_remove: Some(true),
+        auto_remove: Some(!spec.can_change_container()),
         init: Some(false),
         log_config: Some(HostConfigLogConfig { typ: Some("none".into()), config: None }),
         network_mode: Some(layout.network.to_string()),
         ipc_mode: Some("private".into()),
-        pid_mode: layout.shares_process_ids.then(|| "host".into()),
+        pid_mode: layout.needs_host_pids.then(|| "host".into()),
         uts_mode: Some("host".into()),
         userns_mode: Some(if rootless { "keep-id" } else { "host" }.into()),
         group_add: (!rootless).then(|| groups.collect()),
@@ -53,20 +66,20 @@ pub fn describe(
         devices: Some(
             layout.devices.iter().map(|node| device(engine, node)).collect::<Result<_>>()?,
         ),
-        tmpfs: Some(HashMap::from([(inside::OWN.into(), "exec,mode=1777".into())])),
-        // An engine's own limits would make the program behave otherwise than outside.
-        shm_size: shared_memory_bytes(),
+        tmpfs: Some(HashMap::from([(inside::ROOT.into(), "exec,mode=1777".into())])),
+        // With an engine's own limits, the program would behave differently than outside.
         pids_limit: Some(-1),
         ulimits: Some(ulimits()),
         ..HostConfig::default()
     };
 
     let propagating = mounts::propagating();
-    let written =
+    let engine_written =
         ENGINE_WRITTEN.iter().map(Path::new).filter(|file| layout.image.is_none() && file.exists());
-    let view = root.paths.iter().map(AsRef::as_ref).chain(written);
-    let view = view.filter(|path| layout.mounts.iter().all(|mount| mount.target != *path));
-    for mount in view.map(|path| Mount::writable(path, path)).chain(layout.mounts.clone()) {
+    let host_paths = root.paths.iter().map(AsRef::as_ref).chain(engine_written);
+    let host_paths =
+        host_paths.filter(|path| layout.mounts.iter().all(|mount| mount.target != *path));
+    for mount in host_paths.map(|path| Mount::writable(path, path)).chain(layout.mounts.clone()) {
         let nearest = mount.source.ancestors().find_map(|point| propagating.get(point));
         let follows_host = mount.source.is_dir() && nearest == Some(&true);
         add_mount(&mut host, engine, &mount, follows_host)?;
@@ -74,15 +87,15 @@ pub fn describe(
 
     Ok(ContainerCreateBody {
         image: Some(image.into()),
-        entrypoint: Some([&layout.loader[..], &[inside::INIT.into()]].concat()),
-        cmd: Some(vec!["box-init".into(), inside::SOCKET.into()]),
+        entrypoint: Some(layout.init_argv(".".as_ref())),
+        cmd: Some(vec![INIT_VERB.into(), inside::CONTROL.into()]),
         user: Some(format!("{}:{}", user::uid(), getegid().as_raw())),
-        working_dir: Some("/".into()),
-        // For a daemon whose default runtime is NVIDIA's, and for init under an image's settings.
+        working_dir: Some(inside::ROOT.into()),
+        // NVIDIA's runtime, if it is the default, must add no GPU. Init must preload nothing.
         env: Some(vec!["NVIDIA_VISIBLE_DEVICES=void".into(), "LD_PRELOAD=".into()]),
         healthcheck: Some(HealthConfig { test: Some(vec!["NONE".into()]), ..Default::default() }),
         labels: Some(HashMap::from([
-            ("cudabox.session".into(), order.session.clone()),
+            ("cudabox.session".into(), spec.session.clone()),
             ("cudabox.uid".into(), user::uid().to_string()),
         ])),
         attach_stderr: Some(true),
@@ -92,11 +105,11 @@ pub fn describe(
 }
 
 fn text(path: &Path) -> Result<String> {
-    path.to_str().map(str::to_owned).ok_or_else(|| cannot_carry(path, "it is not UTF-8"))
+    path.to_str().map(str::to_owned).ok_or_else(|| unsupported_path(path, "it is not UTF-8"))
 }
 
-/// Docker takes a structure. Podman flattens that into a comma-separated line and loses its
-/// options, so it is given the colon-separated form wherever a path allows.
+/// Docker gets the API's mount structure. Podman loses that structure's options, so it gets the
+/// `SOURCE:TARGET:OPTIONS` form, unless a path contains a colon.
 fn add_mount(
     host: &mut HostConfig,
     engine: Engine,
@@ -113,7 +126,10 @@ fn add_mount(
         return Ok(());
     }
     if engine == Engine::Podman && has(&[',', '"', '\n', '\r']) {
-        return Err(cannot_carry(&mount.source, "it has a colon and a comma, quote or newline"));
+        return Err(unsupported_path(
+            &mount.source,
+            "it has a colon and a comma, quote or newline",
+        ));
     }
     host.mounts.get_or_insert_default().push(ApiMount {
         typ: Some(MountType::BIND),
@@ -132,7 +148,7 @@ fn add_mount(
 fn device(engine: Engine, node: &Path) -> Result<DeviceMapping> {
     let path = text(node)?;
     if engine == Engine::Podman && path.contains(':') {
-        return Err(cannot_carry(node, "it has a colon"));
+        return Err(unsupported_path(node, "it has a colon"));
     }
     Ok(DeviceMapping {
         path_on_host: Some(path.clone()),
@@ -141,7 +157,7 @@ fn device(engine: Engine, node: &Path) -> Result<DeviceMapping> {
     })
 }
 
-/// Docker wants the profile itself, and Podman its path.
+/// Docker takes the text of the profile, and Podman takes its path.
 fn seccomp(engine: Engine, directory: &Path) -> Result<String> {
     if engine == Engine::Docker {
         return Ok(SECCOMP.into());
@@ -149,11 +165,6 @@ fn seccomp(engine: Engine, directory: &Path) -> Result<String> {
     let file = directory.join("seccomp.json");
     fs::write(&file, SECCOMP).context(format!("cannot write {}", file.display()))?;
     text(&file)
-}
-
-fn shared_memory_bytes() -> Option<i64> {
-    let volume = rustix::fs::statvfs("/dev/shm").ok()?;
-    i64::try_from(volume.f_blocks.checked_mul(volume.f_frsize)?).ok().filter(|&bytes| bytes > 0)
 }
 
 fn ulimits() -> Vec<ResourcesUlimits> {

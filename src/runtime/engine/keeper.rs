@@ -1,4 +1,4 @@
-//! The keeper process: makes the container, waits for it to end, and sees it removed.
+//! The keeper process: creates the container, waits for it to end, and removes it.
 
 use std::fs;
 use std::path::Path;
@@ -8,47 +8,63 @@ use bollard::query_parameters::{
 };
 use futures_util::StreamExt;
 
-use super::client::{Client, failure, status_of};
+use super::client::{Client, NOT_FOUND, failure, status_of};
 use super::host_view::HostView;
-use super::{ContainerSpec, ORDER, asynchronous_runtime, container};
-use crate::error::{Context, Error, Result};
+use super::{Connection, ContainerSpec, asynchronous_runtime, changes, container};
+use crate::error::{Error, Result};
+use crate::plan::SessionPaths;
 use crate::probe::mounts::Root;
+use crate::probe::user;
 
-const NOT_FOUND: Option<u16> = Some(404);
+/// The hidden verb that runs [`keep_container`].
+pub const KEEPER_VERB: &str = "box-keeper";
 
-/// Carries out the order in a session's directory.
-pub fn keep(directory: &Path) -> Result<()> {
-    asynchronous_runtime()?.block_on(carry_out(directory))
+/// Runs the container that is described in the working directory, which is the session's.
+pub fn keep_container() -> Result<()> {
+    let directory = user::working_directory()?;
+    let spec = read_spec(&directory)
+        .ok_or_else(|| Error::new("cannot read the container's description"))?;
+    asynchronous_runtime()?.block_on(async {
+        let client = Client::connect(spec.engine, &directory).await;
+        let client = client.inspect_err(|_| forget_container(&directory))?;
+        let ran = match create(&client, &spec, &directory).await {
+            Ok(()) => run(&client, &spec.container_name()).await,
+            Err(error) => Err(error),
+        };
+        let removed = remove(&client, &spec, &directory, ran.is_ok()).await;
+        let hint = format!("check whether `{} run` works for you", spec.engine);
+        ran.map_err(|error| error.hint(hint)).and(removed)
+    })
 }
 
-async fn carry_out(directory: &Path) -> Result<()> {
-    let order = fs::read(directory.join(ORDER)).context("cannot read the container's order")?;
-    let order: ContainerSpec =
-        serde_json::from_slice(&order).context("cannot read the container's order")?;
-    let client = Client::connect(order.engine, directory).await?;
-    let name = format!("cudabox-{}", order.session);
-    let outcome = match create(&client, &order, &name, directory).await {
-        Ok(()) => run(&client, &name).await,
-        Err(error) => Err(error),
+/// Removes the container of a session whose keeper was killed, if there is one.
+pub fn remove_leftover_container(session_directory: &Path) -> Result<()> {
+    let Some(spec) = read_spec(session_directory) else {
+        return Ok(());
     };
-    remove(&client, &name).await;
-    outcome.map_err(|error| error.hint(format!("see whether `{} run` works for you", order.engine)))
+    let connection = Connection::to(spec.engine)?;
+    connection.wait(remove(connection.client(), &spec, session_directory, true))
 }
 
-async fn create(
-    client: &Client,
-    order: &ContainerSpec,
-    name: &str,
-    directory: &Path,
-) -> Result<()> {
-    let root = if order.layout.image.is_some() { Root::default() } else { Root::probe() };
+fn read_spec(directory: &Path) -> Option<ContainerSpec> {
+    serde_json::from_slice(&fs::read(directory.join(ContainerSpec::FILE_NAME)).ok()?).ok()
+}
+
+/// Records that the session has no container.
+fn forget_container(directory: &Path) {
+    let _ = fs::remove_file(directory.join(ContainerSpec::FILE_NAME));
+}
+
+async fn create(client: &Client, spec: &ContainerSpec, directory: &Path) -> Result<()> {
+    let root = if spec.layout.image.is_some() { Root::default() } else { Root::probe() };
     let host_view = HostView::new(&root)?;
-    let image = order.layout.image.as_ref().unwrap_or(&host_view.name);
-    let body = container::describe(order, &root, image, directory)?;
-    let options = CreateContainerOptions { name: Some(name.into()), ..Default::default() };
+    let image = spec.layout.image.as_ref().unwrap_or(&host_view.name);
+    let body = container::describe(spec, &root, image, directory)?;
+    let options =
+        CreateContainerOptions { name: Some(spec.container_name()), ..Default::default() };
     let create = async || client.api.create_container(Some(options.clone()), body.clone()).await;
     let created = match create().await {
-        Err(error) if status_of(&error) == NOT_FOUND && order.layout.image.is_none() => {
+        Err(error) if status_of(&error) == NOT_FOUND && spec.layout.image.is_none() => {
             host_view.load(client).await?;
             create().await
         }
@@ -57,7 +73,7 @@ async fn create(
     created.map(drop).map_err(|error| failure("cannot create the container", &error))
 }
 
-/// Init writes to its standard error only if it cannot reach cudabox.
+/// Returns when init has ended. Init writes to standard error only if it cannot reach cudabox.
 async fn run(client: &Client, name: &str) -> Result<()> {
     let start = async {
         let options = AttachContainerOptions { stderr: true, stream: true, ..Default::default() };
@@ -67,23 +83,36 @@ async fn run(client: &Client, name: &str) -> Result<()> {
     };
     let mut attached =
         start.await.map_err(|error| failure("cannot start the container", &error))?;
-    let mut said = String::new();
+    let mut output = String::new();
     while let Some(Ok(chunk)) = attached.output.next().await {
-        said += &chunk.to_string();
+        output += &chunk.to_string();
     }
-    if said.is_empty() {
+    if output.is_empty() {
         return Ok(());
     }
-    Err(Error::new("the box's init did not start").causes(said.lines().map(str::to_owned)))
+    Err(Error::new("the box's init did not start").causes(output.lines().map(str::to_owned)))
 }
 
-/// The engine removes a container that has run, and may be in the middle of that.
-async fn remove(client: &Client, name: &str) {
+/// Saves what the program wrote to the container, and removes the container. If the files cannot
+/// be saved, the container stays.
+async fn remove(
+    client: &Client,
+    spec: &ContainerSpec,
+    directory: &Path,
+    has_run: bool,
+) -> Result<()> {
+    let name = spec.container_name();
+    if has_run && spec.can_change_container() {
+        changes::save(client, &name, &directory.join(SessionPaths::IMAGE)).await?;
+    }
     let options = RemoveContainerOptions { force: true, v: true, ..Default::default() };
-    if let Err(error) = client.api.remove_container(name, Some(options)).await
+    // This fails if the engine is already removing the container by itself.
+    if let Err(error) = client.api.remove_container(&name, Some(options)).await
         && status_of(&error) != NOT_FOUND
     {
         let removal = WaitContainerOptions { condition: "removed".into() };
-        client.api.wait_container(name, Some(removal)).next().await;
+        client.api.wait_container(&name, Some(removal)).next().await;
     }
+    forget_container(directory);
+    Ok(())
 }

@@ -1,11 +1,11 @@
-//! Docker and Podman, through bollard.
+//! The Docker and Podman runtimes.
 //!
-//! The engine is driven by a keeper: a second cudabox process in a session of its own. It
-//! outlives even a `kill -9` of the first, and so can remove a container that was made but had
-//! not yet started, which no engine does by itself.
+//! A second cudabox process, the *keeper*, makes the requests to the engine. It survives even a
+//! `kill -9` of the first, so it can always save the container's files and remove the container.
 
 mod build;
 mod build_log;
+mod changes;
 mod client;
 mod compose;
 mod connection;
@@ -27,12 +27,15 @@ pub use self::build::BuildSpec;
 pub use self::compose::Service;
 pub use self::connection::Connection;
 pub use self::host_view::tar_header;
-pub use self::keeper::keep;
+pub use self::keeper::{KEEPER_VERB, keep_container, remove_leftover_container};
 pub use self::own_images::{OWN_IMAGES, remove_images};
 use crate::config::RuntimeChoice;
 use crate::error::{Context, Error, Result};
-use crate::plan::{Layout, Plan};
-use crate::probe::slurm;
+use crate::plan::{Layout, Plan, SessionPaths};
+use crate::probe::mounts::Mount;
+use crate::probe::{slurm, user};
+use crate::protocol::inside;
+use crate::sys::command::own_executable;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -47,18 +50,43 @@ impl fmt::Display for Engine {
     }
 }
 
-/// What the keeper is told, in a file of the session's directory. It holds no secret.
+/// The container that the keeper is to create. It holds no secret.
+///
+/// It is stored in the session's directory for as long as the container may exist.
 #[derive(Serialize, Deserialize)]
 struct ContainerSpec {
     engine: Engine,
+    /// The session's unique name.
     session: String,
     layout: Layout,
 }
 
-const ORDER: &str = "order.json";
+impl ContainerSpec {
+    const FILE_NAME: &str = "container.json";
+
+    fn new(engine: Engine, plan: &Plan) -> Self {
+        let mut layout = plan.layout.clone();
+        let control = plan.paths.file(SessionPaths::CONTROL);
+        let control = Mount::writable(control, inside::path(inside::CONTROL));
+        // A devcontainer's Compose file depends on this order.
+        let index = layout.mounts.iter().position(|it| it.target > control.target);
+        layout.mounts.insert(index.unwrap_or(layout.mounts.len()), control);
+        Self { engine, session: plan.paths.unique_name.clone(), layout }
+    }
+
+    fn container_name(&self) -> String {
+        format!("cudabox-{}", self.session)
+    }
+
+    /// Whether the program can write to the container's own files, which must then be saved.
+    /// Among the host's files, only root can: in the container's top directory.
+    fn can_change_container(&self) -> bool {
+        self.layout.image.is_some() || user::uid() == 0
+    }
+}
 
 impl Engine {
-    /// In the order to try them.
+    /// The engines that `choice` allows, in the order to try them.
     pub(super) fn allowed_by(choice: RuntimeChoice) -> Vec<Self> {
         match choice {
             // An engine's containers would escape the job's limits.
@@ -77,20 +105,17 @@ impl Engine {
         }
     }
 
-    pub(super) fn command(self, plan: &Plan) -> Result<Command> {
-        let layout = plan.layout.clone();
-        let mounted = layout.mounts.iter().flat_map(|mount| [&mount.source, &mount.target]);
-        if let Some(path) = mounted.chain(&layout.devices).find(|path| path.to_str().is_none()) {
-            return Err(cannot_carry(path, "it is not UTF-8"));
+    pub(super) fn keeper_command(self, plan: &Plan) -> Result<Command> {
+        let spec = ContainerSpec::new(self, plan);
+        let mounted = spec.layout.mounts.iter().flat_map(|mount| [&mount.source, &mount.target]);
+        if let Some(path) = mounted.chain(&spec.layout.devices).find(|it| it.to_str().is_none()) {
+            return Err(unsupported_path(path, "it is not UTF-8"));
         }
-        let order = ContainerSpec { engine: self, session: plan.site.id.clone(), layout };
-        let order = serde_json::to_vec(&order).context("cannot describe the container")?;
-        let directory = plan.site.directory();
-        fs::write(directory.join(ORDER), order)
-            .context(format!("cannot write in {}", directory.display()))?;
-        let mut command = Command::new(&plan.cudabox);
-        command.args(["--json-errors", "box-keeper"]).arg(directory);
-        // Podman copies proxy settings, passwords and all, to where `inspect` shows them.
+        let file = plan.paths.file(ContainerSpec::FILE_NAME);
+        let json = serde_json::to_vec(&spec).context("cannot describe the container")?;
+        fs::write(&file, json).context(format!("cannot write {}", file.display()))?;
+        let mut command = own_executable(KEEPER_VERB);
+        // Podman would copy proxy settings, with their passwords, to where `inspect` shows them.
         for (name, _) in std::env::vars_os() {
             if name.to_ascii_lowercase().as_encoded_bytes().ends_with(b"_proxy") {
                 command.env_remove(name);
@@ -100,8 +125,8 @@ impl Engine {
     }
 }
 
-fn cannot_carry(path: &std::path::Path, why: &str) -> Error {
-    Error::new(format!("its API cannot carry the path {path:?}"))
+fn unsupported_path(path: &std::path::Path, why: &str) -> Error {
+    Error::new(format!("its API does not accept the path {path:?}"))
         .cause(why)
         .hint("rename it, or use --runtime bwrap")
 }

@@ -7,7 +7,7 @@ use bollard::query_parameters::{CreateImageOptions, InspectImageOptions};
 use docker_credential::DockerCredential;
 use futures_util::TryStreamExt;
 
-use super::client::{failure, status_of};
+use super::client::{NOT_FOUND, failure, status_of};
 use super::connection::Connection;
 use crate::config::{Reference, Variable};
 use crate::error::{Error, Result};
@@ -18,7 +18,7 @@ impl Connection {
     pub fn find(&self, name: &str) -> Result<Option<Image>> {
         let found = match self.wait(self.api().inspect_image(name, None::<InspectImageOptions>)) {
             Ok(found) => found,
-            Err(error) if status_of(&error) == Some(404) => return Ok(None),
+            Err(error) if status_of(&error) == NOT_FOUND => return Ok(None),
             Err(error) => {
                 return Err(
                     failure(&format!("cannot look up {name}"), &error).hint("check its name")

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use rustix::process::Pid;
+use rustix::process::{Pid, Signal, kill_process};
 
 use super::engines::{DOCKER_GROUP, Runtime};
 use super::{CACHE, CUDABOX, LIBRARIES, machine};
@@ -206,8 +206,12 @@ impl User {
         command
     }
 
-    /// The command lines of the user's live processes, but for Podman's own lasting one.
+    /// The command lines of the user's live processes, except the one that Podman always leaves.
     pub fn processes(&self) -> Vec<String> {
+        self.processes_by_pid().into_iter().map(|(_, command_line)| command_line).collect()
+    }
+
+    fn processes_by_pid(&self) -> Vec<(Pid, String)> {
         let home = format!("HOME={}\0", self.home.display());
         let describe = |process: PathBuf| {
             let read = |name| fs::read(process.join(name)).ok();
@@ -217,11 +221,23 @@ impl User {
             } else {
                 text("environ")?.contains(&home) || text("cmdline")?.contains("box-init")
             };
-            let words = text("cmdline")?.replace('\0', " ");
-            let is_pause = ["podman ", "catatonit -P "].iter().any(|it| words.ends_with(it));
-            (is_ours && !words.is_empty() && !is_pause).then_some(words)
+            let pid = Pid::from_raw(process.file_name()?.to_str()?.parse().ok()?)?;
+            let line = text("cmdline")?.replace('\0', " ");
+            let is_pause = ["podman ", "catatonit -P "].iter().any(|it| line.ends_with(it));
+            (is_ours && !line.is_empty() && !is_pause).then_some((pid, line))
         };
         entries("/proc").into_iter().filter_map(describe).collect()
+    }
+
+    /// Like `pkill -9 -f`, for this user only. The processes are stopped first, so that none can
+    /// react to the death of another. Returns how many there were.
+    pub fn kill_matching(&self, is_match: impl Fn(&str) -> bool) -> usize {
+        let mut victims = self.processes_by_pid();
+        victims.retain(|(_, command_line)| is_match(command_line));
+        for signal in [Signal::STOP, Signal::KILL] {
+            victims.iter().for_each(|&(pid, _)| kill_process(pid, signal).unwrap_or(()));
+        }
+        victims.len()
     }
 
     /// The user's processes of this name, oldest first.

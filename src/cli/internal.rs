@@ -1,0 +1,81 @@
+//! The hidden verbs through which cudabox starts its own helper processes.
+
+use std::path::PathBuf;
+
+use clap::Subcommand;
+
+use crate::config::Files;
+use crate::error::Result;
+use crate::protocol::INIT_VERB;
+use crate::sys::signal_scope;
+use crate::ui::{self, Ui};
+use crate::{devcontainer, doctor, init, remote, runtime};
+
+#[derive(Debug, Subcommand)]
+pub enum InternalVerb {
+    /// Be the first process of a box
+    #[command(hide = true, name = INIT_VERB)]
+    BoxInit { socket: Option<PathBuf> },
+    /// Wait in the caller's process group, to show which signals are sent to the group
+    #[command(hide = true, name = signal_scope::VERB)]
+    Idle,
+    /// Create a session's container, and remove it when it has ended
+    #[command(hide = true, name = runtime::KEEPER_VERB)]
+    Keeper,
+    /// Launch one small kernel, for `doctor` to stop in
+    #[command(hide = true, name = doctor::KERNEL_VERB)]
+    Kernel,
+    /// Choose a GPU for the devcontainer that is about to start
+    #[command(hide = true)]
+    PrepareDevcontainer {
+        #[arg(default_value = ".")]
+        opened_as: PathBuf,
+    },
+    /// Be the first process of a devcontainer
+    #[command(hide = true, name = init::devcontainer::VERB)]
+    DevcontainerInit,
+    /// Serve another machine's --host
+    #[command(hide = true)]
+    BoxHost,
+    /// Run the verb that another machine has sent
+    #[command(hide = true)]
+    BoxSession { token: String },
+    /// Update a project's copy for another machine's --sync
+    #[command(hide = true)]
+    BoxSync,
+}
+
+impl InternalVerb {
+    /// Recognises the two verbs that every launch starts, without the cost of building the parser.
+    pub fn parse_quickly() -> Option<Self> {
+        let mut arguments = std::env::args_os().skip(1);
+        match arguments.next()?.to_str()? {
+            INIT_VERB => Some(Self::BoxInit { socket: arguments.next().map(Into::into) }),
+            signal_scope::VERB => Some(Self::Idle),
+            _ => None,
+        }
+    }
+
+    pub fn run(&self) -> Result<u8> {
+        match self {
+            Self::BoxInit { socket } => init::main(socket.as_deref())?,
+            Self::Idle => signal_scope::idle(),
+            Self::Keeper => {
+                // The session reads the error, and shows it in its own way.
+                if let Err(error) = runtime::keep_container() {
+                    ui::error_as_json(&error);
+                    return Ok(error.kind as u8);
+                }
+            }
+            Self::Kernel => doctor::launch_kernel()?,
+            Self::PrepareDevcontainer { opened_as } => {
+                devcontainer::prepare(Files::read(Ui::Normal)?, opened_as)?
+            }
+            Self::DevcontainerInit => init::devcontainer::main()?,
+            Self::BoxHost => remote::serve_control_channel()?,
+            Self::BoxSession { token } => return super::remote::serve_session(token),
+            Self::BoxSync => remote::serve_sync()?,
+        }
+        Ok(0)
+    }
+}

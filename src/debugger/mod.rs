@@ -1,0 +1,66 @@
+//! Builds cuda-gdb's command lines, and attaches it to running processes.
+
+mod attach;
+mod target;
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+
+pub use self::attach::attach;
+pub use self::target::TargetRequest;
+use crate::plan::{Streams, Tool, Workload};
+
+/// What the user asks of cuda-gdb itself.
+#[derive(Clone, Default)]
+pub struct GdbOptions {
+    /// Commands to run at start-up.
+    pub commands: Vec<OsString>,
+    pub arguments: Vec<OsString>,
+    pub is_batch: bool,
+    pub uses_tui: bool,
+}
+
+impl GdbOptions {
+    /// For a cuda-gdb whose output cudabox reads. It ignores the user's start-up files, applies
+    /// `setting`, runs the commands and exits.
+    pub fn scripted(setting: &str, commands: &[&str]) -> Self {
+        Self {
+            commands: commands.iter().map(Into::into).collect(),
+            arguments: ["-nx", "-iex", setting].map(Into::into).into(),
+            is_batch: true,
+            uses_tui: false,
+        }
+    }
+
+    /// A workload that runs cuda-gdb with these options, and with no program yet.
+    pub fn workload(&self) -> Workload {
+        let in_commands = self.commands.iter().flat_map(|command| {
+            command.as_bytes().split(|byte| b" <>'\"".contains(byte)).map(OsStr::from_bytes)
+        });
+        Workload {
+            tool: Some(Tool::Debugger),
+            tool_arguments: self.argv(),
+            possible_paths: self
+                .arguments
+                .iter()
+                .cloned()
+                .chain(in_commands.map(Into::into))
+                .collect(),
+            streams: self.streams(),
+            ..Workload::default()
+        }
+    }
+
+    /// The arguments that follow cuda-gdb's own name.
+    fn argv(&self) -> Vec<OsString> {
+        let flags = [("--quiet", true), ("--batch", self.is_batch), ("--tui", self.uses_tui)];
+        let flags = flags.into_iter().filter(|&(_, is_on)| is_on).map(|(flag, _)| flag.into());
+        let commands = self.commands.iter().flat_map(|it| ["--ex".into(), it.clone()]);
+        flags.chain(self.arguments.iter().cloned()).chain(commands).collect()
+    }
+
+    fn streams(&self) -> Streams {
+        // After its terminal has closed, cuda-gdb can wait for ever, and would keep the GPU.
+        Streams { is_interactive: !self.is_batch, ends_with_terminal: true, ..Streams::default() }
+    }
+}

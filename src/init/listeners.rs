@@ -1,0 +1,64 @@
+//! The sockets and the lease through which the rest of the machine sees a session.
+
+use std::io;
+use std::net::Shutdown;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::{UnixListener, UnixStream};
+
+use crate::lease::HeldLease;
+use crate::sys::poll::{Interest, readable};
+
+pub struct Listeners {
+    /// `exec` and `attach` connect here.
+    pub clients: UnixListener,
+    /// A connection here stops the session. Serving it needs no new process or descriptor, so it
+    /// works even when the box has used up its limits.
+    stop: Option<UnixListener>,
+    /// `ps` connects here, only to learn the session's owner.
+    pub announcement: UnixListener,
+    pub lease: Option<HeldLease>,
+    /// Init's end of a socket pair. Each attached debugger holds a copy of the other end.
+    attachments: UnixStream,
+    attachments_peer: Option<UnixStream>,
+}
+
+impl Listeners {
+    /// Takes the descriptors of `ToInit::Hold`.
+    pub fn new(descriptors: Vec<OwnedFd>) -> io::Result<Self> {
+        let mut descriptors = descriptors.into_iter();
+        let mut next = || descriptors.next().ok_or(io::ErrorKind::InvalidData);
+        let (clients, stop, announcement) = (next()?.into(), next()?.into(), next()?.into());
+        let lease = next().ok().zip(next().ok());
+        let (attachments, peer) = UnixStream::pair()?;
+        Ok(Self {
+            clients,
+            stop: Some(stop),
+            announcement,
+            lease: lease.map(|(lease, end_notice)| HeldLease { lease, end_notice }),
+            attachments,
+            attachments_peer: Some(peer),
+        })
+    }
+
+    /// A new client, a request to stop, a visit from `ps`, and the last debugger's detach.
+    pub fn interests(&self) -> [Interest<'_>; 4] {
+        [
+            readable(&self.clients),
+            self.stop.as_ref().and_then(readable),
+            readable(&self.announcement),
+            readable(&self.attachments),
+        ]
+    }
+
+    /// The descriptor that tells a client when the session is about to end.
+    pub fn end_notice_for_client(&self) -> Option<BorrowedFd<'_>> {
+        self.attachments_peer.as_ref().map(AsFd::as_fd)
+    }
+
+    /// Asks every attached debugger to detach. The last of [`Self::interests`] is ready once they
+    /// all have.
+    pub fn begin_ending(&mut self) {
+        (self.stop, self.attachments_peer) = (None, None);
+        let _ = self.attachments.shutdown(Shutdown::Write);
+    }
+}

@@ -1,0 +1,41 @@
+//! Creates the directories, files, links and scripts that a job expects in its box.
+
+use std::ffi::OsStr;
+use std::fs::{self, OpenOptions};
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{OpenOptionsExt, symlink};
+use std::path::Path;
+
+use crate::error::{Context, Result};
+use crate::protocol::Setup;
+
+pub const SHELL: &str = "/bin/sh";
+
+pub fn create(setup: &Setup) -> Result<()> {
+    let failure = |path: &OsStr| format!("cannot create {}", path.display());
+    for directory in &setup.directories {
+        fs::create_dir_all(directory).context(failure(directory))?;
+    }
+    for (file, text) in &setup.files {
+        fs::write(file, text).context(failure(file))?;
+    }
+    for (link, target) in &setup.links {
+        symlink(target, link).context(failure(link))?;
+    }
+    for (script, tool) in &setup.launchers {
+        write_launcher(script.as_ref(), tool.as_ref()).context(failure(script))?;
+    }
+    Ok(())
+}
+
+/// NVIDIA's cuda-gdb is a script that looks for its binaries beside the path that it was started
+/// by, so it fails through a symbolic link. A link is used only in an image that has no shell.
+fn write_launcher(script: &Path, tool: &Path) -> io::Result<()> {
+    if !Path::new(SHELL).exists() {
+        return symlink(tool, script);
+    }
+    let tool = shlex::bytes::try_quote(tool.as_os_str().as_bytes()).map_err(io::Error::other)?;
+    let mut file = OpenOptions::new().write(true).create_new(true).mode(0o755).open(script)?;
+    file.write_all(&[b"#!/bin/sh\nexec ", &*tool, b" \"$@\"\n"].concat())
+}

@@ -1,0 +1,113 @@
+//! How cudabox was called: its directory, its settings and its environment.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+
+use super::GpuSurvey;
+use super::nested::OuterSession;
+use crate::config::{Files, ImageChoice, Request, Settings, ToolchainChoice};
+use crate::error::{Error, Result};
+use crate::plan::{self, Subject};
+use crate::probe::imports;
+use crate::probe::libraries::Environment;
+use crate::probe::machine::Machine;
+use crate::probe::program::{self, Program};
+use crate::session::Inherited;
+use crate::toolchain::{self, InUse, Target, Toolchain};
+use crate::ui::Ui;
+
+/// What all of one command's launches have in common.
+#[derive(Clone)]
+pub struct Invocation {
+    pub cwd: PathBuf,
+    /// The configuration files and the flags, merged.
+    pub settings: Settings,
+    /// The user's environment, with their `--env` settings applied.
+    pub environment: Environment,
+    pub ui: Ui,
+    /// Present if cudabox was started inside one of its own sessions.
+    pub(super) outer: Option<OuterSession>,
+}
+
+impl Invocation {
+    pub fn new(files: Files, flags: Settings, ui: Ui) -> Result<Self> {
+        Inherited::get();
+        let (flags, outer) = (flags.anchored(&files.cwd), OuterSession::probe());
+        let settings = match outer {
+            Some(_) => OuterSession::inner_settings(files.settings, flags),
+            None => files.settings.then(flags),
+        };
+        let environment = plan::user_environment(std::env::vars_os().collect(), &settings.env)?;
+        Ok(Self { cwd: files.cwd, settings, environment, ui, outer })
+    }
+
+    /// For a box that cudabox opens for its own purposes. It has the host's files and this
+    /// cuda-gdb, and prints nothing.
+    pub fn internal(&self, debugger: &Path) -> Self {
+        let mut internal = Self { ui: Ui::Silent, ..self.clone() };
+        internal.settings.image = Some(ImageChoice::None);
+        internal.settings.toolchain = Some(ToolchainChoice::At(debugger.into()));
+        // It is meant for the user's program, and would keep cuda-gdb's Python from starting.
+        internal.environment.remove(OsStr::new("PYTHONHOME"));
+        internal
+    }
+
+    pub fn has_image(&self) -> bool {
+        self.settings.image.as_ref().is_some_and(|image| *image != ImageChoice::None)
+    }
+
+    /// The directory that a box on an image gets from the host.
+    pub fn project(&self) -> PathBuf {
+        imports::project_directory(self.settings.project.as_deref(), &self.cwd)
+    }
+
+    /// Finds a program as the box will see it, and checks that it can start.
+    pub fn program(&self, name: &OsStr) -> Result<Program> {
+        if self.has_image() {
+            return Program::for_image(name, &self.cwd, &self.project());
+        }
+        let targets: Vec<_> = self.settings.mounts.iter().flat_map(|it| &it.target).collect();
+        let is_covered = |file: &PathBuf| targets.iter().any(|target| file.starts_with(target));
+        match Program::probe(name, &self.cwd, &self.environment) {
+            Ok(program) if !program.files.iter().any(is_covered) => Ok(program),
+            Err(error) if targets.is_empty() => Err(error),
+            // A mount may supply the program, its interpreter or one of its libraries.
+            _ => Ok(Program::unchecked(name)),
+        }
+    }
+
+    /// What a debugger or a sanitizer is to examine: a program, a script or a CUDA source file.
+    pub fn subject(&self, name: &OsStr) -> Result<Subject> {
+        if program::is_source(name) {
+            return program::source(name, &self.cwd).map(Subject::Source);
+        }
+        let program = self.program(name)?;
+        if !program.is_native {
+            let why = Error::new("it is neither a compiled program nor a script with a #! line")
+                .hint("name the interpreter first, as in `cudabox debug python train.py`");
+            return Err(program::cannot_execute(program.argv[0].as_ref(), why));
+        }
+        Ok(Subject::Program(program))
+    }
+
+    /// The GPUs that a launch may choose from, as they are now.
+    pub fn survey(&self) -> Result<GpuSurvey> {
+        // Without a query, a laptop's GPU stays asleep, and a broken driver does not matter.
+        let wants_gpu = self.settings.gpus != Some(Request::None);
+        Ok(self.survey_of(if wants_gpu { Machine::probe()? } else { Machine::default() }))
+    }
+
+    pub fn survey_of(&self, machine: Machine) -> GpuSurvey {
+        match &self.outer {
+            Some(outer) => outer.survey(machine, &self.settings),
+            None => GpuSurvey::new(machine, &self.settings),
+        }
+    }
+
+    /// Finds or fetches cuda-gdb, for use outside a box. It stays installed while `InUse` is held.
+    pub fn debugger(&self, target: &Target) -> Result<(Toolchain, Option<InUse>)> {
+        let choice = self.settings.toolchain.clone().unwrap_or_default();
+        let debugger = toolchain::debugger(&choice, target, self.ui)?;
+        debugger.provide(self.settings.mirror.as_ref(), self.ui).map(|in_use| (debugger, in_use))
+    }
+}

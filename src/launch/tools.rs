@@ -1,0 +1,68 @@
+//! Chooses and installs the cuda-gdb and the nvcc that a workload needs.
+
+use super::Invocation;
+use crate::error::{Error, Result};
+use crate::plan::{Tool, ToolFiles, Tools, Workload};
+use crate::toolchain::{self, InUse, Target, Toolchain};
+
+pub(super) struct Toolchains {
+    /// What they were chosen for.
+    pub target: Target,
+    debugger: Toolchain,
+    compiler: Option<Toolchain>,
+}
+
+impl Toolchains {
+    pub fn choose(invocation: &Invocation, workload: &Workload, target: Target) -> Result<Self> {
+        let choice = invocation.settings.toolchain.clone().unwrap_or_default();
+        let debugger = toolchain::debugger(&choice, &target, invocation.ui)?;
+        if workload.tool == Some(Tool::Sanitizer) {
+            check_sanitizer(&debugger, &target)?;
+        }
+        let compiler =
+            workload.source().map(|_| toolchain::compiler(&debugger, &target, invocation.ui));
+        Ok(Self { compiler: compiler.transpose()?, debugger, target })
+    }
+
+    pub fn are_installed(&self) -> bool {
+        self.all().all(Toolchain::is_installed)
+    }
+
+    /// Fetches what is missing. The tools stay installed while the result is held.
+    pub fn install(&self, invocation: &Invocation) -> Result<Vec<InUse>> {
+        let mirror = invocation.settings.mirror.as_ref();
+        self.all().filter_map(|it| it.provide(mirror, invocation.ui).transpose()).collect()
+    }
+
+    pub fn files(&self) -> Tools {
+        Tools { debugger: files_of(&self.debugger), compiler: self.compiler.as_ref().map(files_of) }
+    }
+
+    fn all(&self) -> impl Iterator<Item = &Toolchain> {
+        [&self.debugger].into_iter().chain(&self.compiler)
+    }
+}
+
+fn files_of(toolchain: &Toolchain) -> ToolFiles {
+    ToolFiles {
+        path: toolchain.tool.path.clone(),
+        root: toolchain.root().into(),
+        programs: toolchain.programs(),
+        release: toolchain.release(),
+        is_pinned: toolchain.pinned.is_some(),
+        description: toolchain.to_string(),
+    }
+}
+
+fn check_sanitizer(toolchain: &Toolchain, target: &Target) -> Result<()> {
+    if target.capabilities.is_empty() {
+        return Err(Error::new("compute-sanitizer needs a GPU, and the box would have none").hint(
+            "`cudabox gpus` lists this machine's GPUs; to use another machine, add --host NAME",
+        ));
+    }
+    if toolchain.programs().iter().all(|(name, _)| *name != "compute-sanitizer") {
+        return Err(Error::new(format!("there is no compute-sanitizer beside {toolchain}"))
+            .hint("a pinned toolchain has one: add --toolchain 12 or 13"));
+    }
+    Ok(())
+}

@@ -1,0 +1,128 @@
+//! What a plan is made from.
+
+use std::ffi::{OsStr, OsString};
+use std::fmt;
+use std::path::PathBuf;
+
+use super::image::ImageInputs;
+use super::{SessionPaths, Workload, environment, tmp, tmpdir};
+use crate::config::{RuntimeChoice, Settings};
+use crate::lease::SessionInfo;
+use crate::probe::facts::PathsToProbe;
+use crate::probe::gpu::Release;
+use crate::probe::libraries::Environment;
+use crate::probe::storage::StoreRoot;
+use crate::select::gpu::ChosenGpus;
+
+/// What the user asked for, with the GPUs, the tools and the image that were chosen for it.
+pub struct PlanInputs<'a> {
+    pub session: &'a SessionInfo,
+    pub store: &'a StoreRoot,
+    pub uid: u32,
+    /// From `user::login_name`.
+    pub user_name: String,
+    pub cwd: PathBuf,
+    /// The user's environment, with their `--env` settings applied.
+    pub environment: &'a Environment,
+    pub settings: &'a Settings,
+    pub workload: &'a Workload,
+    pub placement: Placement,
+    pub image: Option<ImageInputs>,
+    pub gpus: ChosenGpus,
+    pub tools: Tools,
+    /// From the preflight checks.
+    pub warnings: Vec<String>,
+}
+
+/// What kind of session is being planned.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Placement {
+    #[default]
+    Ordinary,
+    /// It runs inside another session, and uses that session's GPUs.
+    Nested,
+    /// It is a container that outlives cudabox, so it shares nothing temporary with the host.
+    Devcontainer,
+}
+
+#[derive(Clone, Debug)]
+pub struct Tools {
+    pub debugger: ToolFiles,
+    pub compiler: Option<ToolFiles>,
+}
+
+impl Tools {
+    pub fn all(&self) -> impl Iterator<Item = &ToolFiles> {
+        [&self.debugger].into_iter().chain(&self.compiler)
+    }
+}
+
+/// Where a cuda-gdb or an nvcc is on the host.
+#[derive(Clone, Debug)]
+pub struct ToolFiles {
+    pub path: PathBuf,
+    /// The directory above the tool's `bin`.
+    pub root: PathBuf,
+    /// The programs that go on the box's `PATH`: each one's name, and its path.
+    pub programs: Vec<(&'static str, PathBuf)>,
+    pub release: Release,
+    pub is_pinned: bool,
+    /// For `--dry-run`.
+    pub description: String,
+}
+
+impl fmt::Display for ToolFiles {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.description)
+    }
+}
+
+impl PlanInputs<'_> {
+    /// The facts that must be gathered before a plan can be made.
+    pub fn paths_to_probe(&self) -> PathsToProbe<'_> {
+        PathsToProbe {
+            is_boxed: self.is_boxed(),
+            devices: &self.settings.devices,
+            mounts: &self.settings.mounts,
+            origins: &self.settings.origins,
+            gpus: self.gpus.gpus(),
+            project: self.image.as_ref().map(|image| &*image.project),
+            paths: if self.is_boxed() { tmp::paths_to_probe(self) } else { Vec::new() },
+            tmpdir: self.variable("TMPDIR").map(|path| self.cwd.join(path)),
+            temporary_entries: tmpdir::entries_to_probe(self),
+        }
+    }
+
+    pub(super) fn runtime(&self) -> RuntimeChoice {
+        let engine = self.image.as_ref().map(|inputs| inputs.image.engine);
+        engine.or(self.settings.runtime).unwrap_or_default()
+    }
+
+    pub(super) fn is_boxed(&self) -> bool {
+        self.runtime() != RuntimeChoice::None
+    }
+
+    pub(super) fn paths(&self) -> SessionPaths {
+        SessionPaths::new(&self.store.path, &self.session.name, self.session.id)
+    }
+
+    /// The value of one of the user's variables, unless it is empty.
+    pub(super) fn variable(&self, name: &str) -> Option<&OsString> {
+        self.environment.get(OsStr::new(name)).filter(|value| !value.is_empty())
+    }
+
+    /// The box's environment before cudabox changes it. An image gets its own variables, and only
+    /// those of the user's that were passed with `--env`.
+    pub(super) fn starting_environment(&self) -> Environment {
+        let Some(ImageInputs { image, .. }) = &self.image else {
+            return self.environment.clone();
+        };
+        let always_passed = ["TERM", "COLORTERM", "USER", "LOGNAME"].map(OsString::from);
+        let names = always_passed.iter().chain(self.settings.env.iter().map(|it| &it.name));
+        let passed =
+            names.filter_map(|name| Some((name.clone(), self.environment.get(name)?.clone())));
+        environment::with_default_path(
+            image.environment.clone().into_iter().chain(passed).collect(),
+        )
+    }
+}

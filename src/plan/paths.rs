@@ -1,0 +1,60 @@
+//! Where a session's files are on the host.
+
+use std::path::{Path, PathBuf};
+
+use super::Directories;
+use crate::lease::{SessionId, SessionName};
+use crate::protocol::inside;
+
+/// The paths of one session, under the user's store.
+#[derive(Clone, Debug)]
+pub struct SessionPaths {
+    pub root: PathBuf,
+    /// `NAME.ID`, which names the session's directory and its container.
+    pub unique_name: String,
+}
+
+impl SessionPaths {
+    /// In the store: one directory for each live session.
+    pub const SESSIONS: &str = "sessions";
+    /// In the store: the files that ended sessions left.
+    pub const KEPT: &str = "kept";
+
+    /// In a session's directory: the box's private `/tmp`.
+    pub const TMP: &str = "tmp";
+    /// In a session's directory: a link to the box's private `TMPDIR`.
+    pub const TMPDIR: &str = "tmpdir";
+    /// In a session's directory: see [`Directories::artifacts`].
+    pub const ARTIFACTS: &str = "artifacts";
+    /// In a session's directory: copies of what the program wrote to its container's own files.
+    pub const IMAGE: &str = "image";
+    /// In a session's directory: the socket to which init connects from a container.
+    pub const CONTROL: &str = "control";
+    /// In a session's directory: the socket to which `exec` and `attach` connect.
+    pub const CLIENTS: &str = "clients";
+    /// In a session's directory: the socket to which `stop` connects.
+    pub const STOP: &str = "stop";
+
+    pub fn new(root: &Path, name: &SessionName, id: SessionId) -> Self {
+        Self { root: root.to_owned(), unique_name: format!("{name}.{id}") }
+    }
+
+    pub fn directory(&self) -> PathBuf {
+        self.root.join(Self::SESSIONS).join(&self.unique_name)
+    }
+
+    /// The path of a file in the session's directory.
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.directory().join(name)
+    }
+
+    /// Where the command finds cudabox's own files. Without a box, that is the session's directory.
+    pub(super) fn own_directory(&self, is_boxed: bool) -> PathBuf {
+        if is_boxed { inside::ROOT.into() } else { self.directory() }
+    }
+
+    pub fn workload_directories(&self, is_boxed: bool) -> Directories {
+        let own = self.own_directory(is_boxed);
+        Directories { scratch: own.join("build"), artifacts: own.join(Self::ARTIFACTS) }
+    }
+}

@@ -1,0 +1,103 @@
+//! What a verb wants to run in a box.
+
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+
+use crate::probe::mounts::Mount;
+use crate::probe::program::Program;
+use crate::protocol::Setup;
+
+/// A command and everything that it needs, as plain data.
+///
+/// The command line is `tool`, `tool_arguments`, `subject` and `arguments`, in that order.
+#[derive(Clone, Default)]
+pub struct Workload {
+    pub tool: Option<Tool>,
+    pub tool_arguments: Vec<OsString>,
+    pub subject: Option<Subject>,
+    pub arguments: Vec<OsString>,
+    /// The parts of `tool_arguments` that the user wrote, and that may be paths.
+    pub possible_paths: Vec<OsString>,
+    /// Other files of the host that the command cannot start without.
+    pub input_files: Vec<PathBuf>,
+    /// Variables to set. `None` removes one.
+    pub variables: Vec<(&'static str, Option<OsString>)>,
+    pub setup: Setup,
+    pub mounts: Vec<Mount>,
+    /// The command writes to [`Directories::artifacts`].
+    pub has_artifacts: bool,
+    /// If the box needs the host's `/tmp`, why. This follows "because" in the launch line.
+    pub host_tmp_reason: Option<&'static str>,
+    /// The box must have the host's process IDs, even on Docker and Podman.
+    pub needs_host_pids: bool,
+    pub streams: Streams,
+}
+
+/// A program of the toolchain that runs the subject.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tool {
+    Debugger,
+    Sanitizer,
+}
+
+/// The user's program.
+#[derive(Clone)]
+pub enum Subject {
+    Program(Program),
+    /// A CUDA source file, which is compiled first.
+    Source(PathBuf),
+}
+
+/// How the command's standard streams are connected.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Streams {
+    /// The command gets no input, and its output is returned instead of shown. Otherwise it gets
+    /// the caller's streams, and the signals that cudabox receives.
+    pub is_captured: bool,
+    /// The user types at the command, so it gets a terminal even if its output goes to a pipe.
+    pub is_interactive: bool,
+    /// The session ends when the terminal closes, even if the command ignores SIGHUP.
+    pub ends_with_terminal: bool,
+    /// The session ends when standard input closes, even if the command is not reading it.
+    pub ends_with_input: bool,
+    pub key_editor: Option<KeyEditor>,
+}
+
+/// Given the line that has been typed so far and the next key, returns text to insert before it.
+pub type KeyEditor = fn(line: &[u8], key: u8) -> &'static [u8];
+
+/// The session's directories that a workload may use, by their paths in the box.
+#[derive(Clone, Debug)]
+pub struct Directories {
+    /// For helper files. It is deleted with the session.
+    pub scratch: PathBuf,
+    /// For results, such as dumps. It is kept after the session.
+    pub artifacts: PathBuf,
+}
+
+impl Workload {
+    pub fn source(&self) -> Option<&Path> {
+        match &self.subject {
+            Some(Subject::Source(source)) => Some(source),
+            _ => None,
+        }
+    }
+
+    pub fn program(&self) -> Option<&Program> {
+        match &self.subject {
+            Some(Subject::Program(program)) => Some(program),
+            _ => None,
+        }
+    }
+
+    /// The host's files that the command cannot start without.
+    pub(super) fn required_files(&self) -> impl Iterator<Item = &Path> {
+        let program_files = self.program().into_iter().flat_map(|program| &program.files);
+        program_files.chain(&self.input_files).map(PathBuf::as_path).chain(self.source())
+    }
+
+    /// Every argument that the user wrote.
+    pub(super) fn user_arguments(&self) -> impl Iterator<Item = &OsStr> {
+        self.arguments.iter().chain(&self.possible_paths).map(OsString::as_os_str)
+    }
+}

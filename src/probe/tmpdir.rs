@@ -1,0 +1,54 @@
+//! The directory that the user's `TMPDIR` names.
+
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use super::tmp::{self, TMP};
+use super::{storage, user};
+use crate::error::Error;
+
+/// The user's `TMPDIR`. Its paths are real paths.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum UserTmpdir {
+    /// `TMPDIR` is not set, or it is `/tmp`.
+    #[default]
+    Default,
+    /// It belongs to the user, others cannot write in it, and programs can run from it.
+    Own(PathBuf),
+    /// Programs can run from it, but other users may have left cuda-gdb's files in it.
+    Shared(PathBuf),
+    /// Programs cannot run from it, and cuda-gdb would hang.
+    NoExec(PathBuf),
+    /// Nothing can be written there, for this reason.
+    Unusable(String),
+}
+
+impl UserTmpdir {
+    pub fn probe(path: Option<&Path>) -> Self {
+        let classify = |path: &Path| -> io::Result<Self> {
+            let path = path.canonicalize()?;
+            if path == tmp::real() {
+                return Ok(Self::Default);
+            }
+            let directory = path.metadata()?;
+            let is_own = directory.uid() == user::uid() && directory.mode() & 0o002 == 0;
+            Ok(match storage::writable(&path)?.executable {
+                false => Self::NoExec(path),
+                true if is_own => Self::Own(path),
+                true => Self::Shared(path),
+            })
+        };
+        path.map_or(Ok(Self::Default), classify).unwrap_or_else(|error| {
+            Self::Unusable(Error::new("it cannot be used").because(&error).summary())
+        })
+    }
+
+    /// Where programs put their temporary files outside a box.
+    pub fn directory(&self) -> &Path {
+        match self {
+            Self::Default | Self::Unusable(_) => TMP.as_ref(),
+            Self::Own(path) | Self::Shared(path) | Self::NoExec(path) => path,
+        }
+    }
+}

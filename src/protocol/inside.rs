@@ -1,0 +1,26 @@
+//! cudabox's own paths in a box. They are under `/dev`, the only directory in which a box can
+//! create mount points without changing the host.
+
+/// A tmpfs that allows programs to run.
+pub const ROOT: &str = "/dev/cudabox";
+/// cudabox's executable, relative to [`ROOT`].
+pub const INIT: &str = "init";
+/// In an image, the host's libraries that init needs, relative to [`ROOT`].
+pub const LIBRARIES: &str = "lib";
+/// In an image, the host's dynamic loader, relative to [`ROOT`].
+pub const LOADER: &str = "lib/init";
+/// On an engine, the socket through which init reaches cudabox, relative to [`ROOT`].
+pub const CONTROL: &str = "control";
+/// The box's GPUs, for a cudabox that is started inside it.
+pub const GPUS: &str = "/dev/cudabox/gpus";
+/// In an image, links to the host driver's libraries.
+pub const DRIVER: &str = "/dev/cudabox/driver";
+/// The session's directory of artifacts.
+pub const ARTIFACTS: &str = "/dev/cudabox/artifacts";
+/// An image's home directory, if the box has the host's `/tmp`.
+pub const HOME: &str = "/dev/cudabox/home";
+
+/// The absolute path of one of the relative names above.
+pub fn path(name: &str) -> std::path::PathBuf {
+    std::path::Path::new(ROOT).join(name)
+}

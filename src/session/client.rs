@@ -1,0 +1,145 @@
+//! Runs a second command in, or beside, a session that is already running.
+
+use std::ffi::OsString;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+use super::exit::JobExit;
+use super::job::{JobError, RunningJob};
+use super::runtime_process::RuntimeProcess;
+use super::signals::CaughtSignals;
+use super::{Inherited, Store};
+use crate::error::{Context, Error, Result};
+use crate::lease::ListedSession;
+use crate::plan::{SessionPaths, Streams};
+use crate::protocol::{Channel, FromInit, Hello, Job, SessionDetails, ToInit, VERSION};
+use crate::runtime::Runtime;
+use crate::ui::Ui;
+
+const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
+/// In the directory of a session of release 0.1, the socket that its clients used.
+const VERSION_1_SOCKET: &str = "door";
+
+/// A connection to the init of a running session.
+pub struct SessionClient {
+    channel: Channel,
+    pub details: SessionDetails,
+    /// Becomes readable when the session is about to end.
+    session_end: Option<OwnedFd>,
+}
+
+impl SessionClient {
+    pub fn connect(session: &ListedSession) -> Result<Self> {
+        Inherited::get();
+        let failure = Error::new(format!("cannot enter session {}", session.info.name));
+        let Some(stream) = Store::connect(&session.info, SessionPaths::CLIENTS) else {
+            return Err(if Store::has_file(&session.info, VERSION_1_SOCKET) {
+                from_other_release(failure, session)
+            } else if session.info.is_waiting {
+                failure.cause("it is waiting for a GPU").hint("try again once it has started")
+            } else {
+                failure
+                    .cause("it is still starting, or it is a devcontainer")
+                    .hint("try again once it has started")
+            });
+        };
+        match Self::greet(Channel(stream)) {
+            Ok(Some(client)) => Ok(client),
+            Ok(None) => Err(from_other_release(failure, session)),
+            Err(error) => Err(failure
+                .cause(Error::new("its init does not answer").because(&error).summary())
+                .hint("it may be ending, or its box may have reached its limit on processes")),
+        }
+    }
+
+    /// Returns `None` if init speaks another version of the protocol.
+    fn greet(channel: Channel) -> io::Result<Option<Self>> {
+        channel.0.set_read_timeout(Some(GREETING_TIMEOUT))?;
+        if channel.receive::<Hello>()?.0.version != VERSION {
+            return Ok(None);
+        }
+        let (FromInit::Details(details), mut descriptors) = channel.receive()? else {
+            return Err(io::ErrorKind::InvalidData.into());
+        };
+        channel.0.set_read_timeout(None)?;
+        Ok(Some(Self { channel, details: *details, session_end: descriptors.pop() }))
+    }
+
+    /// Runs a command in the box, with the session's directory and environment, and the caller's
+    /// terminal and open files. Returns its exit status.
+    pub fn exec(self, argv: Vec<OsString>, streams: Streams) -> Result<u8> {
+        let job = self.job(argv, streams);
+        run(self.channel, &job, streams).map(JobExit::pass_to_caller)
+    }
+
+    /// Like [`Self::exec`], for a debugger that attaches to `pid`. However the debugger is ended,
+    /// it detaches first.
+    pub fn attach_inside(self, pid: u32, argv: Vec<OsString>, streams: Streams) -> Result<u8> {
+        self.announce_attach(&self.channel, pid)?;
+        self.exec(argv, streams)
+    }
+
+    /// The same, but the debugger runs outside the box, under an init of its own.
+    pub fn attach_outside(self, pid: u32, argv: Vec<OsString>, streams: Streams) -> Result<u8> {
+        let mut job = self.job(argv, streams);
+        job.environment.extend(job.attach.outside_variables.clone().unwrap_or_default());
+        let start = || -> io::Result<_> {
+            let (ours, inits) = UnixStream::pair()?;
+            let mut command = Runtime::unboxed_init();
+            command.stdin(OwnedFd::from(inits)).stdout(std::process::Stdio::null());
+            let init = RuntimeProcess::spawn(&Runtime::None, command, false)?;
+            let channel = Channel(ours);
+            channel.receive::<Hello>()?;
+            Ok((init, channel))
+        };
+        let (mut init, channel) = start().context("cannot start the debugger's supervisor")?;
+        self.announce_attach(&channel, pid)?;
+        // The session waits for each holder of `session_end` before it stops, so this copy must go.
+        drop(self);
+        let exit = run(channel, &job, streams)?;
+        if !exit.is_teardown_pending() {
+            let mut no_signals = CaughtSignals::new(Streams { is_captured: true, ..streams })?;
+            init.wait(&mut no_signals, GREETING_TIMEOUT, Ui::Quiet);
+        }
+        Ok(exit.pass_to_caller())
+    }
+
+    fn announce_attach(&self, init: &Channel, pid: u32) -> Result<()> {
+        let session_end = self.session_end.as_ref().map(AsFd::as_fd);
+        init.send(&ToInit::WillAttachTo(pid), session_end.as_slice())
+            .map_err(|error| JobError::from(error).or_else(session_ended))
+    }
+
+    fn job(&self, argv: Vec<OsString>, streams: Streams) -> Job {
+        let ends_with_terminal = streams.ends_with_terminal;
+        let mut job = Job { argv, ends_with_terminal, ..self.details.job.clone() };
+        job.environment.extend(std::env::var_os("TERM").map(|term| ("TERM".into(), term)));
+        job
+    }
+}
+
+fn run(channel: Channel, job: &Job, streams: Streams) -> Result<JobExit> {
+    let mut signals = CaughtSignals::new(streams)?;
+    signals.detect_scopes();
+    let exit =
+        RunningJob::start(channel, job, streams).and_then(|mut it| it.wait(&mut signals, None));
+    exit.map_err(|error| error.or_else(session_ended))?.ok_or_else(session_ended)
+}
+
+fn session_ended() -> Error {
+    Error::new("the session has ended, which also ended this command")
+        .hint("a session lasts only as long as its own command")
+}
+
+fn from_other_release(failure: Error, session: &ListedSession) -> Error {
+    // This link works even if that cudabox's file has been replaced.
+    let hint = session
+        .pid
+        .map(|pid| format!("that release still works: type /proc/{pid}/exe in place of cudabox"));
+    failure
+        .cause("another release of cudabox started it")
+        .hints(hint)
+        .hint(format!("`cudabox stop {}` works with any release", session.info.name))
+}

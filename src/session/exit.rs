@@ -1,0 +1,60 @@
+//! Passes the way that a command ended on to cudabox's caller.
+
+use std::fs::File;
+
+use rustix::process::{self, Signal};
+use rustix::termios::tcgetpgrp;
+
+use crate::protocol::Exit;
+use crate::sys::signals::status_after;
+
+#[derive(Clone, Copy)]
+pub struct JobExit {
+    exit: Exit,
+    /// Present if the command died of a SIGINT that came through cudabox.
+    interrupt: Option<Interrupt>,
+}
+
+/// How Ctrl-C reached the command.
+#[derive(Clone, Copy)]
+pub enum Interrupt {
+    /// As a key on the box's pty. cudabox's caller has not been signalled.
+    Key,
+    /// As a signal that cudabox received.
+    Signal,
+}
+
+impl JobExit {
+    /// `interrupt` says how Ctrl-C was passed to the command, if it was.
+    pub fn new(exit: Exit, interrupt: Option<Interrupt>) -> Self {
+        Self { exit, interrupt: interrupt.filter(|_| exit.died_of_sigint) }
+    }
+
+    pub fn killed() -> Self {
+        Self::new(status_after(Signal::KILL.as_raw()).into(), None)
+    }
+
+    pub fn is_teardown_pending(self) -> bool {
+        self.exit.is_teardown_pending
+    }
+
+    /// Returns the exit status. Call this after cleaning up, when signals are no longer caught.
+    ///
+    /// If Ctrl-C killed the command, cudabox dies of SIGINT too, because a shell leaves a loop only
+    /// then. A caller that has no terminal gets the status 130 instead.
+    pub fn pass_to_caller(self) -> u8 {
+        let _ = match self.interrupt.filter(|_| is_foreground_job()) {
+            Some(Interrupt::Key) => process::kill_current_process_group(Signal::INT),
+            Some(Interrupt::Signal) => process::kill_process(process::getpid(), Signal::INT),
+            None => Ok(()),
+        };
+        self.exit.status
+    }
+}
+
+/// Whether cudabox is in the foreground of a terminal that another program, such as a shell, leads.
+fn is_foreground_job() -> bool {
+    process::getsid(None) != Ok(process::getpid())
+        && File::open("/dev/tty")
+            .is_ok_and(|terminal| tcgetpgrp(terminal) == Ok(process::getpgrp()))
+}

@@ -1,0 +1,42 @@
+//! Finds one of the user's sessions by name.
+
+use crate::error::{Error, Result};
+use crate::lease::{self, ListedSession};
+use crate::probe::user;
+use crate::text::listed;
+
+/// The user's session with this name, or else the only one whose name starts with it.
+pub fn find_own(name: &str) -> Result<ListedSession> {
+    find(name, !name.is_empty())
+}
+
+/// For commands that cannot be undone. If the session has just ended, its name could otherwise
+/// match the start of another session's name.
+pub fn find_own_exactly(name: &str) -> Result<ListedSession> {
+    find(name, false)
+}
+
+fn find(name: &str, allows_prefix: bool) -> Result<ListedSession> {
+    let (own, others): (Vec<_>, Vec<_>) =
+        lease::list_sessions().into_iter().partition(ListedSession::is_own);
+    let named = |sessions: &[ListedSession], is_match: &dyn Fn(&str) -> bool| {
+        Vec::from_iter(sessions.iter().filter(|it| is_match(&it.info.name.to_string())).cloned())
+    };
+    let mut found = named(&own, &|it| it == name);
+    let of_others = named(&others, &|it| it == name);
+    if found.is_empty() && of_others.is_empty() && allows_prefix {
+        found = named(&own, &|it| it.starts_with(name));
+    }
+    let problem = match (&found[..], of_others.first()) {
+        ([only], _) => return Ok(only.clone()),
+        ([], Some(other)) => format!("session {name} belongs to {}", user::name_of(other.uid)),
+        ([], None) => format!("you have no session named {name}"),
+        _ => format!("several of your sessions start with {name}"),
+    };
+    let hint = if own.is_empty() {
+        "you have no running session; `cudabox ps` lists those of all users".into()
+    } else {
+        format!("your sessions are {}", listed(own.iter().map(|session| &session.info.name)))
+    };
+    Err(Error::new(problem).hint(hint))
+}

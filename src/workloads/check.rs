@@ -1,0 +1,31 @@
+//! A program under compute-sanitizer.
+
+use std::ffi::OsString;
+
+use clap::ValueEnum;
+
+use crate::plan::{Subject, Tool, Workload};
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub enum SanitizerTool {
+    /// Out-of-bounds and misaligned accesses
+    Memcheck,
+    /// Races on shared memory
+    Racecheck,
+    /// Reads of global memory that was never written
+    Initcheck,
+    /// Misuse of barriers
+    Synccheck,
+}
+
+pub fn workload(tool: SanitizerTool, subject: Subject, arguments: &[OsString]) -> Workload {
+    let tool = format!("{tool:?}").to_lowercase();
+    Workload {
+        tool: Some(Tool::Sanitizer),
+        // By default it exits with 0, whatever it finds.
+        tool_arguments: ["--tool", &tool, "--error-exitcode", "1"].map(Into::into).into(),
+        subject: Some(subject),
+        arguments: arguments.into(),
+        ..Workload::default()
+    }
+}

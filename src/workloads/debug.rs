@@ -1,0 +1,12 @@
+//! A program under cuda-gdb.
+
+use std::ffi::OsString;
+
+use crate::debugger::GdbOptions;
+use crate::plan::{Subject, Workload};
+
+pub fn workload(options: &GdbOptions, subject: Subject, arguments: &[OsString]) -> Workload {
+    let mut workload = options.workload();
+    workload.tool_arguments.push("--args".into());
+    Workload { subject: Some(subject), arguments: arguments.into(), ..workload }
+}

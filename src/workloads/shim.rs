@@ -1,0 +1,149 @@
+//! cuda-gdb under an editor, which treats it as an ordinary process of the host.
+//!
+//! The editor names its program only later, so the box gets the host's `/tmp`. Some editors pause
+//! the program by signalling the PID that cuda-gdb reported, so the box gets the host's PIDs.
+//!
+//! Editors also give cuda-gdb ptys of the host. The box's `/dev/pts` must stay its own, or
+//! `openpty` would fail. So the host's ptys are mounted elsewhere, and their paths are rewritten.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+
+use crate::plan::{Streams, Tool, Workload};
+use crate::probe::mounts::Mount;
+
+const HOST_PTYS: &str = "/dev/pts";
+const MOUNTED_PTYS: &str = "/dev/cudabox/pts";
+const HOOKS_FILE: &str = "/dev/cudabox/editor.gdb";
+
+/// Rewrites a terminal that the editor names over MI. `pipe` and `$_gdb_major` both came with
+/// gdb 9, and in an older one a failing hook would prevent the run.
+const HOOKS: &str = r#"if !$_isvoid($_gdb_major)
+define hook-run
+pipe show inferior-tty | sed -n 's,.*"/dev/pts/\([0-9]*\)".*,set inferior-tty /dev/cudabox/pts/\1,p' >/dev/cudabox/tty.gdb
+source /dev/cudabox/tty.gdb
+end
+define hook-start
+hook-run
+end
+define hook-starti
+hook-run
+end
+end
+"#;
+
+/// `arguments` are cuda-gdb's. `needs_host_ptys` is true if there is a box, and the editor is on
+/// this machine.
+pub fn workload(arguments: &[OsString], needs_host_ptys: bool) -> Workload {
+    let mut workload = Workload {
+        tool: Some(Tool::Debugger),
+        tool_arguments: arguments.into(),
+        host_tmp_reason: Some("an editor names its program later"),
+        streams: Streams {
+            is_interactive: true,
+            ends_with_terminal: true,
+            ends_with_input: asks_for_mi(arguments),
+            ..Streams::default()
+        },
+        ..Workload::default()
+    };
+    if needs_host_ptys {
+        let rewritten = debugger_arguments(arguments).iter().map(|it| rewrite_ptys(it));
+        let own_count = rewritten.len();
+        let hooks = ["-ix".into(), HOOKS_FILE.into()].into_iter();
+        workload.tool_arguments.splice(..own_count, hooks.chain(rewritten));
+        workload.setup.files.push((HOOKS_FILE.into(), HOOKS.into()));
+        workload.mounts.push(Mount::writable(HOST_PTYS, MOUNTED_PTYS));
+        workload.needs_host_pids = true;
+        workload.streams.key_editor = Some(rewrite_typed_pty);
+    }
+    workload
+}
+
+/// Whether the arguments put the machine interface (MI) on the standard streams.
+pub fn asks_for_mi(arguments: &[OsString]) -> bool {
+    let line = debugger_arguments(arguments).join(OsStr::new("=")).display().to_string();
+    let line = format!("={}", line.replace("--", "-"));
+    ["=-i=mi", "=-interp=mi", "=-interpreter=mi", "=-ui=mi"].iter().any(|it| line.contains(it))
+}
+
+/// Whether the arguments only ask cuda-gdb about itself, as `--version` does.
+pub fn asks_for_information(arguments: &[OsString]) -> bool {
+    let mut options =
+        debugger_arguments(arguments).iter().filter_map(|it| it.to_str()?.strip_prefix('-'));
+    options.any(|it| ["version", "help", "configuration"].contains(&it.trim_start_matches('-')))
+}
+
+pub fn names_a_pty(arguments: &[OsString]) -> bool {
+    debugger_arguments(arguments).iter().any(|argument| rewrite_ptys(argument) != *argument)
+}
+
+/// The arguments before `--args`. The rest are the program's.
+fn debugger_arguments(arguments: &[OsString]) -> &[OsString] {
+    let end = arguments.iter().position(|it| it == "--args" || it == "-args");
+    &arguments[..end.unwrap_or(arguments.len())]
+}
+
+/// Changes the path of each of the host's ptys to the path that it has in the box.
+fn rewrite_ptys(text: &OsStr) -> OsString {
+    let text = text.as_bytes();
+    let (mut rewritten, mut done) = (Vec::new(), 0);
+    for at in memchr::memmem::find_iter(text, HOST_PTYS) {
+        if let [b'/', b'0'..=b'9', ..] = text[at + HOST_PTYS.len()..] {
+            rewritten.extend([&text[done..at], MOUNTED_PTYS.as_bytes()].concat());
+            done = at + HOST_PTYS.len();
+        }
+    }
+    OsString::from_vec([&rewritten, &text[done..]].concat())
+}
+
+/// Does the same for `new-ui mi /dev/pts/N` while it is typed, which is how Vim sends it.
+fn rewrite_typed_pty(line: &[u8], key: u8) -> &'static [u8] {
+    let starts_pty = key == b'p' && line.ends_with(b" /dev/");
+    if starts_pty && memchr::memmem::find(line, b"new-ui ").is_some() { b"cudabox/" } else { b"" }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn argv(line: &str) -> Vec<OsString> {
+        shlex::split(line).unwrap().into_iter().map(Into::into).collect()
+    }
+
+    #[test]
+    fn only_the_debuggers_ptys_are_rewritten() {
+        let given =
+            "--tty=/dev/pts/3 -ex 'new-ui mi /dev/pts/12' /dev/pts/ptmx --args a /dev/pts/3";
+        let expected = "-ix /dev/cudabox/editor.gdb --tty=/dev/cudabox/pts/3 \
+                        -ex 'new-ui mi /dev/cudabox/pts/12' /dev/pts/ptmx --args a /dev/pts/3";
+        assert_eq!(workload(&argv(given), true).tool_arguments, argv(expected));
+        assert_eq!(workload(&argv(given), false).tool_arguments, argv(given));
+    }
+
+    #[test]
+    fn a_typed_pty_is_rewritten_only_in_new_ui() {
+        assert_eq!(rewrite_typed_pty(b"server new-ui mi /dev/", b'p'), b"cudabox/");
+        assert_eq!(rewrite_typed_pty(b"server new-ui mi /dev/", b't'), b"");
+        assert_eq!(rewrite_typed_pty(b"shell ls /dev/", b'p'), b"");
+    }
+
+    #[test]
+    fn each_editors_way_of_asking_for_mi_is_recognised() {
+        for line in ["--interpreter=mi2", "-q --interpreter mi", "-i=mi app", "-nx -i mi3"] {
+            assert!(asks_for_mi(&argv(line)), "{line}");
+        }
+        for line in ["--interpreter console -ex 'new-ui mi /dev/pts/1'", "--args app -i mi"] {
+            assert!(!asks_for_mi(&argv(line)), "{line}");
+        }
+    }
+
+    #[test]
+    fn rewriting_changes_nothing_except_pty_paths() {
+        crate::fuzz::text(&["server new-ui mi /dev/pts/12\r"], |text| {
+            let rewritten = rewrite_ptys(text.as_ref());
+            assert_eq!(rewrite_ptys(&rewritten), rewritten);
+            assert_eq!(rewritten.to_str().unwrap().replace(MOUNTED_PTYS, HOST_PTYS), text);
+        });
+    }
+}

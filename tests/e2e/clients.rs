@@ -1,0 +1,276 @@
+//! `exec`, `attach` and `stop`, which act on a running session.
+
+use std::fs;
+use std::io::Write;
+use std::os::unix::net::UnixListener;
+
+use rustix::process::Signal;
+
+use crate::gpus::states;
+use crate::lab::engines::Runtime;
+use crate::lab::user::{User, entries};
+use crate::streams::Held;
+use crate::support::run::Run;
+use crate::support::terminal::{CTRL_C, PROMPT, Terminal};
+use crate::support::{Ready, eventually};
+use crate::{needs_root, snapshot, tests};
+
+tests! {
+    EVERYWHERE: [
+        exec_joins_the_box,
+        exec_opens_a_second_terminal,
+        attach_finds_the_process_on_the_gpu,
+        a_job_survives_the_end_of_its_debugger,
+        stop_lets_the_debugger_detach_first,
+        stop_ends_even_a_suspended_session,
+        another_users_session_is_refused,
+    ],
+    ONCE: [
+        attach_picks_one_rank_of_several,
+        attach_picks_the_rank_and_not_its_workers,
+        attach_reads_a_program_that_only_the_box_has,
+        attach_says_what_forbids_it,
+        stop_ends_a_box_that_has_reached_its_process_limit,
+        a_session_of_another_release_is_named_and_can_be_stopped,
+    ],
+}
+
+/// Opens the GPU as CUDA would, and spins. With an argument it refuses to be traced.
+/// With `FORKS` set it forks two workers, as a data loader does.
+const WORKER: &str = r#"#include <fcntl.h>
+    #include <stdlib.h>
+    #include <sys/prctl.h>
+    #include <unistd.h>
+    int rank = -1;
+    int main(int count, char **words) {
+        if (getenv("RANK")) rank = atoi(getenv("RANK"));
+        open("/dev/nvidia-uvm", O_RDWR);
+        prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
+        prctl(PR_SET_DUMPABLE, count == 1);
+        if (getenv("FORKS") && (fork() == 0 || fork() == 0)) {
+            rank = -2;
+            for (;;) pause();
+        }
+        write(1, "+", 1);
+        for (;;) usleep(1000);
+    }"#;
+
+/// Calls `tick` until the file `stop` exists. It then calls `finish`, as it also does on SIGTERM.
+const TICKER: &str = r#"#include <signal.h>
+    #include <stdio.h>
+    #include <stdlib.h>
+    #include <unistd.h>
+    void tick(void) { usleep(1000); }
+    void finish(int signal) { puts("finished"); exit(0); }
+    int main(void) {
+        signal(SIGTERM, finish);
+        write(1, "+", 1);
+        while (unlink("stop") != 0) tick();
+        finish(0);
+    }"#;
+
+fn exec_joins_the_box(user: User) {
+    let script = "echo inside >/tmp/note; printf +; read line; rm /tmp/note";
+    let held = Held::of(&mut user.script("--name work --env LEVEL=3 --network none", script));
+    let script = "cat /tmp/note -; ls /dev/nvidia[0-9]; echo $LEVEL $PWD; (sleep 600 &); exit 9";
+    let mut exec = user.cudabox("exec wo sh -c");
+    let ended = exec.arg(script).current_dir("/").feed(b"piped\n".into()).exits(9);
+    assert_eq!(ended.stdout, format!("inside\npiped\n/dev/nvidia0\n3 {}\n", user.home.display()));
+    assert!(user.pids_named("sleep").is_empty());
+    user.cudabox("attach work").run().exits(125).says("it has not started CUDA");
+    user.cudabox("stop wo").run().exits(125).says("no session named wo");
+    user.cudabox("exec work no-such-program").run().exits(127);
+    user.cudabox("exec play true").run().exits(125).says("your sessions are work");
+
+    let client = Held::of(user.cudabox("exec work sh -c").arg("printf +; sleep 600"));
+    held.release().exits(0);
+    client.ends().exits(125).says("the session has ended");
+    user.is_left_with_nothing_running();
+}
+
+fn exec_opens_a_second_terminal(user: User) {
+    let mut first =
+        Terminal::start(&mut user.script("--name work", "tty; read line; echo got-$line"));
+    first.shows("/dev/pts/0");
+    let mut second = Terminal::start(user.cudabox("exec work").env("SHELL", "/bin/false"));
+    second
+        .shows("$ ")
+        .enter("sh -c 'tty; exec sleep 600'")
+        .shows("/dev/pts/1")
+        .press(CTRL_C)
+        .shows("$ ");
+    second.enter("exit 4").ends_with(Some(4));
+    first.enter("it").shows("got-it").ends_with(Some(0));
+}
+
+/// With 12.9, since 13.2 hangs on a process that has not really started CUDA.
+fn attach_finds_the_process_on_the_gpu(user: User) {
+    user.compile("worker", WORKER, &[]);
+    let held =
+        Held::of(&mut user.script("--name work --toolchain 12", "sleep 600 & ./worker; echo"));
+    let mut terminal = Terminal::start(&mut user.cudabox("attach work"));
+    terminal.shows("attaching to worker").shows(PROMPT).enter("print rank").shows(" = -1");
+    user.cudabox("attach work").run().exits(125).says("a debugger is already attached");
+    terminal.enter("quit").shows("(y or n)").enter("y").ends_with(Some(0));
+
+    let on_host = user.pids_named("worker")[0];
+    user.cudabox(&format!("attach --batch --ex bt work {on_host}")).succeeds().prints("main (");
+    held.signal(Signal::TERM);
+    held.ends().exits(143);
+}
+
+fn attach_picks_one_rank_of_several(user: User) {
+    user.compile("worker", WORKER, &[]);
+    let script =
+        "{ RANK=0 ./worker & RANK=1 ./worker & } | { head -c 2 >/dev/null; printf +; sleep 600; }";
+    let held = Held::of(&mut user.script("--name ranks --toolchain 12", script));
+    user.cudabox("attach ranks")
+        .run()
+        .exits(125)
+        .says("several processes")
+        .says("rank 1  on a GPU");
+    user.cudabox("attach ranks --rank 1 --batch --ex 'print rank'").succeeds().prints("$1 = 1");
+    user.cudabox("attach ranks --rank 2").run().exits(125).says("no such process");
+    held.signal(Signal::TERM);
+    held.ends();
+}
+
+/// The kernel refuses for another reason than Yama's, which this machine may not have.
+fn attach_says_what_forbids_it(mut user: User) {
+    user.compile("worker", WORKER, &[]);
+    let held = Held::of(&mut user.boxed("run --name work ./worker untraceable"));
+    user.covers("/proc/sys/kernel", &[("yama/ptrace_scope", "1\n")]);
+    snapshot("yama", &user, &user.cudabox("attach work").run());
+    held.signal(Signal::TERM);
+    held.ends();
+}
+
+fn stop_ends_even_a_suspended_session(user: User) {
+    let polite = "trap 'echo saved; exit 3' TERM; printf +; sleep 600 & wait";
+    let held = Held::of(&mut user.script("--name polite", polite));
+    user.cudabox("stop polite").succeeds().says("stopped polite");
+    held.ends().exits(3).prints("saved");
+
+    let held = Held::of(&mut user.script("--name stubborn", "trap '' TERM; printf +; sleep 600"));
+    held.signal(Signal::STOP);
+    user.cudabox("stop stubborn").succeeds();
+    assert_eq!(states(&user)[1], "free");
+    held.signal(Signal::CONT);
+    held.ends().exits(137);
+    user.is_left_with_nothing_running();
+}
+
+fn another_users_session_is_refused(user: User) -> Ready {
+    needs_root("to be two users")?;
+    let name = format!("private{}", user.number);
+    let held = Held::start(&user, &format!("--name {name}"), ":");
+    let colleague = user.colleague(Runtime::Bwrap);
+    for verb in ["exec", "attach", "stop"] {
+        let refusal = colleague.cudabox(&format!("{verb} {name}")).run().exits(125);
+        refusal.says(&format!("belongs to {}", user.name));
+    }
+    colleague.command("ls").arg(user.store()).run().says("Permission denied");
+    held.release().exits(0);
+    Ok(())
+}
+
+/// Starts [`TICKER`], and a debugger that has set a breakpoint on `finish` and run `commands`.
+fn debug_ticker(user: &User, commands: &[(&str, &str)]) -> (Held, Terminal) {
+    let job = Held::of(&mut user.boxed("run --name job --toolchain 12 ./ticker"));
+    let mut debugger = Terminal::start(&mut user.cudabox("attach job"));
+    debugger.shows(PROMPT).enter("break finish").shows("Breakpoint 1").shows(PROMPT);
+    for (command, answer) in commands {
+        debugger.enter(command).shows(answer);
+    }
+    (job, debugger)
+}
+
+/// A breakpoint that was left behind would kill the job with SIGTRAP.
+fn a_job_survives_the_end_of_its_debugger(user: User) {
+    user.compile("ticker", TICKER, &[]);
+    let running = [("continue", "Continuing")];
+    let testing_a_condition = [("break tick if 0", PROMPT), ("continue", "Continuing")];
+    for end_debugger in [Terminal::hang_up, Terminal::kill] {
+        for commands in [&[][..], &running, &testing_a_condition] {
+            let (job, debugger) = debug_ticker(&user, commands);
+            end_debugger(debugger);
+            eventually("the debugger has ended", || !user.processes().concat().contains("--pid="));
+            user.file("stop", "");
+            job.ends().exits(0).prints("finished");
+        }
+    }
+    user.is_left_with_nothing_running();
+}
+
+fn stop_lets_the_debugger_detach_first(user: User) {
+    user.compile("ticker", TICKER, &[]);
+    let (job, mut debugger) = debug_ticker(&user, &[("continue", "Continuing")]);
+    user.cudabox("stop job").succeeds();
+    job.ends().exits(0).prints("finished");
+    debugger.ends();
+    user.is_left_with_nothing_running();
+}
+
+fn attach_picks_the_rank_and_not_its_workers(user: User) {
+    user.compile("worker", WORKER, &[]);
+    let ranks =
+        "{ RANK=0 ./worker & RANK=1 ./worker & } | { head -c 2 >/dev/null; printf +; sleep 600; }";
+    let held = Held::of(&mut user.script("--name ranks --toolchain 12 --env FORKS=1", ranks));
+    user.cudabox("attach ranks --rank 1 --batch --ex 'print rank'").succeeds().prints("$1 = 1");
+    user.cudabox("stop ranks").succeeds();
+    held.ends();
+}
+
+fn attach_reads_a_program_that_only_the_box_has(user: User) {
+    user.compile("build/worker", WORKER, &[]);
+    let mount = format!("--mount build:{}", user.directory("view").display());
+    let held =
+        Held::of(&mut user.boxed(&format!("run --name job --toolchain 12 {mount} view/worker")));
+    user.cudabox("attach job --batch --ex 'print rank'").succeeds().prints("$1 = -1");
+    user.cudabox("stop job").succeeds();
+    held.ends();
+}
+
+fn stop_ends_a_box_that_has_reached_its_process_limit(user: User) -> Ready {
+    needs_root("to have a user with no other processes")?;
+    let source = r#"#include <signal.h>
+        #include <unistd.h>
+        int main(void) {
+            signal(SIGTERM, SIG_IGN);
+            pid_t child;
+            while ((child = fork()) > 0) {}
+            if (child < 0) write(1, "+", 1);
+            for (;;) pause();
+        }"#;
+    user.compile("forks", source, &[]);
+    let held = Held::of(&mut user.shell("exec prlimit --nproc=30 cudabox run --name full ./forks"));
+    user.cudabox("exec full true").run().exits(125).says("limit on processes");
+    user.cudabox("stop full").succeeds();
+    assert_eq!(states(&user)[1], "free");
+    held.ends().exits(137);
+    user.is_left_with_nothing_running();
+    Ok(())
+}
+
+fn a_session_of_another_release_is_named_and_can_be_stopped(user: User) {
+    let held = Held::of(&mut user.script("--name other", "trap '' TERM; printf +; sleep 600"));
+    let [directory] = entries(user.store().join("sessions")).try_into().unwrap();
+    let is_refused = || user.cudabox("exec other true").run().exits(125).says("another release");
+
+    // Release 0.1 had one socket, with this name.
+    fs::rename(directory.join("clients"), directory.join("door")).unwrap();
+    fs::remove_file(directory.join("stop")).unwrap();
+    is_refused().says("/exe in place of cudabox");
+
+    let later_release = UnixListener::bind(directory.join("clients")).unwrap();
+    user.owns(&directory.join("clients"));
+    std::thread::spawn(move || {
+        let hello = b"\x0e\0\0\0{\"version\":99}";
+        later_release.accept().unwrap().0.write_all(hello).unwrap();
+    });
+    is_refused();
+
+    user.cudabox("stop other").succeeds();
+    held.ends();
+    user.is_left_with_nothing_running();
+}
