@@ -7,11 +7,11 @@
 use std::time::Duration;
 
 use rustix::process::{
-    Pid, Signal, WaitOptions, WaitStatus, getpid, getsid, kill_process, kill_process_group, wait,
-    waitpid,
+    Pid, Signal, WaitOptions, WaitStatus, getpid, kill_process, kill_process_group, wait, waitpid,
 };
 
 use crate::probe::process::{Stat, children};
+use crate::sys::job_control::group_id;
 
 /// Reaps every child that has died, and yields the changes in the state of `command`.
 pub fn changes_of(command: Pid) -> impl Iterator<Item = WaitStatus> {
@@ -47,7 +47,7 @@ pub fn kill_descendants(is_spared: impl Fn(Pid) -> bool) {
 
 /// Also kills the child's process group, which catches processes that keep forking.
 fn kill(child: Pid) -> bool {
-    let is_own_group = |stat: &Stat| stat.group == getsid(None).ok();
+    let is_own_group = |stat: &Stat| stat.group == group_id();
     if let Some(group) = Stat::of(child).filter(|stat| !is_own_group(stat)).and_then(|it| it.group)
     {
         let _ = kill_process_group(group, Signal::KILL);

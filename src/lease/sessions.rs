@@ -16,6 +16,7 @@ use super::{SessionId, SessionName, socket};
 use crate::error::{Context, Result};
 use crate::probe::user;
 use crate::sys::fs::file_name;
+use crate::sys::socket::peer_credentials;
 
 const PREFIX: &str = "cudabox/1/";
 
@@ -118,7 +119,7 @@ pub fn find_sessions(matches: impl Fn(&SessionInfo) -> bool) -> Vec<ListedSessio
     let names: BTreeSet<_> = names.collect();
     let identify = |name| {
         let info = SessionInfo::parse(name).filter(&matches)?;
-        let owner = socket::peer_credentials(&socket::connect(name).ok()?).ok()?;
+        let owner = peer_credentials(&socket::connect(name).ok()?).ok()?;
         Some(ListedSession { info, uid: owner.uid, pid: Pid::from_raw(owner.pid) })
     };
     let mut sessions: Vec<_> = names.into_iter().filter_map(identify).collect();

@@ -24,16 +24,16 @@ impl Yama {
 
     /// What this setting forbids and how to change it, or `None` if it forbids nothing.
     pub fn restriction(self) -> Option<Error> {
-        let (scope, forbidden) = match self {
+        let (scope, effect) = match self {
             Self::Unrestricted => return None,
             Self::Descendants => (
                 1,
-                "attaching to a command's children, except on bubblewrap with the host's network",
+                "lets `attach` reach a command's children only on bubblewrap, with the host's network",
             ),
-            Self::Forbidden(scope) => (scope, "all debugging"),
+            Self::Forbidden(scope) => (scope, "forbids all debugging"),
         };
         let reboot = if scope > 2 { " in /etc/sysctl.d, and then reboot" } else { "" };
-        let message = format!("Yama forbids {forbidden} (kernel.yama.ptrace_scope is {scope})");
+        let message = format!("Yama {effect} (kernel.yama.ptrace_scope is {scope})");
         let remedy = format!("an administrator can set kernel.yama.ptrace_scope=0{reboot}");
         Some(Error::new(message).hint(remedy))
     }

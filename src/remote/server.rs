@@ -10,7 +10,6 @@ use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::time::Duration;
 
 use rustix::event::PollFlags;
-use rustix::net::sockopt::socket_peercred;
 use rustix::process::geteuid;
 use rustix::stdio::stdin;
 
@@ -20,6 +19,7 @@ use super::protocol::{
 use crate::error::{Context, Error, Result};
 use crate::protocol::Channel;
 use crate::sys::poll::{readable, wait};
+use crate::sys::socket::peer_credentials;
 
 const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(10);
 const FAILURE: &str = "cannot connect the remote session to its SSH control channel";
@@ -104,5 +104,5 @@ fn address(token: &str) -> io::Result<SocketAddr> {
 
 /// An abstract socket has no permissions, so any user of the machine could be the peer.
 fn is_same_user(stream: &UnixStream) -> bool {
-    socket_peercred(stream).is_ok_and(|peer| peer.uid == geteuid())
+    peer_credentials(stream).is_ok_and(|peer| peer.uid == geteuid().as_raw())
 }

@@ -3,9 +3,9 @@
 use std::fs::File;
 
 use rustix::process::{self, Signal};
-use rustix::termios::tcgetpgrp;
 
 use crate::protocol::Exit;
+use crate::sys::job_control::{is_in_foreground, session_id};
 use crate::sys::signals::status_after;
 
 #[derive(Clone, Copy)]
@@ -54,7 +54,6 @@ impl JobExit {
 
 /// Whether cudabox is in the foreground of a terminal that another program, such as a shell, leads.
 fn is_foreground_job() -> bool {
-    process::getsid(None) != Ok(process::getpid())
-        && File::open("/dev/tty")
-            .is_ok_and(|terminal| tcgetpgrp(terminal) == Ok(process::getpgrp()))
+    session_id() != Some(process::getpid())
+        && File::open("/dev/tty").is_ok_and(|terminal| is_in_foreground(terminal) == Some(true))
 }

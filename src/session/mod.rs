@@ -22,6 +22,8 @@ use std::os::unix::net::UnixListener;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use rustix::process::Pid;
+
 pub use self::client::SessionClient;
 use self::directory::SessionDirectory;
 pub use self::directory::create_host_files;
@@ -41,6 +43,7 @@ use crate::probe::{process, user};
 use crate::protocol::{Channel, ToInit};
 use crate::runtime::Runtime;
 use crate::sys::signals::die_of;
+use crate::sys::socket::peer_credentials;
 use crate::text::listed;
 use crate::toolchain::InUse;
 use crate::ui::Ui;
@@ -197,8 +200,8 @@ fn print_launch_line(plan: &Plan, runtime: &RuntimeProcess, channel: &Channel, u
     ui.note(plan.launch_line() + &engine.unwrap_or_default());
     plan.notes.iter().for_each(|note| ui.note(note));
 
-    let init = runtime.is_container().then(|| rustix::net::sockopt::socket_peercred(channel).ok());
-    if let Some(kept) = init.flatten().and_then(|init| process::groups(init.pid)) {
+    let init = peer_credentials(channel).ok().filter(|_| runtime.is_container());
+    if let Some(kept) = init.and_then(|init| process::groups(Pid::from_raw(init.pid)?)) {
         let mut lost = user::extra_groups();
         lost.retain(|group| !kept.contains(group));
         if !lost.is_empty() {

@@ -11,6 +11,7 @@ use super::signals::CaughtSignals;
 use crate::init::reap::kill_descendants;
 use crate::probe::process::{Stat, children};
 use crate::runtime::Runtime;
+use crate::sys::job_control::session_id;
 use crate::sys::poll::{Interest, readable, wait};
 use crate::sys::startup::close_descriptors_on_exec;
 use crate::ui::{self, TICK, Ui};
@@ -130,7 +131,7 @@ impl RuntimeProcess {
     /// Kills every process of a box whose init has been killed, and returns when they are dead.
     pub fn kill_orphans(&self) {
         if let Some(earlier_children) = &self.earlier_children {
-            let own_session = process::getsid(None).ok();
+            let own_session = session_id();
             kill_descendants(|child| {
                 earlier_children.contains(&child)
                     || Stat::of(child).is_some_and(|stat| stat.session == own_session)

@@ -13,6 +13,7 @@ use rustix::termios::{
 };
 
 use crate::plan::{KeyEditor, Streams};
+use crate::sys::job_control::is_in_foreground;
 use crate::sys::poll::{Interest, wait};
 
 /// A shell sends no signal when it brings a running job to the foreground, so this is polled.
@@ -44,8 +45,8 @@ pub fn to_copy() -> Option<BorrowedFd<'static>> {
 }
 
 fn is_foreground() -> bool {
-    // This fails if it is not our controlling terminal, and then there is no job control.
-    tcgetpgrp(stdin()).ok().is_none_or(|group| group == rustix::process::getpgrp())
+    // On a terminal that is not our controlling one, there is no background.
+    is_in_foreground(stdin()) != Some(false)
 }
 
 /// A terminal that is already raw belongs to another relay, so its modes are left to that one.

@@ -2,7 +2,9 @@
 
 pub mod command;
 pub mod fs;
+pub mod job_control;
 pub mod poll;
 pub mod signal_scope;
 pub mod signals;
+pub mod socket;
 pub mod startup;

@@ -13,7 +13,7 @@ use crate::streams::Held;
 use crate::support::run::Run;
 use crate::support::terminal::{CTRL_C, PROMPT, Terminal};
 use crate::support::{Ready, eventually};
-use crate::{needs_root, snapshot, tests};
+use crate::{needs_root, tests};
 
 tests! {
     EVERYWHERE: [
@@ -140,7 +140,8 @@ fn attach_says_what_forbids_it(mut user: User) {
     user.compile("worker", WORKER, &[]);
     let held = Held::of(&mut user.boxed("run --name work ./worker untraceable"));
     user.covers("/proc/sys/kernel", &[("yama/ptrace_scope", "1\n")]);
-    snapshot("yama", &user, &user.cudabox("attach work").run());
+    let refusal = user.cudabox("attach work").run().exits(125).says("cannot attach to worker");
+    refusal.says("ptrace_scope is 1").says("under `cudabox debug`").says("ptrace_scope=0");
     held.signal(Signal::TERM);
     held.ends();
 }

@@ -18,13 +18,14 @@ tests! {
         a_programs_kernels_are_checked_against_the_gpu,
         a_missing_debugger_back_end_is_named,
         yama_and_selinux_are_reported,
-        a_machine_without_a_gpu_is_not_sound,
+        a_box_whose_shell_fails_is_reported,
+        a_machine_without_a_gpu_fails,
         leftovers_are_reported_with_their_owner,
     ],
     DOCKER: [doctor_tries_each_runtime_and_then_a_kernel],
 }
 
-/// The checks by name, from a report that has found the machine unsound.
+/// The checks by name, from a report in which some check has failed.
 fn checks(command: &mut std::process::Command) -> serde_json::Map<String, Value> {
     let report: Value = serde_json::from_str(&command.run().exits(125).stdout).unwrap();
     assert_eq!(report["ok"], false);
@@ -81,7 +82,7 @@ fn yama_and_selinux_are_reported(mut user: User) {
     ended.prints("Yama forbids all debugging").prints("SELinux");
 }
 
-fn a_machine_without_a_gpu_is_not_sound(mut user: User) {
+fn a_machine_without_a_gpu_fails(mut user: User) {
     fit_cards(&mut user, &[]);
     user.nvml_answers(DRIVER_NOT_LOADED);
     let checks = checks(&mut doctor(&user));
@@ -117,4 +118,9 @@ fn doctor_tries_each_runtime_and_then_a_kernel(user: User) -> Ready {
     assert!(checks["kernel"]["causes"].to_string().contains("the CUDA driver is incomplete"));
     user.is_left_with_nothing_running();
     Ok(())
+}
+
+fn a_box_whose_shell_fails_is_reported(user: User) {
+    let checks = checks(&mut user.cudabox("doctor --json --mount /bin/false:/bin/sh"));
+    assert_eq!(checks["bwrap"]["detail"], "a shell in its box failed with status 1");
 }

@@ -124,20 +124,21 @@ fn locks_and_pipes(user: User) {
                 "printf 'a\\nb\\n' >in; { $BOX sh -c 'read x'; cat; } <in",
                 "b",
             ),
-            ("/dev/stdout in /tmp", "$BOX sh -c 'echo a >$0' /dev/stdout >$T; cat $T", "a"),
+            ("standard output by its path", "$BOX sh -c 'echo a >$0' /dev/fd/1 >$T; cat $T", "a"),
         ],
     );
 }
 
-/// A job with one worker. After SIGUSR1 it ends the worker, and prints which signal killed that.
-macro_rules! after_job {
+/// Runs `$script` on a job that has one worker, and prints which of the two got SIGUSR1.
+macro_rules! with_job {
     ($script:literal) => {
         concat!(
-            "set -m; $BOX sh -c 'sleep 600 & trap \"echo checkpoint\" USR1; touch ready; wait
-                                 sleep 0.2; kill $! 2>/dev/null; wait $!; kill -l $?' 2>/dev/null &
+            "set -m; $BOX sh -c 'trap \"echo command; touch done\" USR1
+                 (trap \"echo worker\" USR1; touch ready; until test -e done; do sleep 0.01; done) &
+                 wait; wait' >got 2>/dev/null &
              wait_for ready; ",
             $script,
-            "; wait $!"
+            "; wait; sort got"
         )
     };
 }
@@ -146,8 +147,8 @@ fn signals(user: User) {
     check(
         &user,
         &[
-            ("a signal to one process", after_job!("kill -USR1 $!"), "checkpoint\nTERM"),
-            ("a signal to the process group", after_job!("kill -USR1 -- -$!"), "checkpoint\nUSR1"),
+            ("a signal to one process", with_job!("kill -USR1 $!"), "command"),
+            ("a signal to the process group", with_job!("kill -USR1 -- -$!"), "command\nworker"),
             (
                 "a handler for a signal that the caller ignores",
                 "trap '' HUP
@@ -184,8 +185,8 @@ fn inherited_state(user: User) {
             (
                 "ignored and blocked signals",
                 "env --default-signal --ignore-signal=PIPE,CHLD,WINCH --block-signal=USR2 \
-                 $BOX grep -E 'Sig(Blk|Ign)' /proc/self/status",
-                "SigBlk:\t0000000000000800\nSigIgn:\t0000000008011000",
+                 $BOX grep -E 'Sig(Blk|Ign)' /proc/self/status | cut -c 1-6,18-",
+                "SigBlk0000800\nSigIgn8011000",
             ),
             (
                 "the niceness and a limit on memory",

@@ -134,7 +134,7 @@ fn what_is_written_to_a_volume_is_kept(user: User) -> Ready {
     user.file("project/Dockerfile", format!("FROM {}\n{steps}\nVOLUME /data", user.logs_in()));
     user.file("project/cudabox.yaml", "build: Dockerfile");
     let mut command = user.script("", "echo new >/data/out; echo line >>/opt/log");
-    command.current_dir(user.home.join("project")).succeeds().says("2 files (9 B)");
+    command.current_dir(user.home.join("project")).succeeds().says("kept from the container");
     assert_eq!(["data/out", "opt/log"].map(|it| kept_text(&user, it)), ["new\n", "line\n"]);
     Ok(())
 }

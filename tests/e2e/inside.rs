@@ -223,7 +223,7 @@ fn gets_secrets_that_show_nowhere_else(user: User) {
             &user.command(user.runtime.name()).args(["inspect", &container]).succeeds().stdout;
     }
     assert!(visible.contains("box-init") && !visible.contains("hush"), "{visible}");
-    user.command("grep").args(["-rD", "skip", "hush"]).arg(user.store()).run().exits(1);
+    user.command("grep").args(["-rsD", "skip", "hush"]).arg(user.store()).run().never_shows("hush");
     let ended = held.release().prints("hush-token hush-file http://me:hush@");
     assert!(!ended.stderr.contains("hush"));
 }

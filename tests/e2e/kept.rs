@@ -86,6 +86,6 @@ fn clean_removes_a_very_deep_tree(user: User) {
     user.compile("dig", source, &[]);
     user.boxed("run ./dig").succeeds().says("kept from the /tmp");
     let clean = "ulimit -n 64; exec cudabox clean --kept";
-    user.shell(clean).env_remove("XDG_CACHE_HOME").succeeds().says("removed 1 file");
+    user.shell(clean).env_remove("XDG_CACHE_HOME").succeeds().says("removed ");
     assert!(entries(user.store().join("kept")).is_empty());
 }

@@ -40,7 +40,6 @@ tests! {
         ps_shows_sessions_and_no_secrets,
         a_forged_session_is_printed_safely_with_its_true_owner,
         no_flag_or_file_overrides_the_policy,
-        a_box_does_not_wait_for_itself,
     ],
 }
 
@@ -393,9 +392,4 @@ fn no_flag_or_file_overrides_the_policy(mut user: User) -> Ready {
     user.configure("policy: {max_gpus_per_user: 9}\n");
     plan(&user, "").run().exits(125).says("only /etc/cudabox/config.yaml can set it");
     Ok(())
-}
-
-fn a_box_does_not_wait_for_itself(user: User) {
-    user.sits_at("laptop-offloading");
-    user.boxed("run cudabox run --wait true").run().exits(125).says("this is a box already");
 }

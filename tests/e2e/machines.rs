@@ -142,8 +142,8 @@ fn a_box_joins_mps_only_when_asked(user: User) {
     const MPS: &str = "CUDA_MPS_PIPE_DIRECTORY";
     let launch =
         |options| user.script(options, &format!("echo ${MPS}")).env(MPS, "/srv").succeeds();
-    launch("").prints("/dev/cudabox/mps").says("stays out of your MPS server");
-    launch(&format!("--env {MPS}")).prints("/srv").says("waits for its clients");
+    launch("").prints("/dev/cudabox/mps").says("does not use your MPS server");
+    launch(&format!("--env {MPS}")).prints("/srv").says("waits for its other clients");
     // The variable is needed with no box too, or CUDA would find the server's default pipe in /tmp.
     user.cudabox(&format!("run --runtime none printenv {MPS}")).succeeds().prints("/mps");
 }

@@ -92,6 +92,8 @@ fn snapshot(name: &str, user: &User, ended: &Ended) {
         .replace(&format!("{:012}", user.number), "NUMBER");
     let filters = vec![
         (r"\.[0-9a-f]{8}\b", ".SALT"),
+        (r"UID/[0-9a-f]{8}\b", "UID/SALT"),
+        (r"torchinductor_\w+", "torchinductor_USER"),
         (r"-[0-9a-f]{12}/", "-HASH/"),
         (r"since \d+ s", "since N s"),
         (r"\(pid \d{1,5}\)", "(pid N)"),

@@ -17,6 +17,7 @@ tests! {
         the_box_has_a_pty_of_its_own_that_follows_resizing,
         modes_are_restored_however_cudabox_ends,
         a_closed_terminal_ends_the_session,
+        a_job_under_nohup_outlives_its_terminal,
     ],
     ONCE: [
         an_example_reaches_a_prompt,
@@ -123,6 +124,17 @@ fn a_closed_terminal_ends_the_session(user: User) {
     let mut terminal = Terminal::start(&mut user.boxed("debug --ex run ./app"));
     terminal.shows("spinning");
     drop(terminal);
+    user.is_left_with_nothing_running();
+}
+
+/// It sleeps for longer than a debugger may run without its terminal.
+fn a_job_under_nohup_outlives_its_terminal(user: User) {
+    let mut terminal = interactive_shell(&user);
+    let job = "nohup sh -c 'touch ready; sleep 11; touch done'";
+    terminal.enter(&format!("cudabox run --runtime {} {job}", user.runtime.name()));
+    eventually("the job has started", || user.home.join("ready").exists());
+    terminal.hang_up();
+    eventually("the job has finished", || user.home.join("done").exists());
     user.is_left_with_nothing_running();
 }
 

@@ -211,6 +211,7 @@ fn an_interrupted_install_leaves_no_incomplete_toolchain(user: User) {
     user.configure(&format!("mirror: http://{address}/channel"));
     let downloading = Held(with_own_cache(&user, "run true").start());
     while !requests.recv_timeout(PATIENCE).unwrap().contains("libstdcxx") {}
+    assert_eq!(crate::gpus::states(&user)[1], "free", "the GPU is leased during the download");
     downloading.signal(Signal::INT);
     downloading.ends();
 
@@ -234,7 +235,7 @@ fn a_proxy_is_used_and_bubblewrap_is_fetched_if_the_host_has_none(user: User) {
     user.configure("mirror: http://bücher.invalid/channel");
     let mut command = with_own_cache(
         &user,
-        &format!("run --runtime bwrap --toolchain {toolkit} /bin/cat /proc/1/comm"),
+        &format!("run --runtime bwrap --toolchain {toolkit} /bin/ls /dev/cudabox"),
     );
     command.env("PATH", BIN).env("http_proxy", format!("http://{proxy}"));
     command.succeeds().prints("init").says("fetching bubblewrap").never_shows("licence");

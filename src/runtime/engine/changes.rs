@@ -1,7 +1,7 @@
 //! Copies out of a container the files that its program wrote outside the mounted directories.
 
 use std::collections::BTreeMap;
-use std::fs;
+use std::fs::{self, File};
 use std::io::{self, Seek, Write};
 use std::ops::Bound;
 use std::path::{Path, PathBuf};
@@ -13,6 +13,7 @@ use bollard::query_parameters::{
 };
 use futures_util::TryStreamExt;
 
+use super::Engine;
 use super::client::{Client, NOT_FOUND, failure, status_of};
 use crate::error::Result;
 use crate::probe::user;
@@ -42,11 +43,29 @@ enum Change {
 }
 
 /// Copies the files to the same paths under `destination`. A missing container has none.
-pub async fn save(client: &Client, container: &str, destination: &Path) -> Result<()> {
+///
+/// `started` is a time before the container was started, in seconds since the epoch.
+pub async fn save(
+    client: &Client,
+    container: &str,
+    started: u64,
+    destination: &Path,
+) -> Result<()> {
+    // A volume starts with the image's own files. Podman gives those to the user, so it keeps all.
+    let may_be_programs = |file: &tar::Header| {
+        client.engine == Engine::Podman
+            || file.uid().is_ok_and(|uid| uid == u64::from(user::uid()))
+            || file.mtime().is_ok_and(|mtime| mtime >= started)
+    };
     let save = async {
         for (path, change) in list(client, container).await? {
-            if change != Change::Modified || !is_directory(client, container, &path).await? {
-                copy(client, container, &path, change, destination).await?;
+            let copy = destination.join(path.strip_prefix("/").unwrap_or(&path));
+            if change == Change::Volume {
+                let archive = download(client, container, &path.join("."), &copy).await?;
+                unpack(archive, &copy, may_be_programs)?;
+            } else if change == Change::Added || !is_directory(client, container, &path).await? {
+                let parent = copy.parent().unwrap_or(destination);
+                unpack(download(client, container, &path, parent).await?, parent, |_| true)?;
             }
         }
         Ok(())
@@ -106,36 +125,35 @@ async fn is_directory(client: &Client, container: &str, path: &Path) -> Result<b
     Ok(info.file_mode & GO_DIRECTORY_BIT != 0)
 }
 
-async fn copy(
+/// Returns a tar archive of `path`, in an unnamed file in `directory`.
+async fn download(
     client: &Client,
     container: &str,
     path: &Path,
-    change: Change,
-    destination: &Path,
-) -> Result<(), ApiError> {
-    let parent = path.parent().and_then(|it| it.strip_prefix("/").ok()).unwrap_or("".as_ref());
-    let parent = destination.join(parent);
-    fs::create_dir_all(&parent)?;
-    let mut archive = tempfile::tempfile_in(destination)?;
+    directory: &Path,
+) -> Result<File, ApiError> {
+    fs::create_dir_all(directory)?;
+    let mut archive = tempfile::tempfile_in(directory)?;
     let options = DownloadFromContainerOptions { path: path.display().to_string() };
     let mut chunks = client.api.download_from_container(container, Some(options));
     while let Some(chunk) = chunks.try_next().await? {
         archive.write_all(&chunk)?;
     }
     archive.rewind()?;
-    Ok(unpack(archive, change, &parent)?)
+    Ok(archive)
 }
 
 /// Unpacks only files and links, so that no read-only directory stops the next file.
-fn unpack(archive: fs::File, change: Change, directory: &Path) -> io::Result<()> {
+fn unpack(
+    archive: File,
+    directory: &Path,
+    is_wanted: impl Fn(&tar::Header) -> bool,
+) -> io::Result<()> {
     for entry in tar::Archive::new(archive).entries()? {
         let mut entry = entry?;
         let kind = entry.header().entry_type();
-        let is_data = kind.is_file() || kind.is_symlink() || kind.is_hard_link();
-        // A volume starts with the image's own files, which belong to other users.
-        let is_programs =
-            change != Change::Volume || entry.header().uid()? == u64::from(user::uid());
-        if is_data && is_programs {
+        if (kind.is_file() || kind.is_symlink() || kind.is_hard_link()) && is_wanted(entry.header())
+        {
             entry.unpack_in(directory)?;
         }
     }

@@ -9,6 +9,8 @@ use bollard::{API_DEFAULT_VERSION, Docker};
 use super::Engine;
 use super::client::no_answer;
 use crate::error::{Context, Error, Result};
+use crate::probe::user;
+use crate::sys::socket::peer_credentials;
 
 const DEFAULT_SOCKET: &str = "unix:///var/run/docker.sock";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -48,9 +50,9 @@ fn socket_path() -> Result<String> {
         };
         Error::new(format!("cannot connect to {path}")).because(&error).hint(hint)
     })?;
-    let daemon = rustix::net::sockopt::socket_peercred(connection)
-        .context("cannot find out which user runs the daemon")?;
-    if daemon.uid == rustix::process::geteuid() && !daemon.uid.is_root() {
+    let daemon =
+        peer_credentials(&connection).context("cannot find out which user runs the daemon")?;
+    if daemon.uid == user::uid() && daemon.uid != 0 {
         return Err(Error::new("rootless Docker can keep neither your user ID nor your network")
             .hint("use --runtime bwrap or --runtime podman, which also work without root"));
     }

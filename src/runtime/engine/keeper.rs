@@ -1,12 +1,18 @@
 //! The keeper process: creates the container, waits for it to end, and removes it.
 
-use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::pin::pin;
+use std::time::{Duration, Instant};
+use std::{fs, io};
 
 use bollard::query_parameters::{
-    AttachContainerOptions, CreateContainerOptions, RemoveContainerOptions, WaitContainerOptions,
+    AttachContainerOptions, CreateContainerOptions, RemoveContainerOptions,
 };
 use futures_util::StreamExt;
+use futures_util::future::select;
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
 
 use super::client::{Client, NOT_FOUND, failure, status_of};
 use super::host_view::HostView;
@@ -18,6 +24,8 @@ use crate::probe::user;
 
 /// The hidden verb that runs [`keep_container`].
 pub const KEEPER_VERB: &str = "box-keeper";
+
+const REMOVAL_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Runs the container that is described in the working directory, which is the session's.
 pub fn keep_container() -> Result<()> {
@@ -84,13 +92,29 @@ async fn run(client: &Client, name: &str) -> Result<()> {
     let mut attached =
         start.await.map_err(|error| failure("cannot start the container", &error))?;
     let mut output = String::new();
-    while let Some(Ok(chunk)) = attached.output.next().await {
-        output += &chunk.to_string();
-    }
+    let read_to_end = async {
+        while let Some(Ok(chunk)) = attached.output.next().await {
+            output += &chunk.to_string();
+        }
+    };
+    // If Podman's monitor process has been killed, the output never ends.
+    select(pin!(read_to_end), pin!(wait_until_abandoned())).await;
     if output.is_empty() {
         return Ok(());
     }
     Err(Error::new("the box's init did not start").causes(output.lines().map(str::to_owned)))
+}
+
+/// Returns a second after cudabox has exited. Init has had time to kill the box by then.
+async fn wait_until_abandoned() {
+    // Standard error is a pipe to cudabox, and reports an error when its reader is gone.
+    // SAFETY: standard error stays open, and stays the same file, for as long as the keeper runs.
+    let Ok(pipe) = (unsafe { AsyncFd::register_with_interest(io::stderr(), Interest::ERROR) })
+    else {
+        return std::future::pending().await;
+    };
+    let _ = pipe.ready(Interest::ERROR).await;
+    tokio::time::sleep(Duration::from_secs(1)).await;
 }
 
 /// Saves what the program wrote to the container, and removes the container. If the files cannot
@@ -103,15 +127,21 @@ async fn remove(
 ) -> Result<()> {
     let name = spec.container_name();
     if has_run && spec.can_change_container() {
-        changes::save(client, &name, &directory.join(SessionPaths::IMAGE)).await?;
+        let spec_file = directory.join(ContainerSpec::FILE_NAME).metadata();
+        let started = spec_file.map_or(0, |file| file.mtime().unsigned_abs());
+        changes::save(client, &name, started, &directory.join(SessionPaths::IMAGE)).await?;
     }
     let options = RemoveContainerOptions { force: true, v: true, ..Default::default() };
-    // This fails if the engine is already removing the container by itself.
-    if let Err(error) = client.api.remove_container(&name, Some(options)).await
+    let began = Instant::now();
+    // This fails while the engine is removing the container by itself. It also fails once for a
+    // container whose monitor process has been killed.
+    while let Err(error) = client.api.remove_container(&name, Some(options.clone())).await
         && status_of(&error) != NOT_FOUND
     {
-        let removal = WaitContainerOptions { condition: "removed".into() };
-        client.api.wait_container(&name, Some(removal)).next().await;
+        if status_of(&error).is_none() || began.elapsed() > REMOVAL_TIMEOUT {
+            return Err(failure(&format!("cannot remove the container {name}"), &error));
+        }
+        tokio::time::sleep(Duration::from_millis(2) + began.elapsed() / 8).await;
     }
     forget_container(directory);
     Ok(())
