@@ -66,7 +66,7 @@ impl Error {
     }
 
     /// Adds a library's error, and the errors that led to it, as one cause.
-    pub fn because(self, source: &(dyn std::error::Error + 'static)) -> Self {
+    pub fn caused_by(self, source: &(dyn std::error::Error + 'static)) -> Self {
         let chain = || std::iter::successors(Some(source), |error| error.source());
         let mut cause = String::new();
         for text in chain().map(ToString::to_string) {
@@ -105,7 +105,7 @@ pub trait Context<T> {
 
 impl<T, E: std::error::Error + 'static> Context<T> for Result<T, E> {
     fn context(self, message: impl Into<String>) -> Result<T> {
-        self.map_err(|source| Error::new(message).because(&source))
+        self.map_err(|source| Error::new(message).caused_by(&source))
     }
 }
 
@@ -116,7 +116,7 @@ mod tests {
     #[test]
     fn a_full_disk_adds_a_hint() {
         let full = io::Error::from(rustix::io::Errno::NOSPC);
-        let error = Error::new("cannot write").because(&full);
+        let error = Error::new("cannot write").caused_by(&full);
         assert_eq!(error.summary(), "cannot write: No space left on device");
         assert!(error.hints[0].starts_with("free some space"));
     }

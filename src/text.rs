@@ -25,8 +25,8 @@ pub fn table<const N: usize>(rows: &[[String; N]]) -> Vec<String> {
 }
 
 /// Joins arguments into one line, quoted for a shell.
-pub fn shell_quoted(words: &[OsString]) -> String {
-    let line = shlex::bytes::try_join(words.iter().map(|word| word.as_bytes()));
+pub fn shell_quoted(argv: &[OsString]) -> String {
+    let line = shlex::bytes::try_join(argv.iter().map(|it| it.as_bytes()));
     String::from_utf8_lossy(&line.unwrap_or_default()).into_owned()
 }
 

@@ -57,8 +57,8 @@ pub fn measure() -> Ready {
 
 fn self_timed(mut command: Command) -> impl FnMut() -> f64 {
     move || {
-        let said = String::from_utf8(command.output().unwrap().stdout).unwrap();
-        let seconds = said.lines().find_map(|line| line.strip_prefix("seconds ")?.parse().ok());
-        seconds.unwrap_or_else(|| panic!("{command:?} gave no time:\n{said}"))
+        let output = String::from_utf8(command.output().unwrap().stdout).unwrap();
+        let seconds = output.lines().find_map(|line| line.strip_prefix("seconds ")?.parse().ok());
+        seconds.unwrap_or_else(|| panic!("{command:?} gave no time:\n{output}"))
     }
 }

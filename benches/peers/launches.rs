@@ -28,10 +28,10 @@ pub const MEASURES: [(&str, Measure); 8] = [
     ("at scale", at_scale),
 ];
 
-fn words(user: &User, line: &str) -> Command {
-    let words = shlex::split(line).unwrap();
-    let mut command = user.command(&words[0]);
-    command.args(&words[1..]);
+fn command_line(user: &User, line: &str) -> Command {
+    let arguments = shlex::split(line).unwrap();
+    let mut command = user.command(&arguments[0]);
+    command.args(&arguments[1..]);
     command
 }
 
@@ -45,7 +45,7 @@ fn tiny_root(user: &User) {
 fn against_bubblewrap(user: &User) -> Ready {
     installed(&["bwrap"])?;
     let bare = "bwrap --unshare-user-try --unshare-pid --unshare-ipc --bind / / --proc /proc --dev /dev --tmpfs /tmp true";
-    let [own, peer] = timed(201, [user.boxed("run true"), words(user, bare)]);
+    let [own, peer] = timed(201, [user.boxed("run true"), command_line(user, bare)]);
     ratio("`run true` on bubblewrap, against bare bubblewrap", own, peer, 2.0);
     Ok(())
 }
@@ -56,8 +56,10 @@ fn against_apptainer(user: &User) -> Ready {
     // Its own launcher needs a shell in the image.
     user.shell("cp --parents /bin/sh root && mkdir -p root/proc root/dev root/sys root/etc")
         .succeeds();
-    let [own, peer] =
-        timed(31, [user.boxed("run true"), words(user, "apptainer --silent exec root /bin/true")]);
+    let [own, peer] = timed(
+        31,
+        [user.boxed("run true"), command_line(user, "apptainer --silent exec root /bin/true")],
+    );
     ratio("the same, against `apptainer exec`", own, peer, 0.25);
     Ok(())
 }
@@ -67,7 +69,8 @@ fn against_engine(user: &User, runtime: Runtime) -> Ready {
     tiny_root(user);
     let engine = runtime.name();
     user.shell(&format!("tar -C root -c . | {engine} import - localhost/tiny")).succeeds();
-    let peer = words(user, &format!("{engine} run --rm --network host localhost/tiny /bin/true"));
+    let peer =
+        command_line(user, &format!("{engine} run --rm --network host localhost/tiny /bin/true"));
     let on_engine = user.cudabox(&format!("run --runtime {engine} true"));
     let [on_bwrap, own, peer] = timed(31, [user.boxed("run true"), on_engine, peer]);
     if runtime == Runtime::Docker {

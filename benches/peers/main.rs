@@ -36,10 +36,10 @@ fn main() {
 
 fn in_the_lab(measures: &[(&str, launches::Measure)]) -> Ready {
     lab::enter()?;
-    lab::stock();
+    lab::install_tools();
     for (name, measure) in measures {
         let user = User::new(Runtime::Bwrap);
-        user.sits_at("four-free");
+        user.uses_machine("four-free");
         table::or_skipped(name, measure(&user));
     }
     Ok(())

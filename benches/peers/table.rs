@@ -13,8 +13,8 @@ pub fn heading() {
 }
 
 pub fn or_skipped(name: &str, outcome: Ready) {
-    if let Err(lack) = outcome {
-        println!("| {name} | skipped: {lack} | | | | |");
+    if let Err(missing) = outcome {
+        println!("| {name} | skipped: {missing} | | | | |");
     }
 }
 

@@ -42,8 +42,10 @@ pub fn main(arguments: &Arguments, files: Files) -> Result<u8> {
         return ui::report_json(&fault).map(|()| 0);
     }
     let launch = Launch::new(&invocation, None, &file)?;
-    let status =
-        launch.run(&core::workload(&launch, &file, &arguments.debugger.gdb_options())?)?.status;
+    let status = launch
+        .run(&core::workload(&launch, &file, &arguments.debugger.gdb_options())?)?
+        .exit
+        .pass_to_caller();
     if is_crash(status) {
         invocation.ui.notice(
             "cuda-gdb crashed, which a damaged dump can cause: make or copy the dump again, \

@@ -15,12 +15,13 @@ use crate::ui::{self, Ui};
 
 pub fn main(arguments: &ReportOptions, files: Files) -> Result<()> {
     let mut survey = GpuSurvey::new(Machine::probe()?, &files.settings);
+    // This also puts the holders' names into the statuses.
     let sessions = survey.identify_holders();
     let statuses = survey.statuses();
     if arguments.json {
         let entries = statuses.iter().map(|status| {
-            let holders = survey.table.holders(GpuKey::of(&status.gpu));
-            let holders = sessions.iter().filter(|session| holders.contains(&session.info.id));
+            let ids = survey.table.holders(GpuKey::of(&status.gpu));
+            let holders = sessions.iter().filter(|session| ids.contains(&session.info.id));
             Entry::new(status, holders.map(Holder::new).collect())
         });
         return ui::report_json(&Report { gpus: entries.collect() });
@@ -37,9 +38,10 @@ fn row(status: &GpuStatus) -> [String; 5] {
     [
         status.gpu.label(),
         status.gpu.name.clone(),
+        // Only the total prints its unit, as in `900 of 1024 MiB`.
         memory.map_or("-".into(), |memory| format!("{} of {}", memory.free.0, memory.total)),
         status.state().to_string(),
-        status.evidence(),
+        status.reason(),
     ]
 }
 
@@ -78,7 +80,7 @@ impl<'a> Entry<'a> {
             uuid: gpu.uuid.as_ref(),
             name: &gpu.name,
             state: status.state(),
-            reason: status.evidence(),
+            reason: status.reason(),
             holders,
             pci: gpu.pci,
             minor: facts.and_then(|facts| facts.minor),

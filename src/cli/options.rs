@@ -166,7 +166,7 @@ impl BoxOptions {
         if self.dry_run {
             return ui::report(launch.dry_run(workload)?.describe()).map(|()| 0);
         }
-        Ok(launch.run(workload)?.status)
+        Ok(launch.run(workload)?.exit.pass_to_caller())
     }
 
     pub fn ui(&self) -> Ui {

@@ -43,12 +43,12 @@ pub fn main(Arguments { dump, command, options }: &Arguments, files: Files) -> R
     let dumps = dumps.collect(outcome.as_ref().ok());
     let outcome = outcome?;
     dumps.inspect(|dumps| report_dumps(&invocation, &outcome, dumps));
-    Ok(outcome.status)
+    Ok(outcome.exit.pass_to_caller())
 }
 
 /// The box is gone by now, so reading the dumps keeps no GPU from anyone.
 fn report_dumps(invocation: &Invocation, outcome: &Outcome, dumps: &[PathBuf]) {
-    let (ui, status) = (invocation.ui, outcome.status);
+    let (ui, status) = (invocation.ui, outcome.exit.status());
     if dumps.is_empty() && status != 0 {
         ui.notice(format!("the command failed with status {status}, and left no GPU dump"));
         ui.notice(

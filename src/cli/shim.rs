@@ -43,7 +43,7 @@ pub fn main(Arguments { arguments, is_remote }: &Arguments, files: Files) -> Res
     let is_boxed = invocation.settings.runtime != Some(RuntimeChoice::None);
     let workload = shim::workload(arguments, is_boxed && !is_remote);
     let outcome = Launch::new(&invocation, None, "editor".as_ref())?.run(&workload);
-    outcome.map(|outcome| outcome.status).map_err(point_to_configuration)
+    outcome.map(|outcome| outcome.exit.pass_to_caller()).map_err(point_to_configuration)
 }
 
 /// All of the shim's arguments go to cuda-gdb, so a hint to add an option cannot be followed.

@@ -61,6 +61,10 @@ impl GdbOptions {
 
     fn streams(&self) -> Streams {
         // After its terminal has closed, cuda-gdb can wait for ever, and would keep the GPU.
-        Streams { is_interactive: !self.is_batch, ends_with_terminal: true, ..Streams::default() }
+        Streams {
+            is_interactive: !self.is_batch,
+            ends_when_terminal_closes: true,
+            ..Streams::default()
+        }
     }
 }

@@ -74,7 +74,7 @@ fn files(base: &Reference) -> Result<[(&'static str, String); 3]> {
     ])
 }
 
-/// The generated file's text. Each `$` is doubled, or Compose would read it as a variable.
+/// The generated file's text. Each `$` is doubled, so that Compose does not read a variable.
 pub fn generated(project_name: &str, service: &Value) -> Result<String> {
     let file = json!({"name": project_name, "services": {SERVICE: service}});
     let file = serde_json::to_string_pretty(&file).context("cannot write JSON")?;

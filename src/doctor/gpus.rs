@@ -70,7 +70,7 @@ impl Report {
     ) -> ChosenGpus {
         for status in statuses {
             let (gpu, state) = (&status.gpu, status.state());
-            let detail = format!("{}, {state}: {}", gpu.name, status.evidence());
+            let detail = format!("{}, {state}: {}", gpu.name, status.reason());
             let is_dead = state == State::Unusable && gpu.facts.is_err();
             let dead = Error::new(&detail)
                 .hint("check that you may open /dev/nvidia*; if so, `dmesg | grep NVRM` shows why");

@@ -52,14 +52,13 @@ fn open_box(mut invocation: Invocation, runtime: RuntimeChoice) -> Result<String
     invocation.settings.runtime = Some(runtime);
     invocation.settings.gpus = Some(Request::None);
     let workload = run::workload(&invocation, &"/bin/sh".into(), &["-c".into(), ":".into()])?;
-    match run_captured(&invocation, workload)? {
-        Outcome { status: 0, .. } => Ok("it opens a box".into()),
-        Outcome { status, output, .. } => {
-            Err(Error::new(format!("a shell in its box failed with status {status}"))
-                .causes(output.lines().take(4).map(Into::into))
-                .hint(format!("to see more, try `cudabox run --verbose --runtime {runtime} true`")))
-        }
+    let Outcome { exit, output, .. } = run_captured(&invocation, workload)?;
+    if exit.status() == 0 {
+        return Ok("it opens a box".into());
     }
+    Err(Error::new(format!("a shell in its box failed with status {}", exit.status()))
+        .causes(output.lines().take(4).map(Into::into))
+        .hint(format!("to see more, try `cudabox run --verbose --runtime {runtime} true`")))
 }
 
 fn stop_in_kernel(mut invocation: Invocation, gpu: &Uuid) -> Result<String> {

@@ -69,7 +69,7 @@ impl Attachment {
         self.session_end.is_none()
     }
 
-    /// Has the debugger detach and quit. Returns when it has, or has failed to in time.
+    /// Makes the debugger detach and quit. Returns when it has quit, or when the time is up.
     pub fn detach(&mut self, debugger: Pid) {
         let target = self.target;
         let is_alive = || Stat::of(target).is_some_and(|stat| !stat.is_zombie);

@@ -40,7 +40,7 @@ impl Listeners {
         })
     }
 
-    /// A new client, a request to stop, a visit from `ps`, and the last debugger's detach.
+    /// A new client, a request to stop, a connection from `ps`, and the last debugger's detach.
     pub fn interests(&self) -> [Interest<'_>; 4] {
         [
             readable(&self.clients),

@@ -161,7 +161,7 @@ impl Init {
                         Spawner::new(&job, *inheritance, descriptors, pty, self.main_init);
                     return Ok((job, spawner?));
                 }
-                (ToInit::Signal(..) | ToInit::HangUp | ToInit::Stop, _) => {}
+                (ToInit::Signal(..) | ToInit::HangUp | ToInit::Terminate, _) => {}
             }
         }
     }

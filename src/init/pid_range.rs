@@ -30,7 +30,7 @@ pub fn reserve() -> Option<UnixDatagram> {
     Some(socket)
 }
 
-/// Setting the next ID needs a capability. Starting a thread for each ID to be skipped does not.
+/// Starts one thread for each ID to skip, because setting the next ID directly needs a capability.
 fn skip_pids(count: u32) {
     let allowed = sched_getaffinity(None).ok().filter(|_| count > 0);
     let confine = |cpus: &CpuSet| sched_setaffinity(None, cpus).unwrap_or(());

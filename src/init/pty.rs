@@ -1,4 +1,4 @@
-//! The box's own terminal.
+//! The pseudo-terminal (pty) that init opens for the command in the box.
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -41,8 +41,8 @@ impl Pty {
         Ok((pty, master))
     }
 
-    /// Takes the user's terminal out of raw mode after cudabox was killed. If the signal keys are
-    /// on, the user's shell has already set its own modes, and they are left alone.
+    /// Takes the user's terminal out of raw mode after cudabox was killed. Raw mode turns `ISIG`
+    /// off. If it is on again, the user's shell has set its own modes, and they are left alone.
     pub fn restore_user_terminal(&self) {
         if let Some((terminal, modes)) = &self.user_terminal
             && tcgetattr(terminal).is_ok_and(|now| !now.local_modes.contains(LocalModes::ISIG))

@@ -85,7 +85,7 @@ impl Spawner {
         self.spawn_with(argv, child)
     }
 
-    /// If init is killed, SIGTERM lets the debugger remove its breakpoints. SIGKILL would not.
+    /// If init is killed, the debugger gets SIGTERM, so that it can still remove its breakpoints.
     pub fn spawn_attaching_debugger(&self, argv: &[OsString]) -> Result<Pid> {
         self.spawn_with(
             argv,
@@ -110,7 +110,7 @@ impl Spawner {
         let child = command.spawn().map_err(|error| {
             let is_missing = error.kind() == io::ErrorKind::NotFound;
             Error::new(format!("cannot execute {} in the box", program.display()))
-                .because(&error)
+                .caused_by(&error)
                 .kind(if is_missing { Kind::NotFound } else { Kind::CannotExecute })
                 .hint("check its name, and that the box can see it")
         })?;
@@ -126,7 +126,7 @@ impl ChildState {
         // Under Yama, this lets a debugger that init starts attach to the command.
         let _ = process::set_ptracer(PTracer::ProcessID(self.tracer));
 
-        // A background process that takes the terminal would otherwise be stopped.
+        // A background process that takes the terminal would otherwise be suspended.
         SignalSet::of([Signal::TTOU]).block_only();
         // SAFETY: these calls take only descriptor numbers, and `Spawner` keeps those open.
         unsafe {

@@ -8,7 +8,7 @@ use super::detach::Attachment;
 use super::listeners::Listeners;
 use super::{CONNECTION_FAILED, Init, reap};
 use crate::error::{Context, Result};
-use crate::protocol::{Channel, Exit, FromInit, Job, ToInit};
+use crate::protocol::{Channel, Exit, FromInit, Job, ToInit, session_ended};
 use crate::sys::poll::{readable, wait};
 use crate::sys::signals::{Scope, SignalSet, status_after};
 
@@ -18,6 +18,9 @@ const DETACH_GRACE: Duration = Duration::from_secs(6);
 const STOP_GRACE: Duration = Duration::from_secs(3);
 /// How long a job that ends with its terminal may run after the terminal has closed.
 const HANG_UP_GRACE: Duration = Duration::from_secs(9);
+
+/// How long a debugger may go on printing after the session that it was attached to has ended.
+const SESSION_END_GRACE: Duration = Duration::from_secs(1);
 
 /// What init has been asked to do to the command.
 #[derive(Clone, Copy)]
@@ -29,6 +32,8 @@ enum Request {
     /// The user's terminal has closed. Unless init holds the pty open, SIGHUP arrives by itself.
     HangUp,
     Stop,
+    /// The job is a debugger with nothing left to detach from, and its target's session is ending.
+    TargetSessionEnded,
     /// cudabox is gone.
     Disconnect,
 }
@@ -38,6 +43,8 @@ enum Request {
 enum Step {
     SendTerm,
     Kill,
+    /// A debugger outside the box must not outlive the session, because it could start programs.
+    EndDebugger,
 }
 
 impl Init {
@@ -61,6 +68,10 @@ impl Init {
                     terminate(command, Signal::TERM);
                     next_step = after(STOP_GRACE, Step::Kill);
                 }
+                Some(Step::EndDebugger) if is_due => {
+                    self.attachment.iter_mut().for_each(|attachment| attachment.detach(command));
+                    return Err(session_ended());
+                }
                 _ => {}
             }
             for request in requests {
@@ -70,15 +81,16 @@ impl Init {
                     attachment.detach(command);
                     return Ok(status_after(signal.as_raw()).into());
                 }
+                if request.is_hang_up(ignored) && job.ends_when_terminal_closes {
+                    next_step = next_step.or(after(HANG_UP_GRACE, Step::Kill));
+                }
                 match request {
                     Request::Forward(signal, scope) => send(command, signal, scope),
-                    Request::Terminate(signal) => {
-                        terminate(command, signal);
-                        if signal == Signal::HUP && job.ends_with_terminal {
-                            next_step = next_step.or(after(HANG_UP_GRACE, Step::Kill));
-                        }
-                    }
+                    Request::Terminate(signal) => terminate(command, signal),
                     Request::HangUp => {}
+                    Request::TargetSessionEnded => {
+                        next_step = after(SESSION_END_GRACE, Step::EndDebugger)
+                    }
                     Request::Stop => {
                         self.listeners.iter_mut().for_each(Listeners::begin_ending);
                         next_step = next_step.or(after(DETACH_GRACE, Step::SendTerm));
@@ -119,8 +131,10 @@ impl Init {
         }
         if let Some(attachment) = &mut self.attachment {
             attachment.discard_output();
-            requests
-                .extend((session_end && !attachment.allow_session_end()).then_some(Request::Stop));
+            requests.extend(session_end.then(|| match attachment.allow_session_end() {
+                true => Request::TargetSessionEnded,
+                false => Request::Stop,
+            }));
         }
         if let Some(listeners) = &self.listeners {
             let _ = ps.then(|| listeners.announcement.accept());
@@ -137,7 +151,7 @@ impl Init {
                 Signal::from_named_raw(number).map(|signal| Request::Forward(signal, scope))
             }
             Ok((ToInit::HangUp, _)) => Some(Request::HangUp),
-            Ok((ToInit::Stop, _)) => Some(Request::Stop),
+            Ok((ToInit::Terminate, _)) => Some(Request::Stop),
             Ok(_) => None,
             Err(error) if Channel::is_closed(&error) => Some(Request::Disconnect),
             Err(error) => return Err(error).context(CONNECTION_FAILED),
@@ -163,6 +177,12 @@ impl Init {
 }
 
 impl Request {
+    /// Under `nohup`, SIGHUP does not count.
+    fn is_hang_up(self, ignored: SignalSet) -> bool {
+        matches!(self, Self::Forward(Signal::HUP, _) | Self::Terminate(Signal::HUP))
+            && !ignored.contains(Signal::HUP)
+    }
+
     /// If this request ends an attached debugger, the signal that its exit status should name.
     /// SIGINT does not: the debugger stops the process, and goes on to its next command.
     fn ends_attachment(self, ignored: SignalSet) -> Option<Signal> {
@@ -173,6 +193,7 @@ impl Request {
             }
             Self::Terminate(signal) => Some(signal),
             Self::HangUp => Some(Signal::HUP),
+            Self::TargetSessionEnded => None,
             Self::Stop | Self::Disconnect => Some(Signal::TERM),
         }
     }

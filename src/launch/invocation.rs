@@ -67,13 +67,7 @@ impl Invocation {
             return Program::for_image(name, &self.cwd, &self.project());
         }
         let targets: Vec<_> = self.settings.mounts.iter().flat_map(|it| &it.target).collect();
-        let is_covered = |file: &PathBuf| targets.iter().any(|target| file.starts_with(target));
-        match Program::probe(name, &self.cwd, &self.environment) {
-            Ok(program) if !program.files.iter().any(is_covered) => Ok(program),
-            Err(error) if targets.is_empty() => Err(error),
-            // A mount may supply the program, its interpreter or one of its libraries.
-            _ => Ok(Program::unchecked(name)),
-        }
+        Program::probe_with_mounts(name, &self.cwd, &self.environment, &targets)
     }
 
     /// What a debugger or a sanitizer is to examine: a program, a script or a CUDA source file.

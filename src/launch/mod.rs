@@ -222,7 +222,8 @@ impl<'a> Launch<'a> {
         let Target { driver, capabilities, .. } = &tools.target;
         let warnings = match driver {
             Some(driver) if workload.tool == Some(Tool::Debugger) => {
-                let executable = workload.program().and_then(|program| program.executable());
+                let executable =
+                    workload.program().and_then(|program| program.executable.as_deref());
                 let prerequisites = Prerequisites::probe(driver, executable, environment);
                 plan::preflight(driver, &prerequisites, capabilities)?
             }

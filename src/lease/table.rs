@@ -15,17 +15,19 @@ pub struct LeaseTable {
 }
 
 impl LeaseTable {
-    /// Reads the table. Only the waiters that are ahead of `reader` can reserve GPUs.
-    pub(super) fn read(file: &LockFile, reader: Ticket) -> io::Result<Self> {
+    /// Reads the table. Only the waiters that are ahead of `position` in the queue can reserve GPUs.
+    pub(super) fn read(file: &LockFile, position: Ticket) -> io::Result<Self> {
         let mut table = Self::read_holders(file)?;
         let is_held = |gpu| table.is_held(gpu);
-        table.reserved = waiters::reserved_gpus(file, reader, waiters::now(), is_held)?;
+        table.reserved = waiters::reserved_gpus(file, position, waiters::now(), is_held)?;
         Ok(table)
     }
 
     /// Reads only who holds each GPU, and ignores the queue.
     pub(super) fn read_holders(file: &LockFile) -> io::Result<Self> {
-        let entries = file.all_in(Page::Sessions.row(0).start..Page::Users.rows(0..ROWS).end)?;
+        // The two pages are adjacent, so one range covers both.
+        let (sessions, users) = (Page::Sessions.rows(0..ROWS), Page::Users.rows(0..ROWS));
+        let entries = file.all_in(sessions.start..users.end)?;
         Ok(Self { entries, reserved: BTreeSet::new() })
     }
 
@@ -52,25 +54,27 @@ impl LeaseTable {
     }
 
     pub fn held_by_session(&self, session: SessionId) -> BTreeSet<GpuKey> {
-        self.rows(Page::Sessions, session.0)
+        self.gpus_of(Page::Sessions, session.0)
     }
 
     pub fn held_by_user(&self, uid: u32) -> BTreeSet<GpuKey> {
-        self.rows(Page::Users, uid)
+        self.gpus_of(Page::Users, uid)
     }
 
-    /// The GPUs that the reader must neither take nor share, because earlier waiters need them.
+    /// The GPUs that the position must neither take nor share, because earlier waiters need them.
     pub fn reserved(&self) -> &BTreeSet<GpuKey> {
         &self.reserved
     }
 
+    /// A row is a GPU. Its columns are the session IDs or the user IDs that hold it.
     fn columns(&self, page: Page, GpuKey(row): GpuKey) -> impl Iterator<Item = u32> {
         let start = self.entries.partition_point(|it| (it.page, it.row) < (page, row));
         let entries = self.entries[start..].iter();
         entries.take_while(move |it| (it.page, it.row) == (page, row)).map(|it| it.column)
     }
 
-    fn rows(&self, page: Page, column: u32) -> BTreeSet<GpuKey> {
+    /// The GPUs that this session ID or user ID holds.
+    fn gpus_of(&self, page: Page, column: u32) -> BTreeSet<GpuKey> {
         let entries = self.entries.iter().filter(|it| (it.page, it.column) == (page, column));
         entries.map(|it| GpuKey(it.row)).collect()
     }

@@ -72,7 +72,8 @@ impl LayoutInputs<'_> {
         }
         for path in self.tmpdir.host_paths() {
             let target = self.under_tmp_target(path);
-            if !self.is_visible(&target, &mounts) {
+            let is_read_only = covering_mount(&target, &mounts).is_some_and(|it| it.read_only);
+            if is_read_only || !self.is_visible(&target, &mounts) {
                 mounts.push(Mount::writable(path, target));
             }
         }
@@ -136,19 +137,23 @@ impl LayoutInputs<'_> {
 
     /// Whether the box sees the host's own file at this path.
     fn is_visible(&self, path: &Path, mounts: &[Mount]) -> bool {
-        let covering = mounts.iter().filter(|mount| path.starts_with(&mount.target));
-        match covering.max_by_key(|mount| &mount.target) {
+        match covering_mount(path, mounts) {
             Some(mount) => self.under_tmp_target(&mount.source) == mount.target,
             None => self.inputs.image.is_none(),
         }
     }
 }
 
+/// The deepest mount that is at or above `path`.
+fn covering_mount<'a>(path: &Path, mounts: &'a [Mount]) -> Option<&'a Mount> {
+    mounts.iter().filter(|mount| path.starts_with(&mount.target)).max_by_key(|mount| &mount.target)
+}
+
 /// The mount points that must exist in the private directory `backing`, each with the source that
 /// is mounted on it. An engine would create them as root, and the user could not remove them.
 fn mount_points(mounts: &[Mount], backing: &Path) -> Vec<(PathBuf, PathBuf)> {
     let mount_point = |(index, mount): (usize, &Mount)| {
-        let parent = mounts[..index].iter().rfind(|it| mount.target.starts_with(&it.target))?;
+        let parent = covering_mount(&mount.target, &mounts[..index])?;
         let point = parent.source.join(mount.target.strip_prefix(&parent.target).ok()?);
         point.starts_with(backing).then(|| (point, mount.source.clone()))
     };

@@ -34,7 +34,7 @@ pub use self::preflight::preflight;
 pub use self::tmp::TmpPlan;
 pub use self::tmpdir::LINKED_ENTRIES;
 use self::tmpdir::TmpdirPlan;
-pub use self::workload::{Directories, KeyEditor, Streams, Subject, Tool, Workload};
+pub use self::workload::{Directories, InputRewriter, Streams, Subject, Tool, Workload};
 use crate::config::{Network, RuntimeChoice, TmpChoice};
 use crate::error::{Error, Result};
 use crate::lease::{GpuKey, SessionId, SessionName};
@@ -131,7 +131,7 @@ impl Plan {
             compile: commands.compile,
             argv: commands.argv,
             program_check: commands.program_check,
-            ends_with_terminal: workload.streams.ends_with_terminal,
+            ends_when_terminal_closes: workload.streams.ends_when_terminal_closes,
             attach: AttachOptions {
                 debugger: commands.debugger,
                 release: Some(tools.debugger.release),

@@ -7,7 +7,7 @@ use crate::error::{Error, Result};
 use crate::probe::driver::{self, Driver};
 use crate::probe::gpu::Capability;
 use crate::probe::kernels::{Code, Form};
-use crate::probe::machine::WITHOUT_GPU;
+use crate::probe::machine::NO_GPU_HINT;
 use crate::probe::prerequisites::Prerequisites;
 use crate::text::listed;
 
@@ -20,7 +20,7 @@ pub fn preflight(
     let mut notes = Vec::new();
     match prerequisites.missing {
         Some(driver::DEBUGGER) => {
-            return Err(driver.lacks(driver::DEBUGGER).hint(WITHOUT_GPU));
+            return Err(driver.lacks(driver::DEBUGGER).hint(NO_GPU_HINT));
         }
         // CUDA reports this too, but wrongly blames the driver's version.
         Some(name) => notes.push(format!("the driver's {name} is missing: CUDA will not start")),

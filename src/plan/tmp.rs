@@ -57,7 +57,9 @@ impl TmpPlan {
             TmpChoice::Private => None,
             TmpChoice::Host => Some("you asked for it".into()),
             TmpChoice::Auto => (inputs.workload.host_tmp_reason.map(Into::into))
-                .or_else(|| required.iter().find_map(|(path, route)| why_not_bound(path, route)))
+                .or_else(|| {
+                    required.iter().find_map(|(path, route)| reason_for_host_tmp(path, route))
+                })
                 .or_else(|| {
                     named.iter().find_map(|(route, named)| match &named.source {
                         Source::Variable(name) => reaches_outside(route, &shared)
@@ -131,8 +133,8 @@ fn entries_of<'a>(
     routes.flat_map(|route| route.entries.clone())
 }
 
-/// Why binding directories is not enough for a required path, if it is not.
-fn why_not_bound(path: &Path, route: &Route) -> Option<String> {
+/// If a required path needs the host's whole `/tmp`, the reason.
+fn reason_for_host_tmp(path: &Path, route: &Route) -> Option<String> {
     if route.ends_at_tmp {
         return Some("it is the working directory".into());
     }

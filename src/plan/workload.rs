@@ -57,14 +57,14 @@ pub struct Streams {
     /// The user types at the command, so it gets a terminal even if its output goes to a pipe.
     pub is_interactive: bool,
     /// The session ends when the terminal closes, even if the command ignores SIGHUP.
-    pub ends_with_terminal: bool,
+    pub ends_when_terminal_closes: bool,
     /// The session ends when standard input closes, even if the command is not reading it.
-    pub ends_with_input: bool,
-    pub key_editor: Option<KeyEditor>,
+    pub ends_when_input_closes: bool,
+    pub input_rewriter: Option<InputRewriter>,
 }
 
 /// Given the line that has been typed so far and the next key, returns text to insert before it.
-pub type KeyEditor = fn(line: &[u8], key: u8) -> &'static [u8];
+pub type InputRewriter = fn(line: &[u8], key: u8) -> &'static [u8];
 
 /// The session's directories that a workload may use, by their paths in the box.
 #[derive(Clone, Debug)]

@@ -51,7 +51,7 @@ pub fn check(path: &Path) -> Result<()> {
     }
 }
 
-/// Checks that a dump can be written at `file`. The driver reports no error if it cannot.
+/// Checks that a dump can be written at `file`. The driver does not report a failed write.
 pub fn check_place(file: &Path) -> Result<()> {
     let directory = file.parent().unwrap_or(file);
     access(directory, Access::WRITE_OK | Access::EXEC_OK)

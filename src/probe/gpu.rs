@@ -132,7 +132,7 @@ impl Serialize for Capability {
     }
 }
 
-/// A CUDA release, major and minor.
+/// A major and a minor version, such as CUDA's 13.0 or glibc's 2.28.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Release(pub u32, pub u32);
 
@@ -144,7 +144,7 @@ impl fmt::Display for Release {
 
 impl Release {
     /// The release that `text` starts with, as in `13.0` or `12.9, V12.9.86`.
-    pub fn leading(text: &str) -> Option<Self> {
+    pub fn parse_prefix(text: &str) -> Option<Self> {
         let (major, rest) = text.split_once('.')?;
         let minor = rest.split(|c: char| !c.is_ascii_digit()).next()?;
         Some(Self(major.parse().ok()?, minor.parse().ok()?))

@@ -30,7 +30,7 @@ impl Machine {
         }
         match answer {
             Ok((driver, gpus)) if !gpus.is_empty() => Ok(Self { driver: Some(driver), gpus }),
-            Ok(_) => without_gpus(
+            Ok(_) => diagnose_missing_driver(
                 Error::new("the NVIDIA driver reports no GPU")
                     .hint("`dmesg | grep NVRM` shows why; in a container, pass a GPU into it"),
             ),
@@ -38,16 +38,16 @@ impl Machine {
                 failure @ Failure::Failed(
                     NvmlError::LibloadingError(_) | NvmlError::DriverNotLoaded,
                 ),
-            ) => without_gpus(driver_error(&failure)),
-            Err(failure) => Err(switched_off().unwrap_or(driver_error(&failure)).hint(WITHOUT_GPU)),
+            ) => diagnose_missing_driver(driver_error(&failure)),
+            Err(failure) => Err(switched_off().unwrap_or(driver_error(&failure)).hint(NO_GPU_HINT)),
         }
     }
 }
 
-pub const WITHOUT_GPU: &str = "to work on host code alone, add --no-gpu";
+pub const NO_GPU_HINT: &str = "to work on host code alone, add --no-gpu";
 
 /// A missing driver is an error only if the machine has an NVIDIA card.
-fn without_gpus(error: Error) -> Result<Machine> {
+fn diagnose_missing_driver(error: Error) -> Result<Machine> {
     let mut cards = pci::cards();
     cards.retain(|card| card.vendor == Vendor::Nvidia);
     let is_bound_to = |name| cards.iter().any(|card| card.driver.as_deref() == Some(name));
@@ -61,7 +61,7 @@ fn without_gpus(error: Error) -> Result<Machine> {
             .hint("debug inside that machine, or remove the card from vfio-pci's list and reboot"),
         None => error,
     };
-    Err(error.causes(cards.iter().map(describe)).hint(WITHOUT_GPU))
+    Err(error.causes(cards.iter().map(describe)).hint(NO_GPU_HINT))
 }
 
 /// An error if a laptop with two GPUs has switched off the NVIDIA card to save power.
@@ -69,8 +69,9 @@ fn switched_off() -> Option<Error> {
     const BBSWITCH: &str = "/proc/acpi/bbswitch";
     let off = Error::new("the NVIDIA card is switched off");
     if read_line(BBSWITCH).is_some_and(|state| state.ends_with("OFF")) {
-        let hint =
-            format!("switch it on with `echo ON | sudo tee {BBSWITCH}`; X does not have to use it");
+        let hint = format!(
+            "switch it on with `echo ON | sudo tee {BBSWITCH}`; the desktop does not have to use it"
+        );
         return Some(off.cause(format!("{BBSWITCH} says OFF")).hint(hint));
     }
     let mut query = Command::new(which::which("prime-select").ok()?);
@@ -95,7 +96,7 @@ fn driver_error(failure: &Failure) -> Error {
             .hint("`dmesg | grep NVRM` shows why; a hung driver usually needs a reboot"),
         Failure::Failed(NvmlError::LibloadingError(_)) => {
             Error::new("the NVIDIA driver's libnvidia-ml.so.1 cannot be loaded")
-                .hint("install NVIDIA's driver, or add its folder to LD_LIBRARY_PATH")
+                .hint("install NVIDIA's driver, or add the library's folder to LD_LIBRARY_PATH")
         }
         Failure::Failed(NvmlError::DriverNotLoaded) => {
             Error::new("the NVIDIA kernel module is not loaded")
@@ -110,7 +111,7 @@ fn driver_error(failure: &Failure) -> Error {
                 .hint("ask to join the group that `ls -l /dev/nvidiactl` shows")
         }
         Failure::Failed(error) => Error::new("the NVIDIA driver does not work")
-            .because(error)
+            .caused_by(error)
             .hint("`nvidia-smi` and `dmesg | grep NVRM` show more"),
     }
 }

@@ -98,8 +98,8 @@ pub fn is_traceable(pid: u32) -> bool {
     fs::File::open(format!("/proc/{pid}/mem")).is_ok()
 }
 
-/// Whether each program and library that the process has loaded is at the same path for us. One that
-/// is under a mount of the process's box is not.
+/// Whether each program and library that the process has loaded is at the same path for us. That is false
+/// if one of them comes from a mount that only the process's box has.
 pub fn maps_our_files(pid: u32) -> bool {
     let maps = fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
     let identity = |path: &str| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));

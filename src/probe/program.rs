@@ -22,6 +22,8 @@ pub struct Program {
     pub argv: Vec<OsString>,
     /// Every file that is opened to start it: scripts, the executable and its libraries.
     pub files: Vec<PathBuf>,
+    /// The file that the kernel will load, if it is one of the host's.
+    pub executable: Option<PathBuf>,
     /// Whether `argv[0]` is machine code, which a debugger needs.
     pub is_native: bool,
     /// False if the program can be seen only from inside the box. Init then finds and checks it.
@@ -43,7 +45,7 @@ impl Program {
                     let libraries = libraries::of(&path, environment);
                     program.files.extend(libraries.map_err(|why| cannot_execute(&path, why))?);
                 }
-                return Ok(program);
+                return Ok(Self { executable: Some(path), ..program });
             };
             let (interpreter, arguments) =
                 interpreter(line, cwd, environment).map_err(|why| cannot_execute(&path, why))?;
@@ -66,14 +68,28 @@ impl Program {
         let is_hosts = path.starts_with(project) || path.starts_with(super::tmp::TMP);
         let mut program = Self::unchecked(name);
         if name.as_bytes().contains(&b'/') && is_hosts {
-            program.files.push(locate(name, cwd, &Environment::new())?);
+            program.executable = Some(locate(name, cwd, &Environment::new())?);
+            program.files.extend(program.executable.clone());
         }
         Ok(program)
     }
 
-    /// The file that the kernel will load, if the host has it.
-    pub fn executable(&self) -> Option<&Path> {
-        self.files.first().map(|_| self.argv[0].as_ref())
+    /// Like [`Self::probe`], for a box that has other files at these mount targets. A mount may
+    /// supply the program, its interpreter or one of its libraries.
+    pub fn probe_with_mounts(
+        name: &OsStr,
+        cwd: &Path,
+        environment: &Environment,
+        targets: &[&PathBuf],
+    ) -> Result<Self> {
+        let is_covered = |file: &PathBuf| targets.iter().any(|target| file.starts_with(target));
+        let mut files = match Self::probe(name, cwd, environment) {
+            Ok(program) if program.files.iter().any(is_covered) => program.files,
+            Err(_) if !targets.is_empty() => Vec::from_iter(locate(name, cwd, environment)),
+            unaffected => return unaffected,
+        };
+        files.retain(|file| !is_covered(file));
+        Ok(Self { files, ..Self::unchecked(name) })
     }
 }
 
@@ -167,7 +183,7 @@ fn check_is_file(path: &Path) -> Result<()> {
                 .hint("check the path, and that the program has been built"));
         }
         Err(error) => {
-            Error::new("its path cannot be followed").because(&error).hint("check the path")
+            Error::new("its path cannot be followed").caused_by(&error).hint("check the path")
         }
     };
     Err(cannot_execute(path, why))

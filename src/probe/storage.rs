@@ -35,7 +35,8 @@ pub fn nearest_existing(directory: &Path) -> &Path {
     directory.ancestors().find(|it| it.exists()).unwrap_or(directory)
 }
 
-/// Describes the file system on which `directory` is, or would be created. Fails if the user cannot write there.
+/// Describes the file system on which `directory` is, or would be created. Fails if the user
+/// cannot write there.
 pub fn writable(directory: &Path) -> io::Result<Storage> {
     let existing = nearest_existing(directory);
     if !existing.is_dir() {
@@ -102,7 +103,7 @@ pub fn store_root() -> Result<StoreRoot> {
             }
             Ok(_) => fallback = fallback.or(Some(StoreRoot { path, suits_debugger: false })),
             Err(error) => {
-                let why = Error::new(path.display().to_string()).because(&error);
+                let why = Error::new(path.display().to_string()).caused_by(&error);
                 refusal = refusal.cause(why.summary());
             }
         }

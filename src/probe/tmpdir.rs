@@ -1,8 +1,11 @@
 //! The directory that the user's `TMPDIR` names.
 
+use std::fs::Metadata;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+
+use rustix::process::Gid;
 
 use super::tmp::{self, TMP};
 use super::{storage, user};
@@ -31,8 +34,7 @@ impl UserTmpdir {
             if path == tmp::real() {
                 return Ok(Self::Default);
             }
-            let directory = path.metadata()?;
-            let is_own = directory.uid() == user::uid() && directory.mode() & 0o002 == 0;
+            let is_own = is_writable_only_by_user(&path.metadata()?);
             Ok(match storage::writable(&path)?.executable {
                 false => Self::NoExec(path),
                 true if is_own => Self::Own(path),
@@ -40,7 +42,7 @@ impl UserTmpdir {
             })
         };
         path.map_or(Ok(Self::Default), classify).unwrap_or_else(|error| {
-            Self::Unusable(Error::new("it cannot be used").because(&error).summary())
+            Self::Unusable(Error::new("it cannot be used").caused_by(&error).summary())
         })
     }
 
@@ -51,4 +53,13 @@ impl UserTmpdir {
             Self::Own(path) | Self::Shared(path) | Self::NoExec(path) => path,
         }
     }
+}
+
+/// Many systems give each user a group of the same name, and make new directories writable by it.
+fn is_writable_only_by_user(directory: &Metadata) -> bool {
+    let is_own_group =
+        || user::group_name(Gid::from_raw(directory.gid())) == user::name_of(user::uid());
+    directory.uid() == user::uid()
+        && directory.mode() & 0o002 == 0
+        && (directory.mode() & 0o020 == 0 || is_own_group())
 }

@@ -57,7 +57,7 @@ impl Tool {
     /// NVIDIA's cuda-gdb, that run would take most of a session's start-up time.
     pub fn probe(path: PathBuf) -> Result<Self> {
         let cached = cache_file(&path).and_then(crate::sys::fs::read_line);
-        if let Some(release) = cached.as_deref().and_then(Release::leading) {
+        if let Some(release) = cached.as_deref().and_then(Release::parse_prefix) {
             return Ok(Self { path, release });
         }
         let failure = format!("{} does not run", path.display());
@@ -108,7 +108,7 @@ fn release_in(output: &str) -> Option<Release> {
         let release = (line.strip_prefix("NVIDIA (R) cuda-gdb "))
             .or_else(|| line.strip_prefix("Cuda compilation tools, release "))
             .or_else(|| line.strip_suffix(" release")?.rsplit(' ').next())?;
-        Release::leading(release)
+        Release::parse_prefix(release)
     })
 }
 

@@ -21,7 +21,7 @@ pub struct Job {
     pub argv: Vec<OsString>,
     pub program_check: Option<ProgramCheck>,
     /// Kill the command if it is still running some seconds after its terminal has closed.
-    pub ends_with_terminal: bool,
+    pub ends_when_terminal_closes: bool,
     pub attach: AttachOptions,
 }
 

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::channel::{Channel, Hello};
 pub use self::job::{AttachOptions, Inheritance, Job, LIMITS, ProgramCheck, Setup};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::probe::descendants::ProcessInfo;
 use crate::sys::signals::Scope;
 
@@ -39,7 +39,7 @@ pub enum ToInit {
     /// The user's terminal has closed.
     HangUp,
     /// Ends the job as `cudabox stop` does.
-    Stop,
+    Terminate,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -78,4 +78,10 @@ pub struct SessionDetails {
     /// Numbered as they are inside the box.
     pub processes: Vec<ProcessInfo>,
     pub pid_namespace: Option<PathBuf>,
+}
+
+/// The error of a client's command that has been ended together with the session.
+pub fn session_ended() -> Error {
+    Error::new("the session has ended, which also ended this command")
+        .hint("a session lasts only as long as its own command")
 }

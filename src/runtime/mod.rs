@@ -1,4 +1,4 @@
-//! Has bubblewrap, Docker or Podman build a plan's box, and start init in it.
+//! Builds a plan's box with bubblewrap, Docker or Podman, and starts init in it.
 //!
 //! To a session every runtime looks the same: a child process that lives as long as the box, and
 //! that writes to standard error if it cannot start one.

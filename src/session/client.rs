@@ -14,7 +14,9 @@ use super::{Inherited, Store};
 use crate::error::{Context, Error, Result};
 use crate::lease::ListedSession;
 use crate::plan::{SessionPaths, Streams};
-use crate::protocol::{Channel, FromInit, Hello, Job, SessionDetails, ToInit, VERSION};
+use crate::protocol::{
+    Channel, FromInit, Hello, Job, SessionDetails, ToInit, VERSION, session_ended,
+};
 use crate::runtime::Runtime;
 use crate::ui::Ui;
 
@@ -49,7 +51,7 @@ impl SessionClient {
             Ok(Some(client)) => Ok(client),
             Ok(None) => Err(from_other_release(failure, session)),
             Err(error) => Err(failure
-                .cause(Error::new("its init does not answer").because(&error).summary())
+                .cause(Error::new("its init does not answer").caused_by(&error).summary())
                 .hint("it may be ending, or its box may have reached its limit on processes")),
         }
     }
@@ -71,6 +73,8 @@ impl SessionClient {
     /// terminal and open files. Returns its exit status.
     pub fn exec(self, argv: Vec<OsString>, streams: Streams) -> Result<u8> {
         let job = self.job(argv, streams);
+        // The session would take this client for a debugger, and wait for it before ending.
+        drop(self.session_end);
         run(self.channel, &job, streams).map(JobExit::pass_to_caller)
     }
 
@@ -96,7 +100,7 @@ impl SessionClient {
         };
         let (mut init, channel) = start().context("cannot start the debugger's supervisor")?;
         self.announce_attach(&channel, pid)?;
-        // The session waits for each holder of `session_end` before it stops, so this copy must go.
+        // The session waits for each holder of `session_end` before it ends, so close this copy.
         drop(self);
         let exit = run(channel, &job, streams)?;
         if !exit.is_teardown_pending() {
@@ -109,12 +113,12 @@ impl SessionClient {
     fn announce_attach(&self, init: &Channel, pid: u32) -> Result<()> {
         let session_end = self.session_end.as_ref().map(AsFd::as_fd);
         init.send(&ToInit::WillAttachTo(pid), session_end.as_slice())
-            .map_err(|error| JobError::from(error).or_else(session_ended))
+            .map_err(|error| JobError::from(error).into_error(session_ended))
     }
 
     fn job(&self, argv: Vec<OsString>, streams: Streams) -> Job {
-        let ends_with_terminal = streams.ends_with_terminal;
-        let mut job = Job { argv, ends_with_terminal, ..self.details.job.clone() };
+        let ends_when_terminal_closes = streams.ends_when_terminal_closes;
+        let mut job = Job { argv, ends_when_terminal_closes, ..self.details.job.clone() };
         job.environment.extend(std::env::var_os("TERM").map(|term| ("TERM".into(), term)));
         job
     }
@@ -125,12 +129,7 @@ fn run(channel: Channel, job: &Job, streams: Streams) -> Result<JobExit> {
     signals.detect_scopes();
     let exit =
         RunningJob::start(channel, job, streams).and_then(|mut it| it.wait(&mut signals, None));
-    exit.map_err(|error| error.or_else(session_ended))?.ok_or_else(session_ended)
-}
-
-fn session_ended() -> Error {
-    Error::new("the session has ended, which also ended this command")
-        .hint("a session lasts only as long as its own command")
+    exit.map_err(|error| error.into_error(session_ended))?.ok_or_else(session_ended)
 }
 
 fn from_other_release(failure: Error, session: &ListedSession) -> Error {

@@ -49,6 +49,11 @@ impl SessionDirectory {
         self.store.close_session(&self.path, "this session", ui)
     }
 
+    /// Like [`Self::close`], for a runtime that is still removing the box. The directory stays.
+    pub fn keep_files_only(self, ui: Ui) -> Option<PathBuf> {
+        self.store.keep_files(&self.path, "this session", false, ui).artifacts
+    }
+
     /// Like [`Self::close`], but if a runtime is still running, this leaves it to a later launch.
     pub fn close_if_unused(self, ui: Ui) {
         drop(self.lock);

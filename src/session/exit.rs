@@ -8,6 +8,7 @@ use crate::protocol::Exit;
 use crate::sys::job_control::{is_in_foreground, session_id};
 use crate::sys::signals::status_after;
 
+/// How a command ended.
 #[derive(Clone, Copy)]
 pub struct JobExit {
     exit: Exit,
@@ -34,11 +35,16 @@ impl JobExit {
         Self::new(status_after(Signal::KILL.as_raw()).into(), None)
     }
 
-    pub fn is_teardown_pending(self) -> bool {
+    /// As a shell reports it: 128 + N if signal N ended the command.
+    pub fn status(self) -> u8 {
+        self.exit.status
+    }
+
+    pub(super) fn is_teardown_pending(self) -> bool {
         self.exit.is_teardown_pending
     }
 
-    /// Returns the exit status. Call this after cleaning up, when signals are no longer caught.
+    /// Returns the exit status. Call this last, because it may not return.
     ///
     /// If Ctrl-C killed the command, cudabox dies of SIGINT too, because a shell leaves a loop only
     /// then. A caller that has no terminal gets the status 130 instead.

@@ -34,7 +34,7 @@ impl InputWatch {
     }
 
     /// Returns true once, when the input is closed and the command has stopped reading it.
-    pub fn is_abandoned(&mut self, has_just_closed: bool) -> bool {
+    pub fn is_closed_and_unread(&mut self, has_just_closed: bool) -> bool {
         let unread = || rustix::io::ioctl_fionread(stdin()).unwrap_or(0);
         let closed_now = || Self::Closed { unread_bytes: unread(), since: Instant::now() };
         match *self {

@@ -1,4 +1,7 @@
-//! Stands in for a command that init runs: passes on keys and signals, and stops when it stops.
+//! Connects cudabox to a command that init runs in the box.
+//!
+//! The user's shell sees only cudabox. So cudabox passes keys and signals to the command, and
+//! suspends itself when the command is suspended.
 
 use std::fs::File;
 use std::io::{self, Read, Seek};
@@ -26,8 +29,8 @@ pub enum JobError {
 }
 
 impl JobError {
-    /// `init_gone` explains the first case, whose cause depends on the caller.
-    pub fn or_else(self, init_gone: impl FnOnce() -> Error) -> Error {
+    /// `init_gone` makes the error for [`Self::InitGone`], since only the caller knows what it means.
+    pub fn into_error(self, init_gone: impl FnOnce() -> Error) -> Error {
         match self {
             Self::InitGone => init_gone(),
             Self::Failed(error) => error,
@@ -40,7 +43,7 @@ impl From<io::Error> for JobError {
         if Channel::is_closed(&error) {
             return Self::InitGone;
         }
-        Self::Failed(Error::new("cannot communicate with the box's init").because(&error))
+        Self::Failed(Error::new("cannot communicate with the box's init").caused_by(&error))
     }
 }
 
@@ -50,14 +53,14 @@ pub struct RunningJob {
     input: InputWatch,
     /// The file in memory to which a captured command writes.
     output: Option<File>,
-    /// cudabox has received SIGTSTP, and will stop itself once the command has stopped.
+    /// cudabox has received SIGTSTP, and will suspend itself once the command is suspended.
     is_suspending: bool,
     has_forwarded_sigint: bool,
     exit: Option<JobExit>,
 }
 
 impl RunningJob {
-    /// Has init start a job.
+    /// Asks init to start a job.
     pub fn start(channel: Channel, job: &Job, streams: Streams) -> Result<Self, JobError> {
         let on_terminal = terminal::streams_to_relay(streams);
         let mut relay = Relay::default();
@@ -66,7 +69,7 @@ impl RunningJob {
             match channel.receive()? {
                 (FromInit::Ended(Err(error)), _) => return Err(JobError::Failed(error)),
                 (_, mut master) => {
-                    relay = Relay::new(master.pop(), &on_terminal, streams.key_editor)
+                    relay = Relay::new(master.pop(), &on_terminal, streams.input_rewriter)
                 }
             }
         }
@@ -82,7 +85,7 @@ impl RunningJob {
         )?;
         Ok(Self {
             channel,
-            input: InputWatch::new(streams.ends_with_input && !relay.is_open()),
+            input: InputWatch::new(streams.ends_when_input_closes && !relay.is_open()),
             relay,
             output: captured.map(|(_, output)| output),
             is_suspending: false,
@@ -103,13 +106,13 @@ impl RunningJob {
             if left == Some(Duration::ZERO) {
                 break;
             }
-            let [keys, output, room] = self.relay.interests();
+            let [keys, output, pty_has_room] = self.relay.interests();
             let interests = [
                 readable(&self.channel),
                 readable(signals),
                 keys,
                 output,
-                room,
+                pty_has_room,
                 self.input.interest(),
             ];
             let timeout =
@@ -117,8 +120,8 @@ impl RunningJob {
             let [has_message, has_signal, keys, output, _, input_closed] =
                 wait(interests, timeout)?;
 
-            if self.input.is_abandoned(input_closed) {
-                self.send(&ToInit::Stop);
+            if self.input.is_closed_and_unread(input_closed) {
+                self.send(&ToInit::Terminate);
             }
             if has_signal {
                 signals.take().into_iter().for_each(|(signal, scope)| self.handle(signal, scope));
@@ -161,17 +164,18 @@ impl RunningJob {
                     .or(self.relay.has_passed_interrupt_key().then_some(Interrupt::Key));
                 self.exit = Some(JobExit::new(exit.map_err(JobError::Failed)?, interrupt));
             }
-            // Without a terminal, whoever stopped the command directly will also continue it.
+            // cudabox follows if it passed on SIGTSTP, or if Ctrl-Z may have been typed. Otherwise
+            // someone has signalled the command directly, and will also continue it.
             FromInit::Suspended if self.is_suspending || self.relay.is_open() => self.suspend()?,
             _ => {}
         }
         Ok(())
     }
 
-    /// Stops cudabox until the shell continues it, and then continues the command.
+    /// Suspends cudabox until the shell continues it, and then continues the command.
     fn suspend(&mut self) -> io::Result<()> {
         self.relay.release();
-        // Ctrl-Z typed in the box must stop the caller's whole pipeline, as it would outside.
+        // Ctrl-Z typed in the box must suspend the caller's whole pipeline, as it would outside.
         let was_typed = !std::mem::take(&mut self.is_suspending);
         // SIGTSTP, unlike SIGSTOP, is discarded if there is no shell to continue us.
         with_default_action(Signal::TSTP, || match was_typed {

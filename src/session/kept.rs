@@ -69,7 +69,13 @@ pub(super) struct Kept {
 }
 
 /// Moves the program's files from a session's directory to `kept`, and says where they are.
-pub(super) fn keep(session: &Path, kept: &Path, whose: &str, ui: Ui) -> Kept {
+pub(super) fn keep(
+    session: &Path,
+    kept: &Path,
+    skipped: Option<&str>,
+    whose: &str,
+    ui: Ui,
+) -> Kept {
     let mut result = Kept { artifacts: None, is_complete: true };
     for (name, suffix, description) in [
         (SessionPaths::TMP, "", "the /tmp"),
@@ -78,7 +84,7 @@ pub(super) fn keep(session: &Path, kept: &Path, whose: &str, ui: Ui) -> Kept {
         (SessionPaths::ARTIFACTS, ".artifacts", "the artifacts"),
     ] {
         let entry = session.join(name);
-        if entry.symlink_metadata().is_err() {
+        if skipped == Some(name) || entry.symlink_metadata().is_err() {
             continue;
         }
         let directory = directory_of(&entry);

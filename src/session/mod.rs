@@ -27,7 +27,7 @@ use rustix::process::Pid;
 pub use self::client::SessionClient;
 use self::directory::SessionDirectory;
 pub use self::directory::create_host_files;
-use self::exit::JobExit;
+pub use self::exit::JobExit;
 pub use self::inherited::Inherited;
 use self::job::{JobError, RunningJob};
 pub use self::lookup::{find_own, find_own_exactly};
@@ -82,8 +82,7 @@ pub enum Event {
 
 /// The result of a session.
 pub struct Outcome {
-    /// As a shell reports it: 128 + N if signal N ended the command.
-    pub status: u8,
+    pub exit: JobExit,
     /// The session's own directory of artifacts, if the command wrote any.
     pub artifacts: Option<PathBuf>,
     /// What the command wrote to both streams, if they were captured.
@@ -163,17 +162,16 @@ impl Session {
             }
             let has_exited = runtime.wait_for_removal(&mut signals, ui);
             drop(lease);
-            if has_exited { directory.close(ui) } else { None }
+            if has_exited { directory.close(ui) } else { directory.keep_files_only(ui) }
         };
         drop(signals);
         let (_, output) = ended.map_err(|error| {
-            error.or_else(|| {
+            error.into_error(|| {
                 Error::new("the box ended before its command did")
                     .hint("its init was killed: by hand, by the engine, or for lack of memory")
             })
         })?;
-        let status = exit.unwrap_or_else(JobExit::killed).pass_to_caller();
-        Ok(Outcome { status, artifacts, output, debugger })
+        Ok(Outcome { exit: exit.unwrap_or_else(JobExit::killed), artifacts, output, debugger })
     }
 }
 

@@ -14,11 +14,12 @@ use crate::runtime::Runtime;
 use crate::sys::job_control::session_id;
 use crate::sys::poll::{Interest, readable, wait};
 use crate::sys::startup::close_descriptors_on_exec;
-use crate::ui::{self, TICK, Ui};
+use crate::ui::{TICK, Ui};
 
 /// How long cudabox waits for a box to be removed. Saving an image's files can take minutes.
 const REMOVAL_TIMEOUT: Duration = Duration::from_secs(10);
 const IMAGE_REMOVAL_TIMEOUT: Duration = Duration::from_secs(600);
+const TIMEOUT_AFTER_SIGNAL: Duration = Duration::from_secs(3);
 
 pub struct RuntimeProcess {
     pub name: String,
@@ -91,33 +92,37 @@ impl RuntimeProcess {
         String::from_utf8_lossy(&self.log).into_owned()
     }
 
-    /// Waits for the process to exit. Returns false if the time is up, or if the user interrupts.
+    /// Waits for the process to exit. Returns false if the time is up first.
+    ///
+    /// Ctrl-C ends the wait at once. Another terminating signal only shortens it, because it may be
+    /// a repeat of the signal that has just ended the command.
     pub fn wait(&mut self, signals: &mut CaughtSignals, timeout: Duration, ui: Ui) -> bool {
-        let (began, mut spinner) = (Instant::now(), None);
-        while !self.has_exited() && began.elapsed() < timeout {
-            match wait([self.interest(), readable(signals)], Some(TICK)) {
-                Ok([true, _]) => self.read_log(),
-                Ok(_) if signals.take_termination() != Some(Signal::INT) => {
-                    spinner.get_or_insert_with(|| ui.spinner("removing the box")).tick();
-                }
-                _ => break,
+        let (mut deadline, mut spinner) = (Instant::now() + timeout, None);
+        while !self.has_exited() && Instant::now() < deadline {
+            let Ok([has_log, _]) = wait([self.interest(), readable(signals)], Some(TICK)) else {
+                break;
+            };
+            match signals.take_termination() {
+                Some(Signal::INT) => break,
+                Some(_) => deadline = deadline.min(Instant::now() + TIMEOUT_AFTER_SIGNAL),
+                None if has_log => self.read_log(),
+                None => spinner.get_or_insert_with(|| ui.spinner("removing the box")).tick(),
             }
         }
         self.has_exited()
     }
 
-    /// Waits until the box has been removed, and reports any failure. Returns whether it has been.
+    /// Waits until the box has been removed. Returns false, and says so, if that takes too long.
     pub fn wait_for_removal(&mut self, signals: &mut CaughtSignals, ui: Ui) -> bool {
         let timeout = if self.runs_image { IMAGE_REMOVAL_TIMEOUT } else { REMOVAL_TIMEOUT };
-        if !self.wait(signals, timeout, ui) {
-            let name = &self.name;
+        let has_exited = self.wait(signals, timeout, ui);
+        if !has_exited {
             ui.notice(format!(
-                "{name} is still removing the box; your next launch will keep its files"
+                "{} is still removing the box; your next launch will finish the clean-up",
+                self.name
             ));
-        } else if let Some(error) = ui::error_in(&self.log()) {
-            ui.notice(error.summary());
         }
-        self.has_exited()
+        has_exited
     }
 
     /// Kills a runtime that has failed to start a box in time. A keeper is left running, because it

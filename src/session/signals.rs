@@ -1,4 +1,4 @@
-//! The signals that cudabox catches while it stands in for a command.
+//! The signals that cudabox catches in order to pass them to a command.
 
 use std::os::fd::{AsFd, BorrowedFd};
 
@@ -31,7 +31,7 @@ impl CaughtSignals {
         self.is_active
     }
 
-    /// From now on, tells a signal to cudabox alone from a signal to its process group. This starts
+    /// From now on, finds out whether each signal was sent to the whole process group. This starts
     /// a process, so it is best called while cudabox is waiting for something else.
     pub fn detect_scopes(&mut self) {
         if self.is_active {

@@ -10,7 +10,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
-use super::kept::{self, KeptFiles};
+use super::kept::{self, Kept, KeptFiles};
 use crate::error::{Context, Result};
 use crate::lease::SessionInfo;
 use crate::plan::SessionPaths;
@@ -96,11 +96,23 @@ impl Store {
         if let Err(error) = &container {
             ui.notice(format!("cannot remove the container of {whose}: {}", error.summary()));
         }
-        let kept = kept::keep(directory, &self.0.join(SessionPaths::KEPT), whose, ui);
+        let kept = self.keep_files(directory, whose, container.is_ok(), ui);
         if container.is_ok() && kept.is_complete {
             let _ = remove_tree(directory);
         }
         kept.artifacts
+    }
+
+    /// Until `is_container_saved`, the copy of the container's files is incomplete, and is not moved.
+    pub(super) fn keep_files(
+        &self,
+        directory: &Path,
+        whose: &str,
+        is_container_saved: bool,
+        ui: Ui,
+    ) -> Kept {
+        let skipped = (!is_container_saved).then_some(SessionPaths::IMAGE);
+        kept::keep(directory, &self.0.join(SessionPaths::KEPT), skipped, whose, ui)
     }
 }
 

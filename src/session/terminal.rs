@@ -12,14 +12,14 @@ use rustix::termios::{
     tcgetwinsize, tcsetattr, tcsetwinsize,
 };
 
-use crate::plan::{KeyEditor, Streams};
+use crate::plan::{InputRewriter, Streams};
 use crate::sys::job_control::is_in_foreground;
 use crate::sys::poll::{Interest, wait};
 
 /// A shell sends no signal when it brings a running job to the foreground, so this is polled.
 const FOREGROUND_CHECK: Duration = Duration::from_millis(100);
 
-/// How much of the line that is being typed a [`KeyEditor`] gets to see.
+/// How much of the line that is being typed a [`InputRewriter`] gets to see.
 const MAX_TYPED_LINE: usize = 100;
 
 /// The standard streams that become the box's pty. The others reach the command unchanged.
@@ -70,7 +70,7 @@ pub struct Relay {
     is_detached: bool,
     /// The terminal closed while cudabox was in the foreground, and init has not been told yet.
     has_hung_up: bool,
-    key_editor: Option<KeyEditor>,
+    input_rewriter: Option<InputRewriter>,
     typed_line: Vec<u8>,
     has_passed_interrupt_key: bool,
 }
@@ -86,7 +86,7 @@ impl Default for Relay {
             is_controlling: false,
             is_detached: false,
             has_hung_up: false,
-            key_editor: None,
+            input_rewriter: None,
             typed_line: Vec::new(),
             has_passed_interrupt_key: false,
         }
@@ -95,9 +95,13 @@ impl Default for Relay {
 
 impl Relay {
     /// `master` must be non-blocking. `streams` is the result of [`streams_to_relay`].
-    pub fn new(master: Option<OwnedFd>, streams: &[RawFd], key_editor: Option<KeyEditor>) -> Self {
+    pub fn new(
+        master: Option<OwnedFd>,
+        streams: &[RawFd],
+        input_rewriter: Option<InputRewriter>,
+    ) -> Self {
         let mut relay = Self::default();
-        relay.key_editor = key_editor;
+        relay.input_rewriter = input_rewriter;
         relay.master = master;
         relay.is_controlling = tcgetpgrp(stdin()).is_ok();
         relay.shares_screen = !streams.contains(&1);
@@ -165,7 +169,7 @@ impl Relay {
         self.has_passed_interrupt_key |= interrupt.is_some_and(|key| keys.contains(&key));
         for &key in keys {
             self.backlog
-                .extend(self.key_editor.into_iter().flat_map(|it| it(&self.typed_line, key)));
+                .extend(self.input_rewriter.into_iter().flat_map(|it| it(&self.typed_line, key)));
             self.backlog.push(key);
             if key.is_ascii_control() || self.typed_line.len() > MAX_TYPED_LINE {
                 self.typed_line.clear();
@@ -225,7 +229,7 @@ impl Relay {
 
     /// Shows the box's remaining output, and restores the terminal's modes.
     pub fn release(&mut self) {
-        // The loop is bounded, because a stopped command's children may keep writing.
+        // The loop is bounded, because a suspended command's children may keep writing.
         for _ in 0..256 {
             if !self.show_output() {
                 break;

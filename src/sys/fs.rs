@@ -61,11 +61,14 @@ pub fn replace(path: &Path, content: &[u8], mode: u32) -> Result<()> {
     })
 }
 
-/// Removes a file or a directory tree. Unlike `fs::remove_dir_all`, this handles read-only
-/// directories and any depth, because it keeps only one directory open at a time.
+/// Removes a file or a directory tree. Unlike `fs::remove_dir_all`, this makes read-only
+/// directories writable first. It also works at any depth, with only one directory open at a time.
 pub fn remove_tree(path: &Path) -> io::Result<()> {
     if !path.symlink_metadata()?.is_dir() {
         return fs::remove_file(path);
+    }
+    if fs::remove_dir(path).is_ok() {
+        return Ok(());
     }
     let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     fs::set_permissions(path, fs::Permissions::from_mode(0o700))?;

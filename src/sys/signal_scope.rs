@@ -1,4 +1,4 @@
-//! Tells a signal that was sent to cudabox alone from one that was sent to its process group.
+//! Finds out whether a signal was sent to cudabox alone, or to its whole process group.
 //!
 //! `kill -USR1 PID` must reach only the command, while Ctrl-C and `timeout` must reach the
 //! command's children too. The kernel does not tell a receiver which kind it got. So a second,

@@ -91,7 +91,7 @@ impl Pinned {
 fn check_can_hold_programs(cache: &Path) -> Result<()> {
     let error = Error::new(format!("cannot use the cache {}", cache.display()));
     let error = match storage::writable(cache) {
-        Err(cause) => error.because(&cause),
+        Err(cause) => error.caused_by(&cause),
         Ok(storage) if !storage.executable => error.cause("it is mounted noexec"),
         Ok(_) if cache.to_str().is_none() => error.cause("conda packages need a UTF-8 path"),
         Ok(_) => return Ok(()),

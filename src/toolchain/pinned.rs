@@ -76,7 +76,7 @@ impl Pinned {
             PackageSet::Compiler => lock.compiler,
             PackageSet::Bubblewrap => lock.bubblewrap,
         };
-        let release = |text| Release::leading(text).ok_or_else(|| Error::new(DAMAGED));
+        let release = |text| Release::parse_prefix(text).ok_or_else(|| Error::new(DAMAGED));
         let cache = Cache::locate()?;
         Ok(Self {
             set,
@@ -102,7 +102,7 @@ impl Pinned {
         self.prefix.join("bin").join(self.set.program())
     }
 
-    /// An install renames the prefix into place as its last step, so one that exists is complete.
+    /// An install renames the prefix into place as its last step, so an existing prefix is complete.
     pub fn is_installed(&self) -> bool {
         self.prefix.exists()
     }
@@ -130,7 +130,7 @@ fn prefix_in(toolchains: &Path, set: PackageSet, packages: &[Package]) -> PathBu
 fn this_platform() -> Platform {
     // SAFETY: glibc returns a pointer to a string constant.
     let glibc = unsafe { CStr::from_ptr(libc::gnu_get_libc_version()) };
-    let glibc = glibc.to_str().ok().and_then(Release::leading);
+    let glibc = glibc.to_str().ok().and_then(Release::parse_prefix);
     Platform { is_x86_64: cfg!(target_arch = "x86_64"), glibc }
 }
 

@@ -18,6 +18,7 @@ pub enum SanitizerTool {
     Synccheck,
 }
 
+/// `subject` is the program or source file to check, and `arguments` are its own.
 pub fn workload(tool: SanitizerTool, subject: Subject, arguments: &[OsString]) -> Workload {
     let tool = format!("{tool:?}").to_lowercase();
     Workload {

@@ -32,7 +32,7 @@ pub fn workload(launch: &Launch, file: &Path, options: &GdbOptions) -> Result<Wo
     Ok(workload)
 }
 
-/// Has cuda-gdb read a dump, in a box of its own.
+/// Reads a dump with cuda-gdb, in a new box.
 pub fn read_fault(invocation: &Invocation, file: &Path) -> Result<Fault> {
     let mut invocation = invocation.clone();
     let Settings { runtime, toolchain, mirror, .. } = invocation.settings;

@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use crate::debugger::GdbOptions;
 use crate::plan::{Subject, Workload};
 
+/// `subject` is the program or source file to debug, and `arguments` are its own.
 pub fn workload(options: &GdbOptions, subject: Subject, arguments: &[OsString]) -> Workload {
     let mut workload = options.workload();
     workload.tool_arguments.push("--args".into());

@@ -58,7 +58,7 @@ impl Dumps {
         variables.push(("CUDA_ENABLE_COREDUMP_ON_EXCEPTION", Some("1".into())));
         variables.extend(file.map(|file| (FILE, Some(file.into()))));
 
-        // A value that the user passes with --env is respected. One left in their shell is not.
+        // A value that the user passes with --env is kept. A value from their shell is removed.
         let unset: Vec<_> =
             [FLAGS, LIGHTWEIGHT].into_iter().filter(|it| !settings.sets(it)).collect();
         variables.extend(unset.iter().map(|&name| (name, None)));

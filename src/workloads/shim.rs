@@ -3,8 +3,8 @@
 //! The editor names its program only later, so the box gets the host's `/tmp`. Some editors pause
 //! the program by signalling the PID that cuda-gdb reported, so the box gets the host's PIDs.
 //!
-//! Editors also give cuda-gdb ptys of the host. The box's `/dev/pts` must stay its own, or
-//! `openpty` would fail. So the host's ptys are mounted elsewhere, and their paths are rewritten.
+//! Editors also give cuda-gdb ptys of the host. The box's `/dev/pts` must stay its own, because
+//! `openpty` fails otherwise. So the host's ptys are mounted elsewhere, and their paths are rewritten.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -41,8 +41,8 @@ pub fn workload(arguments: &[OsString], needs_host_ptys: bool) -> Workload {
         host_tmp_reason: Some("an editor names its program later"),
         streams: Streams {
             is_interactive: true,
-            ends_with_terminal: true,
-            ends_with_input: asks_for_mi(arguments),
+            ends_when_terminal_closes: true,
+            ends_when_input_closes: asks_for_mi(arguments),
             ..Streams::default()
         },
         ..Workload::default()
@@ -55,7 +55,7 @@ pub fn workload(arguments: &[OsString], needs_host_ptys: bool) -> Workload {
         workload.setup.files.push((HOOKS_FILE.into(), HOOKS.into()));
         workload.mounts.push(Mount::writable(HOST_PTYS, MOUNTED_PTYS));
         workload.needs_host_pids = true;
-        workload.streams.key_editor = Some(rewrite_typed_pty);
+        workload.streams.input_rewriter = Some(rewrite_typed_pty);
     }
     workload
 }

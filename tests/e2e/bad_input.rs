@@ -14,21 +14,21 @@ tests! {
         sources_that_cannot_be_compiled,
         options_that_would_undo_the_box,
         wrong_usage,
-        the_usual_slips_are_pointed_out,
+        common_mistakes_are_pointed_out,
         a_full_disk,
         a_missing_device_node,
     ],
 }
 
 #[track_caller]
-fn refused(user: &User, words: &str, status: i32) -> Ended {
-    let ended = user.cudabox(words).run().exits(status).says("hint: ");
+fn refused(user: &User, arguments: &str, status: i32) -> Ended {
+    let ended = user.cudabox(arguments).run().exits(status).says("hint: ");
     assert_eq!(
         (ended.stderr.matches("error: ").count(), ended.stdout.as_str()),
         (1, ""),
         "{ended:?}"
     );
-    assert!(!user.store().exists(), "{words} started something");
+    assert!(!user.store().exists(), "{arguments} started something");
     ended
 }
 
@@ -42,8 +42,8 @@ fn programs_that_cannot_start(user: User) {
     user.directory("build");
     user.executable("crlf", "#!/bin/sh\r\necho\r\n");
     user.executable("orphan", "#!/usr/bin/env python9\n");
-    user.executable("ouroboros", "#!./ouroboros\n");
-    user.compile("stranger", "int main(void) {}", &["-Wl,--dynamic-linker=/lib/ld-other.so"]);
+    user.executable("recursive", "#!./recursive\n");
+    user.compile("other-loader", "int main(void) {}", &["-Wl,--dynamic-linker=/lib/ld-other.so"]);
     for (name, status, cause) in [
         ("./missing", 127, "/missing does not exist"),
         ("app", 127, "write ./app"),
@@ -55,8 +55,8 @@ fn programs_that_cannot_start(user: User) {
         ("./truncated", 126, "damaged or truncated"),
         ("./crlf", 126, "ends in CRLF"),
         ("./orphan", 126, "asks for python9"),
-        ("./ouroboros", 126, "too many other scripts"),
-        ("./stranger", 126, "its loader /lib/ld-other.so is missing"),
+        ("./recursive", 126, "too many other scripts"),
+        ("./other-loader", 126, "its loader /lib/ld-other.so is missing"),
     ] {
         for verb in ["run", "debug"] {
             refused(&user, &format!("{verb} {name}"), status).says(cause);
@@ -114,7 +114,7 @@ fn options_that_would_undo_the_box(user: User) {
 }
 
 fn wrong_usage(user: User) {
-    for words in [
+    for arguments in [
         "",
         "debug",
         "debug --frobnicate true",
@@ -125,15 +125,15 @@ fn wrong_usage(user: User) {
         "run --runtime lxc true",
         "run --toolchain 11 true",
     ] {
-        assert_eq!(user.cudabox(words).run().exits(2).stdout, "");
+        assert_eq!(user.cudabox(arguments).run().exits(2).stdout, "");
     }
 }
 
-fn the_usual_slips_are_pointed_out(user: User) {
-    user.sits_at("one-card-desktop");
+fn common_mistakes_are_pointed_out(user: User) {
+    user.uses_machine("one-card-desktop");
     user.file("kernel.cu", "");
     user.file("gpu.nvcudmp", "");
-    for (words, status, tip) in [
+    for (arguments, status, tip) in [
         ("debug -ex run true", 2, "write --ex"),
         ("debug -batch true", 2, "write --batch"),
         ("run --gpu all true", 2, "write --gpu-count all"),
@@ -142,7 +142,7 @@ fn the_usual_slips_are_pointed_out(user: User) {
         ("run kernel.cu", 127, "compile such a file first"),
         ("debug ./gpu.nvcudmp", 126, "cudabox core"),
     ] {
-        user.cudabox(words).run().exits(status).says(tip);
+        user.cudabox(arguments).run().exits(status).says(tip);
     }
 }
 

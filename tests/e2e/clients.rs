@@ -9,7 +9,7 @@ use rustix::process::Signal;
 use crate::gpus::states;
 use crate::lab::engines::Runtime;
 use crate::lab::user::{User, entries};
-use crate::streams::Held;
+use crate::streams::RunningBox;
 use crate::support::run::Run;
 use crate::support::terminal::{CTRL_C, PROMPT, Terminal};
 use crate::support::{Ready, eventually};
@@ -22,6 +22,7 @@ tests! {
         attach_finds_the_process_on_the_gpu,
         a_job_survives_the_end_of_its_debugger,
         stop_lets_the_debugger_detach_first,
+        the_debugger_ends_with_the_session,
         stop_ends_even_a_suspended_session,
         another_users_session_is_refused,
     ],
@@ -42,7 +43,7 @@ const WORKER: &str = r#"#include <fcntl.h>
     #include <sys/prctl.h>
     #include <unistd.h>
     int rank = -1;
-    int main(int count, char **words) {
+    int main(int count, char **argv) {
         if (getenv("RANK")) rank = atoi(getenv("RANK"));
         open("/dev/nvidia-uvm", O_RDWR);
         prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
@@ -71,7 +72,8 @@ const TICKER: &str = r#"#include <signal.h>
 
 fn exec_joins_the_box(user: User) {
     let script = "echo inside >/tmp/note; printf +; read line; rm /tmp/note";
-    let held = Held::of(&mut user.script("--name work --env LEVEL=3 --network none", script));
+    let running =
+        RunningBox::of(&mut user.script("--name work --env LEVEL=3 --network none", script));
     let script = "cat /tmp/note -; ls /dev/nvidia[0-9]; echo $LEVEL $PWD; (sleep 600 &); exit 9";
     let mut exec = user.cudabox("exec wo sh -c");
     let ended = exec.arg(script).current_dir("/").feed(b"piped\n".into()).exits(9);
@@ -82,10 +84,10 @@ fn exec_joins_the_box(user: User) {
     user.cudabox("exec work no-such-program").run().exits(127);
     user.cudabox("exec play true").run().exits(125).says("your sessions are work");
 
-    let client = Held::of(user.cudabox("exec work sh -c").arg("printf +; sleep 600"));
-    held.release().exits(0);
+    let client = RunningBox::of(user.cudabox("exec work sh -c").arg("printf +; sleep 600"));
+    running.release().exits(0);
     client.ends().exits(125).says("the session has ended");
-    user.is_left_with_nothing_running();
+    user.has_nothing_running();
 }
 
 fn exec_opens_a_second_terminal(user: User) {
@@ -106,8 +108,9 @@ fn exec_opens_a_second_terminal(user: User) {
 /// With 12.9, since 13.2 hangs on a process that has not really started CUDA.
 fn attach_finds_the_process_on_the_gpu(user: User) {
     user.compile("worker", WORKER, &[]);
-    let held =
-        Held::of(&mut user.script("--name work --toolchain 12", "sleep 600 & ./worker; echo"));
+    let running = RunningBox::of(
+        &mut user.script("--name work --toolchain 12", "sleep 600 & ./worker; echo"),
+    );
     let mut terminal = Terminal::start(&mut user.cudabox("attach work"));
     terminal.shows("attaching to worker").shows(PROMPT).enter("print rank").shows(" = -1");
     user.cudabox("attach work").run().exits(125).says("a debugger is already attached");
@@ -115,15 +118,15 @@ fn attach_finds_the_process_on_the_gpu(user: User) {
 
     let on_host = user.pids_named("worker")[0];
     user.cudabox(&format!("attach --batch --ex bt work {on_host}")).succeeds().prints("main (");
-    held.signal(Signal::TERM);
-    held.ends().exits(143);
+    running.signal(Signal::TERM);
+    running.ends().exits(143);
 }
 
 fn attach_picks_one_rank_of_several(user: User) {
     user.compile("worker", WORKER, &[]);
     let script =
         "{ RANK=0 ./worker & RANK=1 ./worker & } | { head -c 2 >/dev/null; printf +; sleep 600; }";
-    let held = Held::of(&mut user.script("--name ranks --toolchain 12", script));
+    let running = RunningBox::of(&mut user.script("--name ranks --toolchain 12", script));
     user.cudabox("attach ranks")
         .run()
         .exits(125)
@@ -131,53 +134,54 @@ fn attach_picks_one_rank_of_several(user: User) {
         .says("rank 1  on a GPU");
     user.cudabox("attach ranks --rank 1 --batch --ex 'print rank'").succeeds().prints("$1 = 1");
     user.cudabox("attach ranks --rank 2").run().exits(125).says("no such process");
-    held.signal(Signal::TERM);
-    held.ends();
+    running.signal(Signal::TERM);
+    running.ends();
 }
 
 /// The kernel refuses for another reason than Yama's, which this machine may not have.
 fn attach_says_what_forbids_it(mut user: User) {
     user.compile("worker", WORKER, &[]);
-    let held = Held::of(&mut user.boxed("run --name work ./worker untraceable"));
+    let running = RunningBox::of(&mut user.boxed("run --name work ./worker untraceable"));
     user.covers("/proc/sys/kernel", &[("yama/ptrace_scope", "1\n")]);
     let refusal = user.cudabox("attach work").run().exits(125).says("cannot attach to worker");
     refusal.says("ptrace_scope is 1").says("under `cudabox debug`").says("ptrace_scope=0");
-    held.signal(Signal::TERM);
-    held.ends();
+    running.signal(Signal::TERM);
+    running.ends();
 }
 
 fn stop_ends_even_a_suspended_session(user: User) {
     let polite = "trap 'echo saved; exit 3' TERM; printf +; sleep 600 & wait";
-    let held = Held::of(&mut user.script("--name polite", polite));
+    let running = RunningBox::of(&mut user.script("--name polite", polite));
     user.cudabox("stop polite").succeeds().says("stopped polite");
-    held.ends().exits(3).prints("saved");
+    running.ends().exits(3).prints("saved");
 
-    let held = Held::of(&mut user.script("--name stubborn", "trap '' TERM; printf +; sleep 600"));
-    held.signal(Signal::STOP);
+    let running =
+        RunningBox::of(&mut user.script("--name stubborn", "trap '' TERM; printf +; sleep 600"));
+    running.signal(Signal::STOP);
     user.cudabox("stop stubborn").succeeds();
     assert_eq!(states(&user)[1], "free");
-    held.signal(Signal::CONT);
-    held.ends().exits(137);
-    user.is_left_with_nothing_running();
+    running.signal(Signal::CONT);
+    running.ends().exits(137);
+    user.has_nothing_running();
 }
 
 fn another_users_session_is_refused(user: User) -> Ready {
     needs_root("to be two users")?;
     let name = format!("private{}", user.number);
-    let held = Held::start(&user, &format!("--name {name}"), ":");
+    let running = RunningBox::start(&user, &format!("--name {name}"), ":");
     let colleague = user.colleague(Runtime::Bwrap);
     for verb in ["exec", "attach", "stop"] {
         let refusal = colleague.cudabox(&format!("{verb} {name}")).run().exits(125);
         refusal.says(&format!("belongs to {}", user.name));
     }
     colleague.command("ls").arg(user.store()).run().says("Permission denied");
-    held.release().exits(0);
+    running.release().exits(0);
     Ok(())
 }
 
 /// Starts [`TICKER`], and a debugger that has set a breakpoint on `finish` and run `commands`.
-fn debug_ticker(user: &User, commands: &[(&str, &str)]) -> (Held, Terminal) {
-    let job = Held::of(&mut user.boxed("run --name job --toolchain 12 ./ticker"));
+fn debug_ticker(user: &User, commands: &[(&str, &str)]) -> (RunningBox, Terminal) {
+    let job = RunningBox::of(&mut user.boxed("run --name job --toolchain 12 ./ticker"));
     let mut debugger = Terminal::start(&mut user.cudabox("attach job"));
     debugger.shows(PROMPT).enter("break finish").shows("Breakpoint 1").shows(PROMPT);
     for (command, answer) in commands {
@@ -200,7 +204,7 @@ fn a_job_survives_the_end_of_its_debugger(user: User) {
             job.ends().exits(0).prints("finished");
         }
     }
-    user.is_left_with_nothing_running();
+    user.has_nothing_running();
 }
 
 fn stop_lets_the_debugger_detach_first(user: User) {
@@ -209,27 +213,39 @@ fn stop_lets_the_debugger_detach_first(user: User) {
     user.cudabox("stop job").succeeds();
     job.ends().exits(0).prints("finished");
     debugger.ends();
-    user.is_left_with_nothing_running();
+    user.has_nothing_running();
+}
+
+/// It could otherwise run the program again, with no box and no lease.
+fn the_debugger_ends_with_the_session(user: User) {
+    user.compile("ticker", TICKER, &[]);
+    let (job, mut debugger) = debug_ticker(&user, &[("detach", "detached")]);
+    user.file("stop", "");
+    job.ends().exits(0);
+    debugger.shows("the session has ended").ends_with(Some(125));
+    user.has_nothing_running();
 }
 
 fn attach_picks_the_rank_and_not_its_workers(user: User) {
     user.compile("worker", WORKER, &[]);
     let ranks =
         "{ RANK=0 ./worker & RANK=1 ./worker & } | { head -c 2 >/dev/null; printf +; sleep 600; }";
-    let held = Held::of(&mut user.script("--name ranks --toolchain 12 --env FORKS=1", ranks));
+    let running =
+        RunningBox::of(&mut user.script("--name ranks --toolchain 12 --env FORKS=1", ranks));
     user.cudabox("attach ranks --rank 1 --batch --ex 'print rank'").succeeds().prints("$1 = 1");
     user.cudabox("stop ranks").succeeds();
-    held.ends();
+    running.ends();
 }
 
 fn attach_reads_a_program_that_only_the_box_has(user: User) {
     user.compile("build/worker", WORKER, &[]);
     let mount = format!("--mount build:{}", user.directory("view").display());
-    let held =
-        Held::of(&mut user.boxed(&format!("run --name job --toolchain 12 {mount} view/worker")));
+    let running = RunningBox::of(
+        &mut user.boxed(&format!("run --name job --toolchain 12 {mount} view/worker")),
+    );
     user.cudabox("attach job --batch --ex 'print rank'").succeeds().prints("$1 = -1");
     user.cudabox("stop job").succeeds();
-    held.ends();
+    running.ends();
 }
 
 fn stop_ends_a_box_that_has_reached_its_process_limit(user: User) -> Ready {
@@ -244,17 +260,19 @@ fn stop_ends_a_box_that_has_reached_its_process_limit(user: User) -> Ready {
             for (;;) pause();
         }"#;
     user.compile("forks", source, &[]);
-    let held = Held::of(&mut user.shell("exec prlimit --nproc=30 cudabox run --name full ./forks"));
+    let running =
+        RunningBox::of(&mut user.shell("exec prlimit --nproc=30 cudabox run --name full ./forks"));
     user.cudabox("exec full true").run().exits(125).says("limit on processes");
     user.cudabox("stop full").succeeds();
     assert_eq!(states(&user)[1], "free");
-    held.ends().exits(137);
-    user.is_left_with_nothing_running();
+    running.ends().exits(137);
+    user.has_nothing_running();
     Ok(())
 }
 
 fn a_session_of_another_release_is_named_and_can_be_stopped(user: User) {
-    let held = Held::of(&mut user.script("--name other", "trap '' TERM; printf +; sleep 600"));
+    let running =
+        RunningBox::of(&mut user.script("--name other", "trap '' TERM; printf +; sleep 600"));
     let [directory] = entries(user.store().join("sessions")).try_into().unwrap();
     let is_refused = || user.cudabox("exec other true").run().exits(125).says("another release");
 
@@ -272,6 +290,6 @@ fn a_session_of_another_release_is_named_and_can_be_stopped(user: User) {
     is_refused();
 
     user.cudabox("stop other").succeeds();
-    held.ends();
-    user.is_left_with_nothing_running();
+    running.ends();
+    user.has_nothing_running();
 }

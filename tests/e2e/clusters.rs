@@ -7,7 +7,7 @@ use crate::gpus::{picked, plan, states};
 use crate::lab::engines::installed;
 use crate::lab::slurm;
 use crate::lab::user::User;
-use crate::streams::Held;
+use crate::streams::RunningBox;
 use crate::support::run::Run;
 use crate::support::terminal::{CTRL_C, PROMPT, Terminal};
 use crate::support::{Ready, eventually};
@@ -25,11 +25,11 @@ tests! {
 /// These checks share one test, because the cluster has only four GPUs.
 fn each_job_gets_its_own_gpus_and_no_others(user: User) -> Ready {
     slurm::ready()?;
-    user.sits_at("four-free");
+    user.uses_machine("four-free");
     let srun = |options: &str, command: &str| user.shell(&format!("exec srun {options} {command}"));
     let hold = |gpus: u32| {
         let script = "printf +; echo /dev/nvidia[0-9]; read line";
-        Held::of(&mut srun(
+        RunningBox::of(&mut srun(
             &format!("--unbuffered --gres=gpu:{gpus}"),
             &format!("cudabox run sh -c '{script}'"),
         ))
@@ -65,7 +65,7 @@ fn each_job_gets_its_own_gpus_and_no_others(user: User) -> Ready {
 
 /// Simulates Slurm's device limits: the driver shows only the job's cards, numbered from zero.
 fn a_job_gets_its_gpus_where_slurm_hides_the_rest(user: User) {
-    user.sits_at("all-busy");
+    user.uses_machine("all-busy");
     let job = [("SLURM_JOB_ID", "7"), ("SLURM_STEP_GPUS", "5,6"), ("CUDA_VISIBLE_DEVICES", "0,1")];
     assert_eq!(picked(&plan(&user, "").envs(job).succeeds()), "0,1");
 }
@@ -96,11 +96,12 @@ fn ranks_share_one_box(user: User) -> Ready {
     user.compile("rank", RANK, &["-l:libmpi.so.40"]);
     let mpirun =
         "mpirun -n 2 --oversubscribe --mca btl self,vader --mca oob_tcp_if_include lo ./rank";
-    let held =
-        Held::of(&mut user.boxed(&format!("run --name mpi --gpu-count 2 --toolchain 12 {mpirun}")));
+    let running = RunningBox::of(
+        &mut user.boxed(&format!("run --name mpi --gpu-count 2 --toolchain 12 {mpirun}")),
+    );
     user.cudabox("attach mpi --rank 1 --batch --ex 'print rank'").succeeds().prints("$1 = 1");
-    held.signal(Signal::TERM);
-    held.ends();
+    running.signal(Signal::TERM);
+    running.ends();
     user.has_no_process_left();
     Ok(())
 }

@@ -5,7 +5,7 @@ use std::os::unix::fs::{chown, symlink};
 use crate::gpus::{picked, plan};
 use crate::lab::SAMPLES;
 use crate::lab::user::User;
-use crate::streams::Held;
+use crate::streams::RunningBox;
 use crate::support::Ready;
 use crate::support::namespace::Change;
 use crate::support::run::Run;
@@ -28,7 +28,7 @@ tests! {
 }
 
 fn later_layers_override_values_and_extend_lists(user: User) {
-    user.sits_at("four-free");
+    user.uses_machine("four-free");
     user.configure("gpu: 3\nnetwork: none\nenv: {A: user, B: user, C: 010}\n");
     user.file("cudabox.yaml", "gpu: 1\n");
     user.file("project/cudabox.yaml", "gpu_count: 2\nenv:\n  B: project\nmounts: data:ro\n");
@@ -118,14 +118,14 @@ fn a_setting_that_fails_is_traced_to_its_file(user: User) {
 }
 
 fn a_bad_project_file_does_not_block_ps_exec_or_stop(user: User) {
-    let held = Held::start(&user, "--name stuck", "");
+    let running = RunningBox::start(&user, "--name stuck", "");
     user.file("cudabox.yaml", "allow_display: true");
     user.cudabox("ps").succeeds().prints("stuck");
     user.file("cudabox.yaml", "%TAG !a! a\n".repeat(80_000));
     user.cudabox("ps").succeeds().prints("stuck");
     user.shell("mkdir gone; cd gone; rmdir ../gone; cudabox exec stuck true").succeeds();
     user.cudabox("stop stuck").succeeds();
-    held.release().exits(143);
+    running.release().exits(143);
 }
 
 fn a_project_file_runs_no_code_and_shows_no_secret(user: User) {

@@ -11,9 +11,9 @@ use crate::gpus::states;
 use crate::lab::CUDABOX;
 use crate::lab::engines::Runtime;
 use crate::lab::user::{User, entries};
-use crate::streams::Held;
+use crate::streams::RunningBox;
 use crate::support::run::{Ended, Run};
-use crate::support::{PATIENCE, Ready};
+use crate::support::{Ready, TIMEOUT};
 use crate::tests;
 
 tests! {
@@ -25,7 +25,7 @@ tests! {
 fn twelve_users_race_for_four_gpus(mut user: User) -> Ready {
     Runtime::Podman.ready()?;
     user.has_own_queue();
-    user.sits_at("four-free");
+    user.uses_machine("four-free");
     let runtimes = [Runtime::Bwrap; 9].into_iter().chain([Runtime::Docker, Runtime::Podman]);
     let mut users: Vec<_> = runtimes.map(|runtime| user.colleague(runtime)).collect();
     let markers = user.directory("markers");
@@ -50,7 +50,7 @@ fn twelve_users_race_for_four_gpus(mut user: User) -> Ready {
         let (mut waiting, mut holders, mut ending) = (users.len(), BTreeMap::new(), Vec::new());
         while waiting + holders.len() > 0 {
             while holders.len() < 4 && waiting > 0 {
-                let (gpu, child) = started.recv_timeout(PATIENCE).expect("a GPU stays idle");
+                let (gpu, child) = started.recv_timeout(TIMEOUT).expect("a GPU stays idle");
                 assert!(!gpu.is_empty(), "round {round}: {}", Ended::of(child).stderr);
                 assert!(holders.insert(gpu, child).is_none(), "round {round}: given twice");
                 waiting -= 1;
@@ -81,7 +81,7 @@ fn a_kill_at_any_moment_leaves_nothing_and_loses_nothing(user: User) {
     };
     let launch = |number: u32| {
         let script = "echo $0 >/tmp/draft-$0; echo $0 >$TMPDIR/output-$0; touch wrote-$0";
-        Held(user.script("", script).arg(number.to_string()).start())
+        RunningBox(user.script("", script).arg(number.to_string()).start())
     };
     launch(1000).release().exits(0);
     let began = Instant::now();
@@ -90,12 +90,12 @@ fn a_kill_at_any_moment_leaves_nothing_and_loses_nothing(user: User) {
 
     let (mut random, mut slowest) = (fastrand::Rng::with_seed(2), Duration::ZERO);
     for number in 0..moments {
-        let held = launch(number);
+        let running = launch(number);
         sleep(launch_time.mul_f64(random.f64()));
         let is_victim = VICTIMS[number as usize % VICTIMS.len()];
         user.kill_matching(is_victim);
         let killed = Instant::now();
-        held.ends();
+        running.ends();
         user.has_no_process_left();
         slowest = slowest.max(killed.elapsed());
         assert_eq!(states(&user)[1], "free");
@@ -105,7 +105,7 @@ fn a_kill_at_any_moment_leaves_nothing_and_loses_nothing(user: User) {
 
     user.boxed("run true").succeeds();
     assert!(entries(user.store().join("sessions")).is_empty());
-    user.is_left_with_nothing_running();
+    user.has_nothing_running();
     let places = entries(user.store().join("kept"));
     let finished = (0..moments).filter(|it| user.home.join(format!("wrote-{it}")).exists());
     for number in finished.chain([1000]) {

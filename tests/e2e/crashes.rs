@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::gpus::states;
 use crate::lab::user::User;
 use crate::lab::{CUDABOX, SAMPLES};
-use crate::streams::Held;
+use crate::streams::RunningBox;
 use crate::support::namespace::Change;
 use crate::support::run::Run;
 use crate::support::terminal::{PROMPT, Terminal};
@@ -125,7 +125,7 @@ fn a_dump_goes_where_the_user_says_or_is_refused(user: User) {
 fn another_sessions_dump_is_not_reported(user: User) {
     user.file("recorded", recorded());
     let options = "--dump --env CUDA_COREDUMP_FILE=gpu.nvcudmp";
-    let innocent = Held::start(&user, options, "exit 1");
+    let innocent = RunningBox::start(&user, options, "exit 1");
     user.script(options, "cp recorded $CUDA_COREDUMP_FILE").succeeds().says("in kernel shift_left");
     innocent.release().exits(1).says("left no GPU dump").never_shows("shift_left");
     assert!(user.home.join("gpu.nvcudmp").exists());

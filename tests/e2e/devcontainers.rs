@@ -8,13 +8,13 @@ use crate::gpus::states;
 use crate::lab::engines::installed;
 use crate::lab::images;
 use crate::lab::user::User;
-use crate::streams::Held;
+use crate::streams::RunningBox;
 use crate::support::run::{Ended, Run};
 use crate::support::{Ready, eventually};
 use crate::tests;
 
 tests! {
-    DOCKER: [each_project_gets_and_keeps_a_gpu_of_its_own, a_restart_never_reuses_a_lost_gpu, a_linked_folder_works_and_a_rebuild_takes_up_settings],
+    DOCKER: [each_project_gets_and_keeps_a_gpu_of_its_own, a_restart_never_reuses_a_lost_gpu, a_linked_folder_works_and_a_rebuild_applies_settings],
     ONCE: [existing_files_are_never_overwritten],
 }
 
@@ -29,8 +29,12 @@ fn project(user: &User, name: &str) -> Result<PathBuf, String> {
     Ok(project)
 }
 
-fn cli(user: &User, verb: &str, project: &Path, words: &[&str]) -> Ended {
-    user.command("devcontainer").args([verb, "--workspace-folder"]).arg(project).args(words).run()
+fn cli(user: &User, verb: &str, project: &Path, arguments: &[&str]) -> Ended {
+    user.command("devcontainer")
+        .args([verb, "--workspace-folder"])
+        .arg(project)
+        .args(arguments)
+        .run()
 }
 
 /// The container's ID, and the GPU nodes in it.
@@ -63,7 +67,7 @@ fn each_project_gets_and_keeps_a_gpu_of_its_own(user: User) -> Ready {
 
     user.engine(&format!("stop {} {}", rebuilt.0, other.0)).exits(0);
     assert_eq!(states(&user), ["display", "free", "busy"]);
-    // What is to be committed says nothing of this machine.
+    // The files that get committed contain nothing about this machine.
     let committed = "cat devcontainer.json compose.yaml";
     user.shell(committed)
         .current_dir(first.join(".devcontainer"))
@@ -74,7 +78,7 @@ fn each_project_gets_and_keeps_a_gpu_of_its_own(user: User) -> Ready {
 }
 
 fn a_restart_never_reuses_a_lost_gpu(user: User) -> Ready {
-    user.sits_at("four-free");
+    user.uses_machine("four-free");
     let project = project(&user, "project")?;
     let stop = |id: &str| user.engine(&format!("stop {id}")).exits(0);
     let opened = open(&user, &project);
@@ -85,11 +89,11 @@ fn a_restart_never_reuses_a_lost_gpu(user: User) -> Ready {
     }
     user.engine(&format!("kill {}", opened.0)).exits(0);
 
-    // Docker alone cannot know what has become of the GPU.
+    // Docker cannot know whether the GPU is still free.
     let refusal = user.engine(&format!("start --attach {}", opened.0)).exits(125);
     refusal.says("has not been prepared by cudabox");
 
-    let held = Held::of(user.cudabox("run --gpu 0 sh -c").arg("printf +; read line"));
+    let running = RunningBox::of(user.cudabox("run --gpu 0 sh -c").arg("printf +; read line"));
     let moved = open(&user, &project);
     assert_eq!(moved.1, "/dev/nvidia1");
     stop(&moved.0);
@@ -98,18 +102,18 @@ fn a_restart_never_reuses_a_lost_gpu(user: User) -> Ready {
     assert_eq!(moved.1, "/dev/nvidia2");
     cli(&user, "exec", &project, &["sh", "-c", "cat ~/draft"]).exits(0).prints("notes");
     stop(&moved.0);
-    held.release();
+    running.release();
 
-    // Taken between the choice and the start.
+    // Now the GPU is taken between the choice and the start.
     user.cudabox("prepare-devcontainer").current_dir(&project).succeeds().says("GPU 2");
-    let held = Held::of(user.cudabox("run --gpu 2 sh -c").arg("printf +; read line"));
+    let running = RunningBox::of(user.cudabox("run --gpu 2 sh -c").arg("printf +; read line"));
     user.engine(&format!("start --attach {}", moved.0)).exits(125).says("has just taken");
-    held.release();
+    running.release();
     eventually("nothing is held", || !states(&user).contains(&"leased".into()));
     Ok(())
 }
 
-fn a_linked_folder_works_and_a_rebuild_takes_up_settings(user: User) -> Ready {
+fn a_linked_folder_works_and_a_rebuild_applies_settings(user: User) -> Ready {
     let (real, link) = (project(&user, "real")?, user.home.join("link"));
     symlink(&real, &link).unwrap();
     open(&user, &link);

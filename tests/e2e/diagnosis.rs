@@ -116,7 +116,7 @@ fn doctor_tries_each_runtime_and_then_a_kernel(user: User) -> Ready {
     }
     assert_eq!(checks["kernel"]["detail"], "cuda-gdb did not stop in the kernel");
     assert!(checks["kernel"]["causes"].to_string().contains("the CUDA driver is incomplete"));
-    user.is_left_with_nothing_running();
+    user.has_nothing_running();
     Ok(())
 }
 

@@ -109,7 +109,7 @@ fn a_debug_adapter_launches_pauses_and_exits(user: User) -> Ready {
     adapter.0.stdin.take();
     eventually("the GPU is free", || states(&user)[1] == "free");
     let _ = kill_process(Pid::from_child(&adapter.0), Signal::TERM);
-    user.is_left_with_nothing_running();
+    user.has_nothing_running();
     Ok(())
 }
 
@@ -125,7 +125,7 @@ fn until(pty: &mut BufReader<File>, text: &str) {
     assert!(pty.lines().any(|line| line.unwrap().contains(text)));
 }
 
-/// As Eclipse does: a console on one pty, MI on a second, and the program on a third.
+/// This is what Eclipse does: a console on one pty, MI on a second, and the program on a third.
 fn new_ui_and_tty_work_on_the_hosts_ptys(user: User) {
     let [
         (mut mi, _mi, mi_path),
@@ -163,10 +163,10 @@ fn new_ui_and_tty_work_on_the_hosts_ptys(user: User) {
     }
     ask("-gdb-exit", "^exit");
     console.ends_with(Some(0));
-    user.is_left_with_nothing_running();
+    user.has_nothing_running();
 }
 
-/// As cppdbg does, which pauses by signalling that PID on the host.
+/// cppdbg pauses the program by signalling that PID on the host.
 fn a_reported_pid_is_the_programs_own(user: User) {
     let program = user.compile("app", PROGRAM, &[]);
     let mut mi = Mi::start(&mut user.command(shim(&user, "")));
@@ -179,14 +179,14 @@ fn a_reported_pid_is_the_programs_own(user: User) {
     mi.send("-exec-continue").shows("spinning");
     kill_process(Pid::from_raw(pid).unwrap(), Signal::INT).unwrap();
     mi.shows("SIGINT").send("-exec-continue").shows("^running").shows("(gdb)");
-    // Others signal the debugger that they started.
+    // Other editors signal the debugger that they started.
     kill_process(Pid::from_child(&mi.child), Signal::INT).unwrap();
     mi.shows("*stopped").send("-exec-continue").shows("^running");
 
     // The debugger is not reading now, and would never see this or its pipe close.
     mi.send("-gdb-exit");
     Ended::of(mi.child);
-    user.is_left_with_nothing_running();
+    user.has_nothing_running();
 }
 
 fn vims_termdebug_stops_at_a_breakpoint(user: User) -> Ready {
@@ -219,7 +219,7 @@ fn the_version_takes_no_gpu_and_the_shim_never_calls_itself(user: User) {
 }
 
 fn a_refusal_is_text_on_standard_error(user: User) {
-    user.sits_at("one-card-desktop");
+    user.uses_machine("one-card-desktop");
     let refusal = user.command(shim(&user, "")).arg("--interpreter=mi2").run().exits(125);
     assert_eq!(
         refusal

@@ -59,7 +59,7 @@ pub fn fit_cards(user: &mut User, cards: &[(&str, &str, &str)]) {
 
 fn every_machine_has_the_expected_states_and_choice(user: User) {
     for (name, machine) in machine::all() {
-        user.sits_at(&name);
+        user.uses_machine(&name);
         assert_eq!(
             states(&user),
             Vec::from_iter(machine.gpus.iter().map(|gpu| &*gpu.state)),
@@ -112,7 +112,7 @@ fn cuda_visible_devices_asks_for_what_it_lists(user: User) {
     plan_with("9", "").exits(125).says("outside CUDA_VISIBLE_DEVICES=9");
     plan_with("1", "--gpu 2").exits(125).says("unset CUDA_VISIBLE_DEVICES");
 
-    user.sits_at("one-card-dead");
+    user.uses_machine("one-card-dead");
     let dead_first = [0, 2].map(|index| machine::uuid(user.number, index)).join(",");
     assert_eq!(picked(&plan_with(&dead_first, "").exits(0)), "2");
 }
@@ -120,7 +120,7 @@ fn cuda_visible_devices_asks_for_what_it_lists(user: User) {
 fn a_display_gpu_is_the_last_choice_and_needs_the_flag(user: User) {
     assert_eq!(picked(&plan(&user, "--allow-display --gpu-count 2").succeeds()), "1,2");
     assert_eq!(picked(&plan(&user, "--allow-display --gpu-count all").succeeds()), "0,1,2");
-    user.sits_at("one-card-desktop");
+    user.uses_machine("one-card-desktop");
     user.boxed("run --allow-display ls /dev/nvidia0").succeeds().says("GPU 0 drives a display");
 }
 
@@ -134,7 +134,7 @@ fn requests_that_cannot_be_met_are_explained(mut user: User) {
         ("named_dead_gpu", "one-card-dead", "--gpu 0 --allow-display"),
         ("only_a_display_gpu", "one-card-desktop", ""),
     ] {
-        user.sits_at(machine);
+        user.uses_machine(machine);
         snapshot(name, &user, &user.boxed(&format!("run {options} true")).run());
     }
 }

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use crate::lab::images::{self, PASSWORD};
 use crate::lab::user::{User, entries};
 use crate::lab::{CACHE, CUDABOX, LIBRARIES};
-use crate::streams::Held;
+use crate::streams::RunningBox;
 use crate::support::run::Run;
 use crate::support::terminal::{CTRL_C, PROMPT, Terminal};
 use crate::support::{Ready, eventually};
@@ -49,7 +49,7 @@ fn a_private_image_is_pulled_and_debugged_in(user: User) -> Ready {
     terminal.shows(PROMPT).enter("start").shows("main").shows(PROMPT).enter("next").shows(PROMPT);
     terminal.enter("python import json; print(json.dumps([int(gdb.parse_and_eval('answer'))]))");
     terminal.shows("[42]").enter("quit").shows("(y or n)").enter("y").ends_with(Some(0));
-    user.is_left_with_nothing_running();
+    user.has_nothing_running();
     Ok(())
 }
 
@@ -117,13 +117,13 @@ fn kept_text(user: &User, path: &str) -> String {
 fn what_is_written_to_the_image_is_kept(user: User) -> Ready {
     images::ready()?;
     user.file("project/r.txt", "result\n");
-    let script = "mv r.txt /var/tmp/; cd /var/tmp; touch empty; mkdir -p a/b; echo deep >a/b/c; chmod 555 a/b";
+    let script = "mv r.txt /var/tmp/; cd /var/tmp; touch empty $(printf 'a\\377'); mkdir -p a/b; echo deep >a/b/c; chmod 555 a/b";
     let mut command = user.script(&format!("--image {}", user.logs_in()), script);
     let ended = command.current_dir(user.home.join("project")).succeeds();
-    ended.says("kept from the container of this session: 3 files (12 B) in /var/tmp/");
+    ended.says("kept from the container of this session: 4 files (12 B) in /var/tmp/");
     let kept = ["r.txt", "empty", "a/b/c"].map(|it| kept_text(&user, &format!("var/tmp/{it}")));
     assert_eq!(kept, ["result\n", "", "deep\n"]);
-    user.is_left_with_nothing_running();
+    user.has_nothing_running();
     Ok(())
 }
 
@@ -143,22 +143,22 @@ fn clean_saves_and_removes_the_container_of_a_killed_keeper(user: User) -> Ready
     images::ready()?;
     let script = "echo work >/var/tmp/draft; printf +; sleep 600";
     let mut command = user.script(&format!("--image {}", user.logs_in()), script);
-    let held = Held::of(command.current_dir(user.directory("project")));
+    let running = RunningBox::of(command.current_dir(user.directory("project")));
     user.kill_matching(|line| line.starts_with(CUDABOX) || line.starts_with("box box-keeper"));
-    held.ends();
+    running.ends();
     user.has_no_process_left();
     assert_eq!(user.containers().len(), 1);
     user.cudabox("clean").env_remove("XDG_CACHE_HOME").succeeds().says("of a killed session");
     assert_eq!(kept_text(&user, "var/tmp/draft"), "work\n");
-    user.is_left_with_nothing_running();
+    user.has_nothing_running();
     Ok(())
 }
 
 fn what_an_image_cannot_run_is_named(user: User) -> Ready {
     images::ready()?;
     let image = user.logs_in();
-    let launch = |image: &str, words: &str| {
-        let (verb, program) = words.split_once(' ').unwrap();
+    let launch = |image: &str, arguments: &str| {
+        let (verb, program) = arguments.split_once(' ').unwrap();
         let mut command = user.boxed(&format!("{verb} --image {image} {program}"));
         command.current_dir(user.directory("project")).run()
     };
@@ -174,12 +174,12 @@ fn what_an_image_cannot_run_is_named(user: User) -> Ready {
     user.executable("project/new", [&program[..at], b"GLIBC_2.99", &program[at + 10..]].concat());
     launch(&image, "run ./new").exits(126).says("GLIBC_2.99");
 
-    // What marks such an image is its loader.
+    // A musl image is recognised by its loader.
     user.file("musl/lib/ld-musl-x86_64.so.1", "");
     let musl = format!("localhost/musl{}", user.number);
     user.shell(&format!("tar -C musl -c . | {} import - {musl}", user.runtime.name())).succeeds();
     launch(&musl, "debug sh").exits(125).says("the image is built on musl");
-    user.is_left_with_nothing_running();
+    user.has_nothing_running();
     Ok(())
 }
 
@@ -258,15 +258,16 @@ fn a_failed_build_leaves_nothing(user: User) -> Ready {
         );
     }
     user.engine(&format!("inspect {base}")).exits(0);
-    user.is_left_with_nothing_running();
+    user.has_nothing_running();
     Ok(())
 }
 
 fn an_interrupted_build_leaves_nothing(user: User) -> Ready {
     images::ready()?;
     let (base, step) = (user.logs_in(), format!("sleep 6000{}", user.number));
-    let words = format!("{step} ").replace(' ', "\0").into_bytes();
-    let is_step = |process: &PathBuf| fs::read(process.join("cmdline")).is_ok_and(|it| it == words);
+    let arguments = format!("{step} ").replace(' ', "\0").into_bytes();
+    let is_step =
+        |process: &PathBuf| fs::read(process.join("cmdline")).is_ok_and(|it| it == arguments);
     let is_running = || entries("/proc").iter().any(is_step);
     user.file("cudabox.yaml", "build: Dockerfile\n");
     user.file("Dockerfile", format!("FROM {base}\nRUN {step}\n"));
@@ -275,7 +276,7 @@ fn an_interrupted_build_leaves_nothing(user: User) -> Ready {
     eventually("the step runs", is_running);
     terminal.press(CTRL_C).ends_with(None);
     eventually("the step has ended", || !is_running());
-    user.is_left_with_nothing_running();
+    user.has_nothing_running();
     user.engine("ps --all --external").never_shows("working-container");
     assert_eq!(entries(scratch), [] as [PathBuf; 0]);
     Ok(())

@@ -8,7 +8,7 @@ use std::os::unix::net::UnixListener;
 
 use crate::lab::engines::Runtime;
 use crate::lab::user::{PATH, TEAM, User, entries};
-use crate::streams::Held;
+use crate::streams::RunningBox;
 use crate::support::Ready;
 use crate::support::namespace::Change;
 use crate::support::run::Run;
@@ -91,13 +91,21 @@ fn runs_a_program_that_exists_only_through_a_mount(user: User) {
     launch("run", "view/app").exits(6);
     launch("run", "app").exits(6);
     launch("debug", "--batch --ex run view/app").exits(0).prints("exited with code 06");
+
+    // The program is under /tmp, and only its library comes from the mount.
+    user.compile("build/libsix.so", "int six(void) { return 6; }", &["-shared", "-fPIC"]);
+    let flags = ["-Lbuild", "-lsix", &format!("-Wl,-rpath,{}", view.display())];
+    let program =
+        user.compile(user.in_tmp("bin/app"), "int six(); int main() { return six(); }", &flags);
+    launch("run", program.to_str().unwrap()).exits(6);
     launch("run", "view/missing").exits(127).says("view/missing does not exist");
 }
 
 /// The driver names its sockets after the PIDs of cuda-gdb and of the program.
 fn has_process_ids_that_no_other_box_has(user: User) {
-    let boxes = [(); 2].map(|()| Held::start(&user, "", "echo $$"));
-    let [first, second] = boxes.map(|held| held.release().stdout.trim().parse::<u32>().unwrap());
+    let boxes = [(); 2].map(|()| RunningBox::start(&user, "", "echo $$"));
+    let [first, second] =
+        boxes.map(|running| running.release().stdout.trim().parse::<u32>().unwrap());
     assert!(first.abs_diff(second) > 400, "{first} and {second}");
 }
 
@@ -177,10 +185,10 @@ fn shows_mounts_and_devices_that_were_asked_for(user: User) {
 /// Away from the home directory: Podman makes the mount that holds its own storage private.
 fn sees_what_is_mounted_after_it_starts(user: User) {
     let share = user.directory(format!("/var/tmp/share{}", user.number));
-    let held = Held::start(&user, "", &format!("cat {}/late", share.display()));
+    let running = RunningBox::start(&user, "", &format!("cat {}/late", share.display()));
     Change::Empty(share.clone(), 64).apply().unwrap();
     user.file(share.join("late"), "automounted");
-    held.release().exits(0).prints("automounted");
+    running.release().exits(0).prints("automounted");
 }
 
 fn carries_odd_paths_or_refuses_them_by_name(user: User) {
@@ -215,8 +223,9 @@ fn gets_secrets_that_show_nowhere_else(user: User) {
         .prints("FLAG is passed")
         .never_shows("hush");
 
-    let held =
-        Held::of(Held::command(&user, "-v", "echo $TOKEN $FROM_FILE $https_proxy").envs(secrets));
+    let running = RunningBox::of(
+        RunningBox::command(&user, "-v", "echo $TOKEN $FROM_FILE $https_proxy").envs(secrets),
+    );
     let mut visible = user.processes().concat();
     for container in user.containers() {
         visible +=
@@ -224,6 +233,6 @@ fn gets_secrets_that_show_nowhere_else(user: User) {
     }
     assert!(visible.contains("box-init") && !visible.contains("hush"), "{visible}");
     user.command("grep").args(["-rsD", "skip", "hush"]).arg(user.store()).run().never_shows("hush");
-    let ended = held.release().prints("hush-token hush-file http://me:hush@");
+    let ended = running.release().prints("hush-token hush-file http://me:hush@");
     assert!(!ended.stderr.contains("hush"));
 }

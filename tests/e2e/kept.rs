@@ -67,7 +67,7 @@ fn a_store_that_someone_else_planted_is_not_used(user: User) {
 
 fn clean_removes_kept_files_only_when_asked(user: User) {
     user.script("", "mkdir /tmp/locked; echo >/tmp/locked/note; chmod 500 /tmp/locked").succeeds();
-    let clean = |words| user.cudabox(words).env_remove("XDG_CACHE_HOME").succeeds();
+    let clean = |arguments| user.cudabox(arguments).env_remove("XDG_CACHE_HOME").succeeds();
     clean("clean").says("left 1 file").says("cudabox clean --kept");
     assert!(only_kept(&user).join("locked/note").exists());
     clean("clean --kept").says("removed 1 file");

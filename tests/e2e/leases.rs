@@ -16,7 +16,7 @@ use self::format_1::{HEARTBEATS, OldRelease, REQUESTS, SESSIONS, USERS, gpu_row,
 use crate::gpus::{fit_cards, picked, plan, states};
 use crate::lab::engines::Runtime;
 use crate::lab::user::User;
-use crate::streams::Held;
+use crate::streams::RunningBox;
 use crate::support::namespace::Change;
 use crate::support::run::Run;
 use crate::support::terminal::{CTRL_C, Terminal};
@@ -56,30 +56,30 @@ fn state_of(user: &User, name: &str) -> String {
     session.map_or("gone".into(), |session| session["state"].as_str().unwrap().into())
 }
 
-fn hold(user: &User, options: &str) -> Held {
-    Held::start(user, options, ":")
+fn hold(user: &User, options: &str) -> RunningBox {
+    RunningBox::start(user, options, ":")
 }
 
-fn enqueue(user: &User, name: &str, options: &str) -> Held {
-    let waiter = Held::command(user, &format!("--wait --name {name} {options}"), ":").start();
+fn enqueue(user: &User, name: &str, options: &str) -> RunningBox {
+    let waiter = RunningBox::command(user, &format!("--wait --name {name} {options}"), ":").start();
     eventually("it is in the queue", || state_of(user, name) == "waiting");
-    Held(waiter)
+    RunningBox(waiter)
 }
 
-fn wait_until_running(waiter: &mut Held) {
+fn wait_until_running(waiter: &mut RunningBox) {
     waiter.0.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
 }
 
 fn a_held_gpu_goes_to_nobody_else(user: User) -> Ready {
     needs_root("to be two users")?;
     let colleague = user.colleague(Runtime::Bwrap);
-    let held = hold(&user, "--network none --name first");
+    let running = hold(&user, "--network none --name first");
     assert_eq!(states(&colleague), ["display", "leased", "busy"]);
     let holder = format!("held by {} (session first, since ", user.name);
     colleague.cudabox("gpus").succeeds().prints(&holder);
     colleague.boxed("run --gpu 1 true").run().exits(125).says(&holder).never_shows("share: own");
     colleague.boxed("run true").succeeds().says("GPU 2 (");
-    held.release().exits(0);
+    running.release().exits(0);
     assert_eq!(states(&colleague), ["display", "free", "busy"]);
     Ok(())
 }
@@ -90,17 +90,17 @@ fn a_lease_outlasts_every_process_of_its_box(user: User) {
                int main(void) { memset(malloc(1 << 29), 1, 1 << 29); write(1, \"+\", 1); pause(); }";
     user.compile("big", big, &[]);
     for victim in ["cudabox", "init"] {
-        let held = Held::of(&mut user.boxed("run ./big"));
+        let running = RunningBox::of(&mut user.boxed("run ./big"));
         let [big] = user.pids_named("big")[..] else { panic!("exactly one was started") };
         match victim {
             "init" => {
                 rustix::process::kill_process(user.pids_named("init")[0], Signal::KILL).unwrap()
             }
-            _ => held.signal(Signal::KILL),
+            _ => running.signal(Signal::KILL),
         }
         eventually("the GPU is free", || states(&user)[1] == "free");
         assert!(!std::fs::exists(format!("/proc/{big}")).unwrap(), "after {victim} was killed");
-        held.ends();
+        running.ends();
     }
 }
 
@@ -124,7 +124,7 @@ fn a_refusal_names_each_holder(mut user: User) -> Ready {
 }
 
 fn several_gpus_are_taken_all_or_none(user: User) {
-    user.sits_at("four-free");
+    user.uses_machine("four-free");
     let _held = hold(&user, "--gpu 1,3");
     user.boxed("run --gpu-count 3 true").run().exits(125).says("only 2 can be given");
     user.boxed("run true").env("CUDA_VISIBLE_DEVICES", "0,1").run().exits(125).says("--wait");
@@ -134,7 +134,7 @@ fn several_gpus_are_taken_all_or_none(user: User) {
 
 fn a_shared_gpu_stays_held_after_its_first_holder(mut user: User) {
     fit_cards(&mut user, &[]);
-    user.sits_at("one-card-desktop");
+    user.uses_machine("one-card-desktop");
     let first = hold(&user, "--allow-display --name first");
     user.boxed("run --allow-display true").run().exits(125).says("--share");
     user.boxed("run --share true").run().exits(125).says("--allow-display");
@@ -175,7 +175,7 @@ fn waiters_are_served_in_order(mut user: User) {
 
 fn sharing_cannot_starve_a_waiter(mut user: User) {
     user.has_own_queue();
-    user.sits_at("four-free");
+    user.uses_machine("four-free");
     let (holder, other) = (hold(&user, "--share --gpu 0"), hold(&user, "--gpu 1"));
     let mut waiter = enqueue(&user, "alone", "--gpu 0");
     user.boxed("run --share --gpu 0 true").run().exits(125).says("cannot be shared").says("--wait");
@@ -192,7 +192,7 @@ fn sharing_cannot_starve_a_waiter(mut user: User) {
 
 fn a_waiter_passes_others_for_a_gpu_that_they_cannot_use(mut user: User) {
     user.has_own_queue();
-    user.sits_at("four-free");
+    user.uses_machine("four-free");
     let holders = ["--gpu 0", "--gpu 1"].map(|options| hold(&user, options));
     let waiters = [0, 1].map(|gpu| enqueue(&user, &format!("for-{gpu}"), &format!("--gpu {gpu}")));
     for (holder, mut waiter) in holders.into_iter().zip(waiters).rev() {
@@ -204,7 +204,7 @@ fn a_waiter_passes_others_for_a_gpu_that_they_cannot_use(mut user: User) {
 
 /// Gives the user a machine with one GPU and an empty queue, and returns its control node.
 fn one_gpu_and_own_queue(user: &mut User) -> PathBuf {
-    user.sits_at("laptop-offloading");
+    user.uses_machine("laptop-offloading");
     user.has_own_queue();
     match user.changes.last() {
         Some(Change::Bind(node, _)) => node.clone(),
@@ -216,13 +216,13 @@ fn leases_are_shared_with_the_first_release(mut user: User) {
     let node = one_gpu_and_own_queue(&mut user);
     let (old, gpu) = (OldRelease::open(&node), gpu_row(&user, 0));
 
-    let held = hold(&user, "--name new-release");
+    let running = hold(&user, "--name new-release");
     assert!(!old.insert_first(SESSIONS, gpu, 42));
     assert_eq!(old.column(USERS, gpu), Some(user.uid));
     let prefix = format!("@cudabox/1/{:08x}/", old.column(SESSIONS, gpu).unwrap());
     let sockets = String::from_utf8_lossy(&std::fs::read("/proc/net/unix").unwrap()).into_owned();
     assert!(sockets.lines().any(|it| it.contains(&prefix) && it.ends_with("/r/new-release/sh")));
-    held.release().exits(0);
+    running.release().exits(0);
 
     eventually("the old release takes the GPU", || old.insert_first(SESSIONS, gpu, 42));
     old.insert(USERS, gpu, user.uid);
@@ -271,7 +271,7 @@ fn the_queue_is_shared_with_the_first_release(mut user: User) {
 
 fn a_waiter_that_dies_or_is_suspended_blocks_nobody(mut user: User) {
     user.has_own_queue();
-    user.sits_at("laptop-offloading");
+    user.uses_machine("laptop-offloading");
     let holder = hold(&user, "");
     let [dead, stopped, mut suspended, mut active] =
         ["dead", "stopped", "suspended", "active"].map(|name| enqueue(&user, name, ""));
@@ -312,7 +312,7 @@ fn a_wait_shows_its_position_and_can_be_cancelled(mut user: User) {
 
 fn an_exclusive_gpu_can_be_waited_for(mut user: User) {
     user.has_own_queue();
-    user.sits_at("laptop-offloading");
+    user.uses_machine("laptop-offloading");
     let holder = hold(&user, "");
     user.nvml_answers("0.mode=3\n0.compute=5000009:100");
     user.boxed("run --share true").run().exits(125).says("exclusive").says("held by");
@@ -326,8 +326,9 @@ fn an_exclusive_gpu_can_be_waited_for(mut user: User) {
 fn ps_shows_sessions_and_no_secrets(user: User) -> Ready {
     needs_root("to be two users")?;
     let colleague = user.colleague(Runtime::Bwrap);
-    let mut command = Held::command(&user, "--gpu-count 2 --name pair --env A=hush", ": hush");
-    let _held = (Held::of(&mut command), hold(&user, "--no-gpu --name plain"));
+    let mut command =
+        RunningBox::command(&user, "--gpu-count 2 --name pair --env A=hush", ": hush");
+    let _held = (RunningBox::of(&mut command), hold(&user, "--no-gpu --name plain"));
     let table = colleague.cudabox("ps").succeeds().never_shows("hush").stdout;
     let rows = table.lines().map(|row| Vec::from_iter(row.split_whitespace().take(4)));
     let mut rows: Vec<_> =
@@ -354,7 +355,7 @@ fn a_forged_session_is_printed_safely_with_its_true_owner(user: User) {
 fn no_flag_or_file_overrides_the_policy(mut user: User) -> Ready {
     needs_root("to make /etc/cudabox")?;
     user.has_own_queue();
-    user.sits_at("four-free");
+    user.uses_machine("four-free");
     let policy = "policy:\n  gpus: [1, 2, 3]\n  max_gpus_per_user: 2\n";
     user.covers("/etc/cudabox", &[("config.yaml", policy)]);
     assert_eq!(states(&user), ["unusable", "free", "free", "free"]);
@@ -370,7 +371,7 @@ fn no_flag_or_file_overrides_the_policy(mut user: User) -> Ready {
     let listed = plan(&user, "").env("CUDA_VISIBLE_DEVICES", "1,2,3").run();
     listed.exits(125).says("--gpu-count 2").says("CUDA_VISIBLE_DEVICES");
 
-    let held = hold(&user, "--gpu-count all --name both");
+    let running = hold(&user, "--gpu-count all --name both");
     let mut refusal = user.boxed("run true").run();
     refusal.stderr = refusal.stderr.replace(&user.name, "ME");
     snapshot("over_quota", &user, &refusal);
@@ -378,7 +379,7 @@ fn no_flag_or_file_overrides_the_policy(mut user: User) -> Ready {
     // No GPU is reserved for a waiter whose user is at the limit.
     let mut waiter = enqueue(&user, "more", "");
     user.colleague(Runtime::Bwrap).boxed("run --wait true").succeeds().says("GPU 3 (");
-    held.release();
+    running.release();
     wait_until_running(&mut waiter);
     waiter.release();
 

@@ -8,7 +8,7 @@ use rustix::process::Signal;
 use crate::gpus::states;
 use crate::lab::engines::Runtime;
 use crate::lab::user::{User, entries};
-use crate::streams::Held;
+use crate::streams::RunningBox;
 use crate::support::eventually;
 use crate::support::run::Run;
 use crate::tests;
@@ -46,11 +46,11 @@ const SIGNALS: [(Signal, Option<i32>); 3] =
 fn leaves_nothing_after_each_signal(user: &User, runtime: &str) {
     for (signal, status) in SIGNALS {
         let mut command = user.cudabox(&format!("run --runtime {runtime} sh -c"));
-        let held = Held::of(command.arg(format!("{DAEMON}; printf +; sleep 600")));
+        let running = RunningBox::of(command.arg(format!("{DAEMON}; printf +; sleep 600")));
         assert!(user.processes().concat().contains("sleep 600"));
-        held.signal(signal);
-        assert_eq!(held.ends().status, status);
-        user.is_left_with_nothing_running();
+        running.signal(signal);
+        assert_eq!(running.ends().status, status);
+        user.has_nothing_running();
     }
 }
 
@@ -69,11 +69,11 @@ fn nothing_is_left_after_a_signal_during_start_up(user: User) {
     let whole = began.elapsed();
     let mut random = fastrand::Rng::with_seed(2);
     for (signal, _) in SIGNALS[..2].iter().copied().cycle().take(8) {
-        let held = Held(user.boxed("run sleep 600").start());
+        let running = RunningBox(user.boxed("run sleep 600").start());
         sleep(Duration::from_secs_f64(whole.as_secs_f64() * random.f64()));
-        held.signal(signal);
-        held.ends();
-        user.is_left_with_nothing_running();
+        running.signal(signal);
+        running.ends();
+        user.has_nothing_running();
     }
     user.boxed("run true").succeeds().never_shows("kept");
     assert!(entries(user.store().join("sessions")).is_empty());
@@ -81,11 +81,11 @@ fn nothing_is_left_after_a_signal_during_start_up(user: User) {
 
 fn a_killed_sessions_files_are_kept_by_the_next_launch(user: User) {
     let script = "echo work | tee $TMPDIR/draft >/tmp/draft; printf +; sleep 600";
-    let held = Held::of(&mut user.script("", script));
+    let running = RunningBox::of(&mut user.script("", script));
     user.boxed("run true").succeeds().never_shows("kept");
-    held.signal(Signal::KILL);
-    held.ends();
-    user.is_left_with_nothing_running();
+    running.signal(Signal::KILL);
+    running.ends();
+    user.has_nothing_running();
 
     let next = user.boxed("run true").succeeds();
     next.says("/tmp of a killed session: 1 file (5 B) in /var/tmp/").says("TMPDIR of a killed");
@@ -95,9 +95,9 @@ fn a_killed_sessions_files_are_kept_by_the_next_launch(user: User) {
 }
 
 /// A session that has left a daemon and a file in its `/tmp`, and waits for its input to close.
-fn busy_session(user: &User, runtime: &str) -> Held {
+fn busy_session(user: &User, runtime: &str) -> RunningBox {
     let script = format!("{DAEMON}; echo work >/tmp/draft-$$; printf +; read line; exit 7");
-    Held::of(user.cudabox(&format!("run --runtime {runtime} sh -c")).arg(script))
+    RunningBox::of(user.cudabox(&format!("run --runtime {runtime} sh -c")).arg(script))
 }
 
 fn is_init(command_line: &str) -> bool {
@@ -106,46 +106,46 @@ fn is_init(command_line: &str) -> bool {
 
 #[track_caller]
 fn assert_nothing_is_left(user: &User) {
-    user.is_left_with_nothing_running();
+    user.has_nothing_running();
     assert_eq!(states(user)[1], "free");
     assert!(entries(user.store().join("sessions")).is_empty());
 }
 
 fn nothing_is_left_after_init_is_killed(user: User) {
-    let held = busy_session(&user, user.runtime.name());
+    let running = busy_session(&user, user.runtime.name());
     assert_eq!(user.kill_matching(is_init), 1);
-    held.ends().exits(125).says("its init was killed").says("1 file (5 B)");
+    running.ends().exits(125).says("its init was killed").says("1 file (5 B)");
     assert!(!user.processes().concat().contains("sleep"));
     assert_nothing_is_left(&user);
 }
 
 fn the_session_survives_the_death_of_the_runtimes_process(user: User) {
-    let held = busy_session(&user, user.runtime.name());
+    let running = busy_session(&user, user.runtime.name());
     let is_runtime = |line: &str| line.contains("bwrap --") || line.starts_with("box box-keeper");
     assert_eq!(user.kill_matching(is_runtime), 1);
     assert_eq!(states(&user)[1], "leased");
-    held.release().exits(7).says("1 file (5 B)");
+    running.release().exits(7).says("1 file (5 B)");
     assert_nothing_is_left(&user);
 }
 
 fn nothing_is_left_after_every_cudabox_process_is_killed(user: User) {
-    let held = busy_session(&user, user.runtime.name());
+    let running = busy_session(&user, user.runtime.name());
     assert!(user.kill_matching(|line| line.contains("cudabox")) >= 1);
-    assert_eq!(held.ends().status, None);
+    assert_eq!(running.ends().status, None);
     user.has_no_process_left();
     user.boxed("run true").succeeds().says("of a killed session: 1 file (5 B)");
     assert_nothing_is_left(&user);
 }
 
 fn the_lease_lasts_until_the_orphans_of_a_killed_init_are_dead(user: User) {
-    let held = busy_session(&user, Runtime::Bwrap.name());
-    held.signal(Signal::STOP);
+    let running = busy_session(&user, Runtime::Bwrap.name());
+    running.signal(Signal::STOP);
     user.kill_matching(is_init);
     eventually("init is dead", || !user.processes().concat().contains("box-init"));
     assert!(user.processes().concat().contains("sleep 600"));
     assert_eq!(states(&user)[1], "leased");
-    held.signal(Signal::CONT);
-    held.ends().exits(125);
+    running.signal(Signal::CONT);
+    running.ends().exits(125);
     assert_nothing_is_left(&user);
 }
 
@@ -155,9 +155,9 @@ fn the_callers_other_children_survive_a_killed_init(user: User) {
         let job = format!("{DAEMON}; printf +; read line");
         let launch =
             "setsid sleep 700 >/dev/null 2>&1 & exec cudabox run --runtime $0 sh -c \"$1\"";
-        let held = Held::of(user.shell(launch).args([runtime, &job]));
+        let running = RunningBox::of(user.shell(launch).args([runtime, &job]));
         user.kill_matching(is_init);
-        held.ends().exits(125);
+        running.ends().exits(125);
         assert_eq!(user.processes(), ["sleep 700 "]);
         user.kill_matching(|_| true);
         user.has_no_process_left();

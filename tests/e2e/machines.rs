@@ -34,7 +34,7 @@ fn path_with_users_programs(user: &User) -> String {
 }
 
 fn an_enabled_connector_makes_a_display_gpu(mut user: User) {
-    user.sits_at("four-free");
+    user.uses_machine("four-free");
     let connector = |gpu, name| format!("{}/drm/card{gpu}/card{gpu}-{name}/enabled", pci(gpu));
     let (on, off) = (connector(0, "HDMI-A-1"), connector(1, "DP-1"));
     // The same bus in another domain is another card.
@@ -56,7 +56,7 @@ fn a_process_is_named_with_its_user(user: User) {
 
 fn the_remedies_for_a_display_gpu_fit_the_machine(mut user: User) {
     fit_cards(&mut user, &[("0000:c5:00.0", "0x1002", "amdgpu")]);
-    user.sits_at("maxwell-held-by-x");
+    user.uses_machine("maxwell-held-by-x");
     snapshot("display_with_integrated_gpu", &user, &user.boxed("run true").run());
 }
 
@@ -64,11 +64,11 @@ fn a_display_gpu_uses_the_preemption_that_it_supports(mut user: User) {
     fit_cards(&mut user, &[]);
     let options = format!("--allow-display --toolchain {}", fake_toolkit(&user, "cuda", "10.2"));
     let launch = |options: &str| user.script(options, "echo [$CUDA_DEBUGGER_SOFTWARE_PREEMPTION]");
-    user.sits_at("one-card-desktop");
+    user.uses_machine("one-card-desktop");
     launch("--allow-display").succeeds().prints("[]").says("watchdog");
-    user.sits_at("maxwell-desktop");
+    user.uses_machine("maxwell-desktop");
     launch(&options).succeeds().prints("[1]").says("software preemption is on");
-    user.sits_at("kepler-desktop");
+    user.uses_machine("kepler-desktop");
     snapshot("display_too_old", &user, &launch(&options).run());
 
     // At a text console, X does not hold the card.
@@ -82,7 +82,7 @@ fn a_display_gpu_uses_the_preemption_that_it_supports(mut user: User) {
 }
 
 fn a_laptop_loads_its_module_and_makes_its_nodes(mut user: User) {
-    user.sits_at("laptop-offloading");
+    user.uses_machine("laptop-offloading");
     user.nvml_answers(DRIVER_NOT_LOADED);
     user.has_only_devices(&["nvidiactl", "nvidia0"]);
     let helper = "#!/bin/sh\ncase $1 in\n'') echo driver.init=0 >>$STAND_IN_NVML;;\n\
@@ -106,7 +106,7 @@ fn a_card_that_is_switched_off_is_explained(mut user: User) -> Ready {
 }
 
 fn a_mig_instance_is_a_gpu_of_its_own(mut user: User) {
-    user.sits_at("laptop-offloading");
+    user.uses_machine("laptop-offloading");
     user.nvml_answers("0.minor=1\n0.mig=1 1\n0.slots=7\n0.graphics=error 4\n0.compute=error 4");
     snapshot("mig_without_instances", &user, &user.boxed("run true").run());
     let name = |slot| uuid(user.number, slot).replace("GPU", "MIG");
@@ -165,7 +165,7 @@ fn wsl_works_and_warns_that_gpus_are_not_hidden(mut user: User) {
     let ended = user.script("", "ls /dev/dxg; echo $CUDA_VISIBLE_DEVICES").succeeds();
     ended.prints(&format!("/dev/dxg\n{}\n", uuid(user.number, 1))).says("WSL2 cannot hide a GPU");
     user.script("--no-gpu", "! test -e /dev/dxg").succeeds();
-    user.sits_at("one-card-desktop");
+    user.uses_machine("one-card-desktop");
     user.boxed("run true").run().says("--allow-display").never_shows("text console");
 }
 

@@ -55,7 +55,7 @@ macro_rules! tests {
         pub const TESTS: &[$crate::Test] = &[$($($crate::Test {
             path: concat!(module_path!(), "::", stringify!($test)),
             runtimes: $crate::$runtimes,
-            body: |user| $crate::Outcome::ready($test(user)),
+            body: |user| $crate::IntoReady::ready($test(user)),
         }),*),*];
     };
 }
@@ -66,23 +66,23 @@ const ONCE: &[Runtime] = &[Runtime::Bwrap];
 const DOCKER: &[Runtime] = &[Runtime::Docker];
 const PODMAN: &[Runtime] = &[Runtime::Podman];
 
-trait Outcome {
+trait IntoReady {
     fn ready(self) -> Ready;
 }
 
-impl Outcome for () {
+impl IntoReady for () {
     fn ready(self) -> Ready {
         Ok(())
     }
 }
 
-impl Outcome for Ready {
+impl IntoReady for Ready {
     fn ready(self) -> Ready {
         self
     }
 }
 
-/// Compares a status and both streams with the snapshot of that name, less what varies.
+/// Compares a status and both streams with a snapshot. Values that vary are replaced first.
 fn snapshot(name: &str, user: &User, ended: &Ended) {
     let status = ended.status.unwrap();
     let text = format!("status {status}\n--- stdout\n{}--- stderr\n{}", ended.stdout, ended.stderr);
@@ -152,7 +152,7 @@ fn main() -> ExitCode {
             trials.push(trial(name, move || {
                 lab?;
                 runtime.ready()?;
-                lab::stock();
+                lab::install_tools();
                 (test.body)(User::new(runtime))
             }));
         }

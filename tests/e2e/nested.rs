@@ -31,11 +31,11 @@ fn a_makefile_under_cudabox_run_can_use_cudabox(user: User) {
     let ended = ended.prints("[0]").says("inside another session").never_shows("kept");
     assert_eq!(ended.stderr.matches("GPU 1 (RTX A6000").count(), 4, "{}", ended.stderr);
     assert_eq!(states(&user)[1], "free");
-    user.is_left_with_nothing_running();
+    user.has_nothing_running();
 }
 
 fn an_inner_launch_cannot_have_other_gpus(user: User) {
-    user.sits_at("four-free");
+    user.uses_machine("four-free");
     let inner = |outer: &str, inner: &str| {
         user.boxed(&format!("run {outer} cudabox run {inner} printenv CUDA_VISIBLE_DEVICES")).run()
     };

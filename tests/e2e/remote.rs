@@ -17,7 +17,7 @@ use crate::lab::engines::{Runtime, installed};
 use crate::lab::user::{PATH, User, entries};
 use crate::lab::{CACHE, LIBRARIES};
 use crate::leases::sessions;
-use crate::streams::{Held, ODD_WORDS, odd_words_in_brackets};
+use crate::streams::{ODD_ARGUMENTS, RunningBox, odd_arguments_in_brackets};
 use crate::support::mi::Mi;
 use crate::support::namespace::Change;
 use crate::support::run::{Ended, Run};
@@ -97,10 +97,10 @@ fn a_session_behaves_as_it_does_locally(user: User) -> Ready {
     user.cudabox("doctor --host server").run().prints("bwrap").prints("580.95.05");
     user.cudabox("check --host server --dry-run ./app").succeeds().prints("compute-sanitizer");
     user.configure("host: server");
-    let held = Held::of(user.cudabox("run --name job sh -c").arg("printf +; sleep 600"));
+    let running = RunningBox::of(user.cudabox("run --name job sh -c").arg("printf +; sleep 600"));
     user.cudabox("ps").succeeds().prints("job");
     user.cudabox("stop job").succeeds();
-    held.ends().exits(143);
+    running.ends().exits(143);
     user.cudabox("gpus --host none").run().exits(125);
     user.has_no_process_left();
     Ok(())
@@ -109,21 +109,23 @@ fn a_session_behaves_as_it_does_locally(user: User) -> Ready {
 fn streams_arguments_and_secrets_arrive_unchanged(user: User) -> Ready {
     let _sshd = connect(&user, &user, PATH)?;
     user.executable("show", "#!/bin/sh\nprintf '[%s]' \"$@\"");
-    let ended =
-        user.cudabox("run --host server ./show").args(ODD_WORDS.map(OsStr::from_bytes)).succeeds();
-    assert_eq!(ended.bytes, odd_words_in_brackets());
+    let ended = user
+        .cudabox("run --host server ./show")
+        .args(ODD_ARGUMENTS.map(OsStr::from_bytes))
+        .succeeds();
+    assert_eq!(ended.bytes, odd_arguments_in_brackets());
 
     let input: Vec<u8> = (0..=255).chain(*b"\n~.\n").cycle().take(3_000_000).collect();
     let ended = user.cudabox("run --host server sh -c 'cat; exit 3'").feed(input.clone());
     assert!(ended.exits(3).bytes == input);
 
     let script = "trap 'echo $TOKEN; exit 7' INT; printf +; sleep 600 & wait";
-    let held = Held::of(
+    let running = RunningBox::of(
         user.cudabox("run --host server --env TOKEN sh -c").arg(script).env("TOKEN", "s3cret"),
     );
     assert!(!user.processes().concat().contains("s3cret"));
-    held.signal(Signal::INT);
-    held.ends().exits(7).prints("s3cret");
+    running.signal(Signal::INT);
+    running.ends().exits(7).prints("s3cret");
     Ok(())
 }
 
@@ -141,7 +143,7 @@ fn a_signal_to_the_whole_group_reaches_the_remote_command(user: User) -> Ready {
 
 fn a_signal_in_the_queue_gives_the_status_that_a_shell_reports(user: User) -> Ready {
     let _sshd = connect(&user, &user, PATH)?;
-    let holder = Held::start(&user, "--host server --gpu 1", ":");
+    let holder = RunningBox::start(&user, "--host server --gpu 1", ":");
     let queue = "run --host server --gpu 1 --wait --name waiter true";
     let is_waiting = || {
         let sessions = sessions(&user);
@@ -156,7 +158,7 @@ fn a_signal_in_the_queue_gives_the_status_that_a_shell_reports(user: User) -> Re
         Signal::USR2,
         Signal::ALARM,
     ] {
-        let waiter = Held(user.cudabox(queue).start());
+        let waiter = RunningBox(user.cudabox(queue).start());
         eventually("the job is in the queue", is_waiting);
         waiter.signal(signal);
         waiter.ends().exits(128 + signal.as_raw()).never_shows("error");
@@ -176,7 +178,7 @@ fn a_signal_reaches_the_same_processes_as_it_does_locally(user: User) -> Ready {
                   wait";
     for kill in [kill_process, kill_process_group] {
         let [local, remote] = ["--no-gpu", "--host server"].map(|options| {
-            let job = Held::of(user.script(options, script).process_group(0));
+            let job = RunningBox::of(user.script(options, script).process_group(0));
             kill(Pid::from_child(&job.0), Signal::USR1).unwrap();
             job.ends().exits(0).stdout
         });
@@ -190,7 +192,7 @@ fn ignored_signals_stay_ignored(user: User) -> Ready {
     let _sshd = connect(&user, &user, PATH)?;
     let job = "printf +; read line; kill -HUP \\$$; kill -USR2 \\$$; echo alive";
     let script = format!("trap '' USR2; exec nohup cudabox run --host server sh -c \"{job}\"");
-    let job = Held::of(user.shell(&script).process_group(0));
+    let job = RunningBox::of(user.shell(&script).process_group(0));
     for signal in [Signal::HUP, Signal::USR2] {
         kill_process_group(Pid::from_child(&job.0), signal).unwrap();
     }
@@ -227,8 +229,9 @@ fn a_job_continues_while_the_local_processes_are_suspended(user: User) -> Ready 
         ("ctrl-z", Signal::TSTP, kill_process_group),
     ]
     .map(|(name, signal, kill)| {
-        let job =
-            Held::of(user.script("--host server --no-gpu", script).arg(name).process_group(0));
+        let job = RunningBox::of(
+            user.script("--host server --no-gpu", script).arg(name).process_group(0),
+        );
         let pid = Pid::from_child(&job.0);
         kill(pid, signal).unwrap();
         assert!(waitpid(Some(pid), WaitOptions::UNTRACED).unwrap().unwrap().1.stopped());
@@ -249,10 +252,10 @@ fn a_lost_connection_frees_the_gpu(user: User) -> Ready {
     let _sshd = connect(&user, &remote, PATH)?;
     for victim in ["ssh", "cudabox"] {
         let ignores_signals = "trap '' HUP TERM; echo work >/tmp/draft; printf +; sleep 600";
-        let held = Held::of(user.cudabox("run --host server sh -c").arg(ignores_signals));
+        let running = RunningBox::of(user.cudabox("run --host server sh -c").arg(ignores_signals));
         assert_eq!(states(&remote)[1], "leased");
         kill_process(user.pids_named(victim)[0], Signal::KILL).unwrap();
-        let ended = held.ends();
+        let ended = running.ends();
         assert!(
             victim == "cudabox" || ended.stderr.contains("connection to server was lost"),
             "{ended:?}"
@@ -315,7 +318,7 @@ fn a_bad_configuration_does_not_block_ps_or_stop(mut user: User) -> Ready {
     user.changes.push(Change::Bind(user.directory("etc"), "/etc/cudabox".into()));
     for file in ["etc/config.yaml", ".config/cudabox/config.yaml", "cudabox.yaml"] {
         let jobs = [("local-job", ""), ("remote-job", "--host server")].map(|(name, host)| {
-            (name, host, Held::start(&user, &format!("--no-gpu --name {name} {host}"), ""))
+            (name, host, RunningBox::start(&user, &format!("--no-gpu --name {name} {host}"), ""))
         });
         let path = user.file(file, "gpu: [unclosed");
         user.cudabox("run true").run().exits(125);

@@ -4,7 +4,7 @@ use std::fs;
 
 use crate::lab::machine::uuid;
 use crate::lab::user::{PATH, User, entries};
-use crate::streams::Held;
+use crate::streams::RunningBox;
 use crate::support::run::Run;
 use crate::{snapshot, tests};
 
@@ -33,10 +33,11 @@ fn auto_falls_back_to_an_engine(user: User) {
 }
 
 fn a_container_killed_from_outside_is_reported(user: User) {
-    let held = Held::of(&mut user.script("", "echo work >/tmp/draft; printf +; sleep 600"));
+    let running =
+        RunningBox::of(&mut user.script("", "echo work >/tmp/draft; printf +; sleep 600"));
     user.command("docker").arg("kill").args(user.containers()).succeeds();
-    held.ends().exits(125).says("the box ended before its command did").says("1 file (5 B)");
-    user.is_left_with_nothing_running();
+    running.ends().exits(125).says("the box ended before its command did").says("1 file (5 B)");
+    user.has_nothing_running();
 }
 
 fn under_runc_the_lost_groups_are_named(user: User) {

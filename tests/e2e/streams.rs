@@ -29,9 +29,9 @@ tests! {
 }
 
 /// A box that is known to be running, and that waits for its input to close.
-pub struct Held(pub Child);
+pub struct RunningBox(pub Child);
 
-impl Held {
+impl RunningBox {
     pub fn command(user: &User, options: &str, afterwards: &str) -> Command {
         user.script(options, &format!("printf +; read line; {afterwards}"))
     }
@@ -79,9 +79,9 @@ fn the_status_is_the_commands_own(user: User) {
 fn signals_reach_the_command(user: User) {
     for (signal, name) in [(Signal::INT, "INT"), (Signal::TERM, "TERM"), (Signal::USR1, "USR1")] {
         let script = format!("trap 'echo caught; exit 7' {name}; printf +; sleep 600 & wait");
-        let held = Held::of(&mut user.script("", &script));
-        held.signal(signal);
-        held.ends().exits(7).prints("caught");
+        let running = RunningBox::of(&mut user.script("", &script));
+        running.signal(signal);
+        running.ends().exits(7).prints("caught");
     }
 }
 
@@ -95,43 +95,43 @@ fn other_open_files_are_passed_on(user: User) {
     assert_eq!(std::fs::read_to_string(user.home.join("log")).unwrap(), "five\n");
 }
 
-pub const ODD_WORDS: [&[u8]; 9] =
+pub const ODD_ARGUMENTS: [&[u8]; 9] =
     [b"--", b"--help", b"--gpu", b"", b"a  b", b"'\"$(x)`y`*", b"a\nb", b"\xff\xfe", b">c"];
 
-pub fn odd_words_in_brackets() -> Vec<u8> {
-    ODD_WORDS.map(|word| [b"[", word, b"]"].concat()).concat()
+pub fn odd_arguments_in_brackets() -> Vec<u8> {
+    ODD_ARGUMENTS.map(|word| [b"[", word, b"]"].concat()).concat()
 }
 
 fn the_debugger_gets_arguments_byte_for_byte(user: User) {
     let source = r#"#include <stdio.h>
-        int main(int count, char **words) {
+        int main(int count, char **argv) {
             FILE *file = fopen("words", "w");
-            for (int i = 1; i < count; i++) fprintf(file, "[%s]", words[i]);
+            for (int i = 1; i < count; i++) fprintf(file, "[%s]", argv[i]);
         }"#;
     user.compile("my app", source, &[]);
     let mut command = user.boxed("debug --batch --ex run './my app'");
-    let ended = command.args(ODD_WORDS.map(OsStr::from_bytes)).succeeds();
+    let ended = command.args(ODD_ARGUMENTS.map(OsStr::from_bytes)).succeeds();
     ended.prints("exited normally").never_shows("randomization");
-    assert_eq!(std::fs::read(user.home.join("words")).unwrap(), odd_words_in_brackets());
+    assert_eq!(std::fs::read(user.home.join("words")).unwrap(), odd_arguments_in_brackets());
 }
 
 fn all_after_the_program_is_its_own(user: User) {
     user.executable("show", "#!/bin/sh\nprintf '[%s]' \"$@\"");
-    let ended = user.boxed("run ./show").args(ODD_WORDS.map(OsStr::from_bytes)).succeeds();
-    assert_eq!(ended.bytes, odd_words_in_brackets());
+    let ended = user.boxed("run ./show").args(ODD_ARGUMENTS.map(OsStr::from_bytes)).succeeds();
+    assert_eq!(ended.bytes, odd_arguments_in_brackets());
 }
 
 fn nohup_protects_the_command(user: User) {
     let mut command = user.command("nohup");
-    let held = Held::of(command.args([
+    let running = RunningBox::of(command.args([
         "cudabox",
         "run",
         "sh",
         "-c",
         "printf +; read x; kill -HUP $$; echo alive",
     ]));
-    held.signal(Signal::HUP);
-    held.release().exits(0).prints("alive");
+    running.signal(Signal::HUP);
+    running.release().exits(0).prints("alive");
 }
 
 fn a_closed_reader_ends_the_command(user: User) {

@@ -1,4 +1,4 @@
-//! Too much, too fast, or with the ground pulled away: each works, or gives one clear error.
+//! Heavy load, and a machine that fails mid-session. Each case works, or gives one clear error.
 
 use std::fs;
 use std::io::Read;
@@ -20,8 +20,8 @@ tests! {
 }
 
 #[track_caller]
-fn is_left_with_nothing(user: &User) {
-    user.is_left_with_nothing_running();
+fn has_nothing_left(user: &User) {
+    user.has_nothing_running();
     assert_eq!(user.shell("find $0 -mindepth 2").arg(user.store()).succeeds().stdout, "");
     let mounts = fs::read_to_string("/proc/self/mountinfo").unwrap();
     assert!(!mounts.contains(&format!("cudabox-{}/", user.uid)), "{mounts}");
@@ -30,7 +30,7 @@ fn is_left_with_nothing(user: &User) {
 
 fn many_launches_at_once(mut user: User) {
     user.has_own_queue();
-    user.sits_at("four-free");
+    user.uses_machine("four-free");
     // Podman takes a second of processor time for each.
     let count = if user.runtime == crate::lab::engines::Runtime::Podman { 16 } else { 64 };
     let options = ["--wait", "--no-gpu"].iter().cycle().take(count);
@@ -40,14 +40,14 @@ fn many_launches_at_once(mut user: User) {
         assert_eq!(Ended::of(launch).exits(0).stdout, "in\n");
     }
     user.boxed("run true").succeeds();
-    is_left_with_nothing(&user);
+    has_nothing_left(&user);
 }
 
 fn five_hundred_in_a_row_leave_nothing(user: User) {
     for _ in 0..500 {
         user.boxed("run --gpu 1 true").succeeds();
     }
-    is_left_with_nothing(&user);
+    has_nothing_left(&user);
 }
 
 fn ten_thousand_arguments(user: User) {
@@ -65,7 +65,7 @@ fn an_output_that_closes_early(user: User) {
     let launch = format!("run --runtime {} true", user.runtime.name());
     user.shell(&format!("cudabox {launch} >&- 2>&- <&- && cudabox gpus | true")).succeeds();
     user.shell("cudabox gpus >/dev/full").run().exits(125).says("No space left");
-    user.is_left_with_nothing_running();
+    user.has_nothing_running();
 }
 
 fn a_home_that_is_missing_or_read_only(user: User) -> Ready {
@@ -115,5 +115,5 @@ fn podmans_service_dies_mid_session(user: User) {
         assert!(!services.is_empty());
         services.into_iter().for_each(|pid| kill_process(pid, Signal::KILL).unwrap_or(()));
     });
-    user.is_left_with_nothing_running();
+    user.has_nothing_running();
 }

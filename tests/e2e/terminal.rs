@@ -20,8 +20,9 @@ tests! {
         a_job_under_nohup_outlives_its_terminal,
     ],
     ONCE: [
+        a_debugger_in_a_pipeline_is_killed_after_a_hang_up,
         an_example_reaches_a_prompt,
-        a_background_job_runs_and_can_be_brought_forward,
+        a_background_job_runs_and_can_be_brought_to_the_foreground,
         a_disowned_job_outlives_its_terminal,
         a_pipeline_keeps_its_keyboard,
         the_debugger_can_be_logged_with_tee,
@@ -50,8 +51,8 @@ fn interactive_shell(user: &User) -> Terminal {
     terminal
 }
 
-/// Until the shell has handed the terminal over, a key would be the shell's own.
-fn bring_forward(terminal: &mut Terminal) -> &mut Terminal {
+/// Waits until the job has the terminal. The shell would read any key that is typed before that.
+fn bring_to_foreground(terminal: &mut Terminal) -> &mut Terminal {
     let shell = Pid::from_child(&terminal.enter("fg").child);
     eventually("the job has the terminal", || tcgetpgrp(&terminal.master) != Ok(shell));
     terminal
@@ -67,7 +68,7 @@ fn the_debuggers_keys_work(user: User) {
     terminal.enter("print answer++").shows(" = 42").shows(PROMPT);
     terminal.enter(CTRL_P).shows(" = 43").shows(PROMPT);
     terminal.enter("quit 3").shows("(y or n)").enter("y").ends_with(Some(3));
-    user.is_left_with_nothing_running();
+    user.has_nothing_running();
 }
 
 fn the_debugger_has_colours_and_a_tui(user: User) {
@@ -93,7 +94,7 @@ fn ctrl_z_suspends_the_session(user: User) {
     terminal.press(CTRL_Z).shows("received signal SIGTSTP").shows(PROMPT);
     terminal.press(CTRL_Z).shows("Stopped").shows(SHELL_PROMPT);
     terminal.enter("echo $((6 * 7))").shows("42").shows(SHELL_PROMPT);
-    bring_forward(&mut terminal).enter("print answer").shows(" = 42").shows(PROMPT);
+    bring_to_foreground(&mut terminal).enter("print answer").shows(" = 42").shows(PROMPT);
     terminal.enter("quit").shows("(y or n)").enter("y").shows(SHELL_PROMPT);
     terminal.enter("exit").ends_with(Some(0));
 }
@@ -124,7 +125,21 @@ fn a_closed_terminal_ends_the_session(user: User) {
     let mut terminal = Terminal::start(&mut user.boxed("debug --ex run ./app"));
     terminal.shows("spinning");
     drop(terminal);
-    user.is_left_with_nothing_running();
+    user.has_nothing_running();
+}
+
+/// The script stands for a cuda-gdb that does not react to SIGHUP.
+fn a_debugger_in_a_pipeline_is_killed_after_a_hang_up(user: User) {
+    let toolkit = crate::toolchain::fake_toolkit(&user, "cuda", "13.0");
+    let debugger = format!("{toolkit}/bin/cuda-gdb");
+    let stubborn = std::fs::read_to_string(&debugger).unwrap()
+        + "\ntest $1 = --version || { trap '' HUP; touch ready; sleep 600; }";
+    user.executable(debugger, stubborn);
+    let mut terminal = interactive_shell(&user);
+    terminal.enter(&format!("cudabox debug --toolchain {toolkit} --batch true | cat"));
+    eventually("the debugger has started", || user.home.join("ready").exists());
+    terminal.hang_up();
+    user.has_nothing_running();
 }
 
 /// It sleeps for longer than a debugger may run without its terminal.
@@ -135,7 +150,7 @@ fn a_job_under_nohup_outlives_its_terminal(user: User) {
     eventually("the job has started", || user.home.join("ready").exists());
     terminal.hang_up();
     eventually("the job has finished", || user.home.join("done").exists());
-    user.is_left_with_nothing_running();
+    user.has_nothing_running();
 }
 
 fn an_example_reaches_a_prompt(user: User) {
@@ -145,11 +160,11 @@ fn an_example_reaches_a_prompt(user: User) {
     terminal.enter("quit").shows("(y or n)").enter("y").ends_with(Some(0));
 }
 
-fn a_background_job_runs_and_can_be_brought_forward(user: User) {
+fn a_background_job_runs_and_can_be_brought_to_the_foreground(user: User) {
     let mut terminal = interactive_shell(&user);
     terminal.enter("cudabox run sh -c 'echo up$((1+1)); read word; echo got-$word' &").shows("up2");
     terminal.enter("jobs").shows("Running").shows(SHELL_PROMPT);
-    bring_forward(&mut terminal).enter("it").shows("got-it").shows(SHELL_PROMPT);
+    bring_to_foreground(&mut terminal).enter("it").shows("got-it").shows(SHELL_PROMPT);
     terminal.enter("exit").ends_with(Some(0));
 }
 
@@ -169,12 +184,12 @@ fn a_pipeline_keeps_its_keyboard(user: User) {
     let pager = "{ read first; echo $first$((1+1)); read key </dev/tty; echo got-$key; cat; }";
     terminal.enter(&format!("cudabox run sh -c 'echo up; exec sleep 600' | {pager}")).shows("up2");
     terminal.enter("q").shows("got-q").press(CTRL_Z).shows("Stopped").shows(SHELL_PROMPT);
-    bring_forward(&mut terminal)
+    bring_to_foreground(&mut terminal)
         .press(CTRL_C)
         .shows(SHELL_PROMPT)
         .enter("exit 0")
         .ends_with(Some(0));
-    user.is_left_with_nothing_running();
+    user.has_nothing_running();
 }
 
 fn the_debugger_can_be_logged_with_tee(user: User) {
@@ -215,7 +230,7 @@ fn ctrl_c_ends_the_callers_loop_unless_the_command_survives(user: User) {
     }
     let mut leader = Terminal::start(&mut user.script("", "echo up; exec sleep 600"));
     leader.shows("up\r\n").press(CTRL_C).ends_with(Some(130));
-    user.is_left_with_nothing_running();
+    user.has_nothing_running();
 }
 
 fn overlapping_launches_restore_the_terminal(user: User) {

@@ -8,7 +8,7 @@ use std::path::Path;
 use crate::kept::{only_kept, read};
 use crate::lab::engines::installed;
 use crate::lab::user::{User, entries};
-use crate::streams::Held;
+use crate::streams::RunningBox;
 use crate::support::Ready;
 use crate::support::namespace::Change;
 use crate::support::run::Run;
@@ -29,6 +29,7 @@ tests! {
         it_may_be_a_link,
         a_rebuild_is_seen,
         a_tmpdir_that_cannot_be_used_is_replaced_with_a_note,
+        a_tmpdir_that_a_team_can_write_is_shared,
         it_is_backed_by_the_next_directory_where_one_is_noexec,
         the_store_may_be_under_it,
         tmpdir_is_in_memory_where_every_directory_is_noexec,
@@ -95,20 +96,23 @@ fn a_shared_tmpdir_gets_a_private_directory_on_the_same_disk(user: User) {
     let ended = user.script("", &script).env("TMPDIR", &scratch).succeeds().never_shows("kept");
     let cache = scratch.join(format!("torchinductor_{}", user.name));
     assert_eq!(ended.stdout, format!("700\n{}\n{}\n", scratch.display(), cache.display()));
+    let mut read_only = user.script("--mount scratch:ro", RUNS_A_PROGRAM_THERE);
+    read_only.env("TMPDIR", &scratch).succeeds();
     assert_eq!(BTreeSet::from_iter(entries(&scratch)), [scratch.join("nvidia"), cache].into());
 }
 
 /// Nsight Compute locks a file under `nvidia` in the temporary directory.
 fn the_profilers_lock_is_the_hosts(user: User) {
     let lock = format!("${{TMPDIR:-/tmp}}/nvidia/lock{}", user.number);
-    let held = Held::of(&mut user.script("", &format!("flock {lock} sh -c 'printf +; read x; :'")));
+    let running =
+        RunningBox::of(&mut user.script("", &format!("flock {lock} sh -c 'printf +; read x; :'")));
     let try_lock = format!("flock -n {lock} true");
     for mut other in
         [user.shell(&try_lock), user.script("", &try_lock), user.script("--tmp host", &try_lock)]
     {
         other.run().exits(1);
     }
-    held.release().exits(0).never_shows("kept");
+    running.release().exits(0).never_shows("kept");
     user.shell(&try_lock).succeeds();
 }
 
@@ -183,6 +187,18 @@ fn a_tmpdir_that_cannot_be_used_is_replaced_with_a_note(mut user: User) {
             user.script("", RUNS_A_PROGRAM_THERE).env("TMPDIR", user.home.join(name)).succeeds();
         ended.says(&format!("TMPDIR is {}/", user.store().display())).says(reason);
     }
+}
+
+fn a_tmpdir_that_a_team_can_write_is_shared(user: User) -> Ready {
+    needs_root("to have a team")?;
+    let scratch = user.directory("scratch");
+    let tmpdir = |group: &str| {
+        user.shell(&format!("chgrp {group} scratch && chmod 770 scratch")).succeeds();
+        user.boxed("run printenv TMPDIR").env("TMPDIR", &scratch).succeeds()
+    };
+    tmpdir(&user.name).prints("/scratch\n");
+    tmpdir("team").prints("/scratch/cudabox-");
+    Ok(())
 }
 
 fn it_is_backed_by_the_next_directory_where_one_is_noexec(mut user: User) {

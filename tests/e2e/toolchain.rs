@@ -11,10 +11,10 @@ use rustix::process::Signal;
 
 use crate::lab::user::{User, entries};
 use crate::lab::{BIN, CACHE, SAMPLES};
-use crate::streams::Held;
+use crate::streams::RunningBox;
 use crate::support::namespace::Change;
 use crate::support::run::{Ended, Run};
-use crate::support::{PATIENCE, eventually};
+use crate::support::{TIMEOUT, eventually};
 use crate::{snapshot, tests};
 
 tests! {
@@ -101,11 +101,11 @@ fn the_pinned_series_is_compatible_with_driver_and_gpu(user: User) {
     for (machine, release) in
         [("workstation", "13.2"), ("volta-server", "12.9"), ("maxwell-desktop", "12.9")]
     {
-        user.sits_at(machine);
+        user.uses_machine(machine);
         let plan = debugger_plan(&user, "--toolchain auto").succeeds();
         plan.prints(&format!("({release}, pinned, to be fetched)"));
     }
-    user.sits_at("volta-server");
+    user.uses_machine("volta-server");
     snapshot("toolchain_too_new", &user, &debugger_plan(&user, "--toolchain 13").run());
     user.nvml_answers("driver.version=470.256.02\ndriver.cuda=11040");
     snapshot("driver_too_old", &user, &debugger_plan(&user, "--toolchain auto").run());
@@ -120,10 +120,10 @@ fn the_hosts_toolkit_is_used_if_it_is_compatible(user: User) {
     };
     plan("--toolchain auto").prints("new/bin/cuda-gdb (13.0, the host's)");
     plan(&format!("--toolchain {old}")).prints("old/bin/cuda-gdb (12.4, the host's)");
-    user.sits_at("volta-server");
+    user.uses_machine("volta-server");
     plan("--toolchain auto").prints("old/bin/cuda-gdb (12.4, the host's)");
 
-    user.sits_at("laptop-offloading");
+    user.uses_machine("laptop-offloading");
     user.executable("new/bin/cuda-gdb", "#!/bin/sh\necho 'libncurses.so.5: not found'; exit 127");
     plan("--toolchain auto").prints("(13.2, pinned");
     plan("--toolchain host").exits(125).says("libncurses.so.5").says("which needs CUDA 12.8");
@@ -167,10 +167,11 @@ fn concurrent_launches_share_one_install_from_a_folder(user: User) {
     assert_eq!(stderr.matches("fetching cuda-gdb").count(), 1, "{stderr}");
     assert_eq!(stderr.matches("NVIDIA's licence applies").count(), 1, "{stderr}");
 
-    let held =
-        Held::of(with_own_cache(&user, "run sh -c").arg("printf +; read line; cuda-gdb --version"));
+    let running = RunningBox::of(
+        with_own_cache(&user, "run sh -c").arg("printf +; read line; cuda-gdb --version"),
+    );
     with_own_cache(&user, "clean").succeeds().says("which a session is using");
-    held.release().exits(0).never_shows("licence");
+    running.release().exits(0).never_shows("licence");
     with_own_cache(&user, "clean").succeeds();
     assert_eq!(installed_debuggers(&user), 0);
     assert!(!user.home.join(".cache/cudabox/packages").exists());
@@ -209,15 +210,15 @@ fn clean_removes_read_only_and_very_deep_trees(user: User) {
 fn an_interrupted_install_leaves_no_incomplete_toolchain(user: User) {
     let (address, requests) = serve("libstdcxx");
     user.configure(&format!("mirror: http://{address}/channel"));
-    let downloading = Held(with_own_cache(&user, "run true").start());
-    while !requests.recv_timeout(PATIENCE).unwrap().contains("libstdcxx") {}
+    let downloading = RunningBox(with_own_cache(&user, "run true").start());
+    while !requests.recv_timeout(TIMEOUT).unwrap().contains("libstdcxx") {}
     assert_eq!(crate::gpus::states(&user)[1], "free", "the GPU is leased during the download");
     downloading.signal(Signal::INT);
     downloading.ends();
 
     let (address, requests) = serve("nothing");
     user.configure(&format!("mirror: http://{address}/channel/"));
-    let unpacking = Held(with_own_cache(&user, "run true").start());
+    let unpacking = RunningBox(with_own_cache(&user, "run true").start());
     let partial = user.home.join(".cache/cudabox/.partial");
     eventually("it is unpacking", || partial.join("prefix/bin").exists());
     unpacking.signal(Signal::KILL);

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::Command;
 
 use crate::support::Ready;
-use crate::support::namespace::{Change, arrange};
+use crate::support::namespace::{Change, run_as};
 use crate::support::run::Run;
 use crate::{Test, Workspace};
 
@@ -53,7 +53,7 @@ fn compare(workspace: &Workspace, noexec: bool, damage: impl Fn(&Path)) -> Ready
     let debug = |mut command: Command, tmp: &Path, noexec: bool| {
         let mut changes = vec![Change::Bind(tmp.into(), "/tmp".into())];
         changes.extend(noexec.then(|| Change::NoExec("/tmp".into())));
-        arrange(&mut command, changes, Some(user.identity.clone()));
+        run_as(&mut command, changes, Some(user.identity.clone()));
         command.args(["--batch", "--ex", "break reverse_bits", "--ex", "run", "./bitreverse"]);
         command.env_remove("TMPDIR").env("HOME", &user.home).run()
     };

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde_json::Value;
 
-use crate::support::namespace::{Change, arrange};
+use crate::support::namespace::{Change, run_as};
 use crate::support::run::Run;
 use crate::support::{Ready, needs_root};
 use crate::{Test, Workspace};
@@ -25,7 +25,7 @@ fn doctor_names_a_hidden_back_end(workspace: &Workspace) -> Ready {
     let mut changes = Vec::new();
     for _ in 0..5 {
         let mut doctor = workspace.boxed("doctor --json");
-        arrange(&mut doctor, changes.clone(), None);
+        run_as(&mut doctor, changes.clone(), None);
         let ended = doctor.run();
         let report: Value = serde_json::from_str(&ended.stdout).unwrap();
         let mut checks = report["checks"].as_array().unwrap().iter();

@@ -77,16 +77,16 @@ impl Workspace {
         command
     }
 
-    /// `cudabox` with these words, split as a shell would.
-    fn cudabox(&self, words: &str) -> Command {
+    /// `cudabox` with these arguments, split as a shell would split them.
+    fn cudabox(&self, arguments: &str) -> Command {
         let mut command = self.command(self.directory.path().join("cudabox"));
-        command.args(shlex::split(words).unwrap());
+        command.args(shlex::split(arguments).unwrap());
         command
     }
 
     /// The same for a verb that opens a box, on this test's runtime.
-    fn boxed(&self, words: &str) -> Command {
-        let (verb, rest) = words.split_once(' ').unwrap();
+    fn boxed(&self, arguments: &str) -> Command {
+        let (verb, rest) = arguments.split_once(' ').unwrap();
         self.cudabox(&format!("{verb} --runtime {} {rest}", self.runtime))
     }
 
@@ -114,12 +114,12 @@ impl Workspace {
 fn check_machine(runtime: &str) -> Ready {
     let has_gpu = ["/dev/nvidiactl", "/dev/dxg"].iter().any(|node| fs::exists(node).unwrap());
     has_gpu.then_some(()).ok_or("this machine has no NVIDIA GPU")?;
-    let (probe, lack) = match runtime {
+    let (probe, missing) = match runtime {
         "bwrap" => (vec!["unshare", "--user", "true"], "user namespaces are forbidden".into()),
         engine => (vec![engine, "info"], format!("`{engine} info` does not work")),
     };
     let output = Command::new(probe[0]).args(&probe[1..]).output();
-    output.is_ok_and(|it| it.status.success()).then_some(()).ok_or(lack)
+    output.is_ok_and(|it| it.status.success()).then_some(()).ok_or(missing)
 }
 
 fn main() -> ExitCode {

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::support::namespace::arrange;
+use crate::support::namespace::run_as;
 use crate::support::run::{Ended, Run};
 use crate::support::terminal::{PROMPT, Terminal};
 use crate::support::{Ready, eventually};
@@ -24,12 +24,12 @@ fn two_users_queue_and_share(workspace: &Workspace) -> Ready {
     let plan = workspace.boxed("run --dry-run true").succeeds().stdout;
     let gpu = plan.lines().find_map(|line| line.strip_prefix("gpu ")?.split_whitespace().next());
     let debug = |user: &crate::OtherUser, options: &str| -> Command {
-        let words = format!(
+        let arguments = format!(
             "debug --gpu {} {options} --ex 'break reverse_bits' --ex run ./bitreverse",
             gpu.unwrap()
         );
-        let mut command = workspace.boxed(&words);
-        arrange(command.env("HOME", &user.home), Vec::new(), Some(user.identity.clone()));
+        let mut command = workspace.boxed(&arguments);
+        run_as(command.env("HOME", &user.home), Vec::new(), Some(user.identity.clone()));
         command
     };
     let mut holder = Terminal::start(&mut debug(&first, "--name first --ex 'set pagination off'"));

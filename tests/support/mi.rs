@@ -1,11 +1,11 @@
-//! A debugger on pipes, spoken to over its machine interface as an editor does.
+//! A debugger on pipes, driven through its machine interface (MI) as an editor drives it.
 
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Command};
 use std::sync::mpsc::{self, Receiver};
 use std::thread;
 
-use super::PATIENCE;
+use super::TIMEOUT;
 use super::run::Run;
 
 pub struct Mi {
@@ -30,10 +30,10 @@ impl Mi {
         self
     }
 
-    /// Reads on to a line that holds `text`, and returns it.
+    /// Reads until a line contains `text`, and returns it.
     #[track_caller]
     pub fn until(&mut self, text: &str) -> String {
-        while let Ok(line) = self.lines.recv_timeout(PATIENCE / 2) {
+        while let Ok(line) = self.lines.recv_timeout(TIMEOUT / 2) {
             self.seen.push(line.clone());
             if line.contains(text) {
                 return line;

@@ -12,7 +12,7 @@ use libtest_mimic::{Completion, Trial};
 use nix::libc::{SIG_DFL, SIGHUP, SIGINT, SIGQUIT, SIGTSTP, SIGTTIN, SIGTTOU, signal};
 
 /// Only a hang takes this long. No test asserts a speed.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+pub const TIMEOUT: Duration = Duration::from_secs(120);
 
 /// `Err` says what this machine lacks for a test.
 pub type Ready = Result<(), String>;
@@ -26,8 +26,10 @@ pub fn trial(name: String, test: impl FnOnce() -> Ready + Send + 'static) -> Tri
     }
     Trial::ignorable_test(name, || match test() {
         Ok(()) => Ok(Completion::Completed),
-        Err(lack) if std::env::var_os("CI").is_some() => Err(format!("cannot run: {lack}").into()),
-        Err(lack) => Ok(Completion::ignored_with(lack)),
+        Err(missing) if std::env::var_os("CI").is_some() => {
+            Err(format!("cannot run: {missing}").into())
+        }
+        Err(missing) => Ok(Completion::ignored_with(missing)),
     })
 }
 
@@ -40,13 +42,13 @@ pub fn needs_root(purpose: &str) -> Ready {
 }
 
 #[track_caller]
-pub fn eventually(what: &str, is_so: impl FnMut() -> bool) {
-    assert!(comes_true(is_so), "gave up waiting until {what}");
+pub fn eventually(what: &str, condition: impl FnMut() -> bool) {
+    assert!(becomes_true(condition), "gave up waiting until {what}");
 }
 
-pub fn comes_true(mut is_so: impl FnMut() -> bool) -> bool {
-    let deadline = Instant::now() + PATIENCE / 6;
-    while !is_so() {
+pub fn becomes_true(mut condition: impl FnMut() -> bool) -> bool {
+    let deadline = Instant::now() + TIMEOUT / 6;
+    while !condition() {
         if Instant::now() > deadline {
             return false;
         }

@@ -1,4 +1,4 @@
-//! Changes the machine beneath one command: its mounts, and who runs it.
+//! Runs one command with other mounts, or as another user.
 
 use std::io;
 use std::os::unix::process::CommandExt;
@@ -49,7 +49,7 @@ pub fn unshare(others: UnshareFlags) -> io::Result<()> {
     Ok(mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?)
 }
 
-pub fn arrange(command: &mut Command, changes: Vec<Change>, identity: Option<Identity>) {
+pub fn run_as(command: &mut Command, changes: Vec<Change>, identity: Option<Identity>) {
     // SAFETY: the child only makes system calls and allocates, which glibc allows after fork.
     unsafe {
         command.pre_exec(move || {

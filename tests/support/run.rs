@@ -5,7 +5,7 @@ use std::process::{Child, Command, Output, Stdio};
 use std::sync::mpsc;
 use std::thread;
 
-use super::PATIENCE;
+use super::TIMEOUT;
 
 #[derive(Clone, Debug)]
 pub struct Ended {
@@ -31,7 +31,7 @@ impl Ended {
     pub fn of(child: Child) -> Self {
         let (sender, receiver) = mpsc::channel();
         thread::spawn(move || sender.send(child.wait_with_output().unwrap()));
-        receiver.recv_timeout(PATIENCE).expect("the command hangs").into()
+        receiver.recv_timeout(TIMEOUT).expect("the command hangs").into()
     }
 
     #[track_caller]

@@ -10,7 +10,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use rustix::termios::{Winsize, tcgetattr, tcsetwinsize};
 
-use super::{PATIENCE, eventually};
+use super::{TIMEOUT, eventually};
 
 pub const CTRL_C: &str = "\x03";
 pub const PROMPT: &str = "(cuda-gdb) ";
@@ -61,10 +61,10 @@ impl Terminal {
         self.press(line).press("\r")
     }
 
-    /// Reads on until `text` is shown, and returns what came before it.
+    /// Reads until `text` is shown, and returns what came before it.
     #[track_caller]
     pub fn until(&mut self, text: &str) -> String {
-        let deadline = Instant::now() + PATIENCE / 2;
+        let deadline = Instant::now() + TIMEOUT / 2;
         loop {
             if let Some((before, after)) = self.unread.split_once(text) {
                 let before = before.to_owned();

@@ -70,7 +70,7 @@ impl ProjectCopy {
                 self.record(name, entry, entry.state.clone());
                 continue;
             }
-            // A link to a directory can stand in for a directory, but a file cannot.
+            // A link to a directory can be used in place of a directory, but a file cannot.
             let remote = remote.filter(|_| entry.state != FileState::Directory || path.is_dir());
             let unchanged = self.history.get_mut(name).filter(|last| last.local == entry.state);
             if let Some((last, remote)) = unchanged.zip(remote) {
@@ -247,7 +247,7 @@ fn move_file(from: &Path, to: &Path) -> io::Result<()> {
 fn failed_on(path: &Path) -> impl FnOnce(io::Error) -> Error {
     move |error| {
         Error::new(format!("cannot update {}", path.display()))
-            .because(&error)
+            .caused_by(&error)
             .hint("on that machine, check this path; XDG_DATA_HOME there sets where copies go")
     }
 }

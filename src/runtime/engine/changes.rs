@@ -58,24 +58,30 @@ pub async fn save(
             || file.mtime().is_ok_and(|mtime| mtime >= started)
     };
     let save = async {
-        for (path, change) in list(client, container).await? {
-            let copy = destination.join(path.strip_prefix("/").unwrap_or(&path));
+        let changes = match list(client, container).await {
+            Err(error) if status_of(&error) == NOT_FOUND => return Ok(()),
+            changes => changes?,
+        };
+        for (path, change) in changes {
+            // The API cannot name a file whose name is not UTF-8, so its directory is copied.
+            let is_nameable =
+                |it: &&Path| !it.to_string_lossy().contains(char::REPLACEMENT_CHARACTER);
+            let source = path.ancestors().find(is_nameable).unwrap_or(&path);
+            let copy = destination.join(source.strip_prefix("/").unwrap_or(source));
             if change == Change::Volume {
-                let archive = download(client, container, &path.join("."), &copy).await?;
+                let archive = download(client, container, &source.join("."), &copy).await?;
                 unpack(archive, &copy, may_be_programs)?;
-            } else if change == Change::Added || !is_directory(client, container, &path).await? {
-                let parent = copy.parent().unwrap_or(destination);
-                unpack(download(client, container, &path, parent).await?, parent, |_| true)?;
+            } else if change == Change::Added
+                || source != path
+                || !is_directory(client, container, source).await?
+            {
+                let parent = copy.parent().filter(|_| copy != destination).unwrap_or(destination);
+                unpack(download(client, container, source, parent).await?, parent, |_| true)?;
             }
         }
         Ok(())
     };
-    match save.await {
-        Err(error) if status_of(&error) != NOT_FOUND => {
-            Err(failure(&format!("cannot save the files of the container {container}"), &error))
-        }
-        _ => Ok(()),
-    }
+    save.await.map_err(|error| failure(&format!("cannot save the files of {container}"), &error))
 }
 
 async fn list(client: &Client, container: &str) -> Result<Vec<(PathBuf, Change)>, ApiError> {

@@ -50,7 +50,7 @@ pub fn failure(attempt: &str, error: &ApiError) -> Error {
         | ApiError::DockerStreamError { error: message } => {
             Error::new(attempt).cause(message.trim())
         }
-        error => Error::new(attempt).because(error),
+        error => Error::new(attempt).caused_by(error),
     }
 }
 

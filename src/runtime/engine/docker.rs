@@ -48,7 +48,7 @@ fn socket_path() -> Result<String> {
             io::ErrorKind::PermissionDenied => "ask to join the group docker, then log in again",
             _ => "install Docker, or start it with `sudo systemctl start docker`",
         };
-        Error::new(format!("cannot connect to {path}")).because(&error).hint(hint)
+        Error::new(format!("cannot connect to {path}")).caused_by(&error).hint(hint)
     })?;
     let daemon =
         peer_credentials(&connection).context("cannot find out which user runs the daemon")?;

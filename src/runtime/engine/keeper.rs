@@ -35,13 +35,20 @@ pub fn keep_container() -> Result<()> {
     asynchronous_runtime()?.block_on(async {
         let client = Client::connect(spec.engine, &directory).await;
         let client = client.inspect_err(|_| forget_container(&directory))?;
-        let ran = match create(&client, &spec, &directory).await {
+        let output = match create(&client, &spec, &directory).await {
             Ok(()) => run(&client, &spec.container_name()).await,
             Err(error) => Err(error),
         };
-        let removed = remove(&client, &spec, &directory, ran.is_ok()).await;
-        let hint = format!("check whether `{} run` works for you", spec.engine);
-        ran.map_err(|error| error.hint(hint)).and(removed)
+        let removed = remove(&client, &spec, &directory, output.is_ok()).await;
+        // cudabox shows this error only if init has not connected.
+        let error = match output {
+            Ok(output) if output.is_empty() => return removed,
+            Ok(output) => {
+                Error::new("the box's init did not start").causes(output.lines().map(Into::into))
+            }
+            Err(error) => error,
+        };
+        Err(error.hint(format!("check whether `{} run` works for you", spec.engine)))
     })
 }
 
@@ -81,8 +88,8 @@ async fn create(client: &Client, spec: &ContainerSpec, directory: &Path) -> Resu
     created.map(drop).map_err(|error| failure("cannot create the container", &error))
 }
 
-/// Returns when init has ended. Init writes to standard error only if it cannot reach cudabox.
-async fn run(client: &Client, name: &str) -> Result<()> {
+/// Starts the container, and waits until init has ended. Returns what init wrote to standard error.
+async fn run(client: &Client, name: &str) -> Result<String> {
     let start = async {
         let options = AttachContainerOptions { stderr: true, stream: true, ..Default::default() };
         let attached = client.api.attach_container(name, Some(options)).await?;
@@ -99,10 +106,7 @@ async fn run(client: &Client, name: &str) -> Result<()> {
     };
     // If Podman's monitor process has been killed, the output never ends.
     select(pin!(read_to_end), pin!(wait_until_abandoned())).await;
-    if output.is_empty() {
-        return Ok(());
-    }
-    Err(Error::new("the box's init did not start").causes(output.lines().map(str::to_owned)))
+    Ok(output)
 }
 
 /// Returns a second after cudabox has exited. Init has had time to kill the box by then.

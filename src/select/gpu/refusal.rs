@@ -7,7 +7,7 @@ use super::state::{GpuStatus, State};
 use crate::config::{GpuId, Request};
 use crate::error::Error;
 use crate::lease::Share;
-use crate::probe::machine::WITHOUT_GPU;
+use crate::probe::machine::NO_GPU_HINT;
 use crate::text::{counted, table};
 
 /// Why a request for GPUs cannot be met.
@@ -47,7 +47,7 @@ impl Refusal {
         let &RemedyFacts { can_wait, ref desktop, ref config_file } = facts;
         if statuses.is_empty() {
             return Error::new("a GPU was asked for, and this machine has no NVIDIA GPU")
-                .hint(WITHOUT_GPU);
+                .hint(NO_GPU_HINT);
         }
         let permitted = statuses.iter().filter(|status| permissions.permits(status)).count();
         let relevant: Vec<_> = match self {
@@ -91,7 +91,7 @@ impl Refusal {
             );
         }
         let has_no_remedy = error.hints.is_empty();
-        error.hints(has_no_remedy.then(|| WITHOUT_GPU.into()))
+        error.hints(has_no_remedy.then(|| NO_GPU_HINT.into()))
     }
 
     fn headline(
@@ -127,7 +127,7 @@ fn over_quota(Quota { most, held }: Quota, request: &Request) -> Error {
     match request {
         _ if most == 0 => Error::new(rule)
             .hint("ask an administrator to raise max_gpus_per_user")
-            .hint(WITHOUT_GPU),
+            .hint(NO_GPU_HINT),
         _ if held > 0 => Error::new(format!("{rule}, and you hold {held}"))
             .hint("ask for fewer, or end one of the sessions that `cudabox ps` lists"),
         Request::Named(_) => Error::new(rule).hint(format!("name at most {most} with --gpu")),
@@ -172,6 +172,6 @@ fn row(status: &GpuStatus) -> [String; 3] {
     [
         format!("GPU {}", status.gpu.label()),
         status.gpu.name.clone(),
-        format!("{}: {}", status.state(), status.evidence()),
+        format!("{}: {}", status.state(), status.reason()),
     ]
 }

@@ -17,7 +17,7 @@ const X_SERVERS: &[&str] = &[
     "nxagent",
 ];
 
-/// Wayland compositors, and the compositing window managers of X.
+/// Wayland compositors, and the compositing window managers of X11.
 const COMPOSITORS: &[&str] = &[
     "gnome-shell",
     "gnome-kiosk",
@@ -72,7 +72,7 @@ const COMPOSITORS: &[&str] = &[
 #[derive(Default)]
 pub struct GpuProcesses<'a> {
     pub servers: Vec<&'a Process>,
-    /// Whether X is among the servers.
+    /// Whether one of them is an X server.
     pub has_x: bool,
     pub others: Vec<&'a Process>,
 }
@@ -81,7 +81,7 @@ impl<'a> GpuProcesses<'a> {
     pub fn of(facts: &'a Facts) -> Self {
         let mut found = Self::default();
         for process in facts.graphics.iter().flatten() {
-            // A graphics process with a hidden name is usually X. Assuming so is also safest.
+            // A graphics process with a hidden name is usually the X server. Assuming so is also safest.
             found.add(process, process.name.as_deref().map_or(Some(Server::X), server));
         }
         let (servers, others) = (found.servers.clone(), found.others.clone());

@@ -13,7 +13,7 @@ use crate::text::listed;
 /// Display servers keep a few MiB on every GPU. This much or more means that they draw on it.
 const DRAWING_MEMORY: Mebibytes = Mebibytes(32);
 
-/// From this compute capability, a card can stop at a breakpoint while X continues to use it.
+/// From this compute capability, a card can stop at a breakpoint while the X server uses it.
 const HARDWARE_PREEMPTION: Capability = Capability(6, 0);
 
 /// From this compute capability, cuda-gdb can do the same in software.
@@ -24,9 +24,9 @@ const SOFTWARE_PREEMPTION: Capability = Capability(3, 5);
 pub enum Preemption {
     Hardware,
     Software,
-    /// The card cannot preempt, but X does not use it.
+    /// The card cannot preempt, but the X server does not use it.
     Unneeded,
-    /// The card cannot preempt and X uses it, so the desktop would freeze.
+    /// The card cannot preempt and the X server uses it, so the desktop would freeze.
     Freezes,
 }
 
@@ -66,7 +66,7 @@ impl GpuStatus {
         self.first_match().map_or(State::Free, |(state, _)| state)
     }
 
-    fn reason(&self) -> &str {
+    fn reason_for_state(&self) -> &str {
         let unlisted = self.gpu.facts.as_ref().is_ok_and(|facts| facts.compute.is_none());
         match self.first_match() {
             Some((_, reason)) => reason,
@@ -86,10 +86,10 @@ impl GpuStatus {
     }
 
     /// The reason for its state. The holders are added if that state is not `leased`.
-    pub fn evidence(&self) -> String {
+    pub fn reason(&self) -> String {
         match self.leased.as_ref().filter(|_| self.state() != State::Leased) {
-            Some(lease) => format!("{}; {}", self.reason(), lease.reason),
-            None => self.reason().to_owned(),
+            Some(lease) => format!("{}; {}", self.reason_for_state(), lease.reason),
+            None => self.reason_for_state().to_owned(),
         }
     }
 }

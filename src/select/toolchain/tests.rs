@@ -26,7 +26,7 @@ fn in_image(target: Target) -> Target {
 
 /// A tool for each release in a list such as `"13.0 broken 12.4"`.
 fn host(releases: &str) -> impl HostTools {
-    releases.split_whitespace().map(|text| match Release::leading(text) {
+    releases.split_whitespace().map(|text| match Release::parse_prefix(text) {
         Some(release) => Ok(Tool { path: "/bin/tool".into(), release }),
         None => Err(Error::new("/bin/tool does not run")),
     })

@@ -44,7 +44,7 @@ pub fn build_prefix(archives: &[PathBuf], staging: &Path, destination: &Path) ->
 
 /// If this package is Python, the directory that holds its `site-packages`.
 fn python_library(package: &CondaPackage) -> Option<PathBuf> {
-    let version = Release::leading(&package.index.version)?;
+    let version = Release::parse_prefix(&package.index.version)?;
     (package.index.name == "python").then(|| format!("lib/python{version}").into())
 }
 

@@ -60,7 +60,7 @@ fn base_archive() -> String {
         let mut command = Command::new("mmdebstrap");
         command.args(unwanted.map(|path| format!("--dpkgopt=path-exclude=/usr/{path}/*")));
         command.args(["--variant=essential", "--format=tar", "--skip=output/dev", "bookworm"]);
-        // Not `run`, whose patience a slow download would exhaust.
+        // Not `run`, whose time limit is too short for a slow download.
         Ended::from(command.arg(format!("{archive}.partial")).output().unwrap()).exits(0);
         fs::rename(format!("{archive}.partial"), &archive).unwrap();
     }
@@ -79,8 +79,8 @@ impl User {
         format!("{address}/{BASE}")
     }
 
-    /// Runs this test's engine with these words.
-    pub fn engine(&self, words: &str) -> Ended {
-        self.shell(&format!("{} {words}", self.runtime.name())).run()
+    /// Runs this test's engine with these arguments.
+    pub fn engine(&self, arguments: &str) -> Ended {
+        self.shell(&format!("{} {arguments}", self.runtime.name())).run()
     }
 }

@@ -38,7 +38,7 @@ pub fn uuid(owner: u32, index: usize) -> String {
     format!("GPU-ab{index:02}cdef-0000-4000-8000-{owner:012}")
 }
 
-/// In a domain that no real card is in.
+/// A PCI address that no real card has.
 pub fn pci(index: usize) -> String {
     format!("00ab:{:02x}:00.0", 0x21 + index)
 }

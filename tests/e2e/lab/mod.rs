@@ -1,4 +1,4 @@
-//! The lab: private mount and PID namespaces in which the machine beneath cudabox is faked.
+//! The lab: private mount and PID namespaces in which cudabox sees a simulated machine.
 //!
 //! It has a `/dev` with stand-in GPU nodes, and a `/tmp`, `/var/tmp` and `/srv` of its own. Under
 //! root it also has its own `/etc` and `/run`, so that it can have real users and a real Docker.
@@ -55,7 +55,7 @@ pub fn enter() -> Ready {
         continue_in_child()?;
         rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
         continue_in_child()?;
-        furnish()
+        prepare_mounts()
     };
     enter().map_err(|error| format!("no private mount namespace: {error}"))
 }
@@ -75,7 +75,7 @@ fn continue_in_child() -> io::Result<()> {
     }
 }
 
-fn furnish() -> io::Result<()> {
+fn prepare_mounts() -> io::Result<()> {
     rustix::process::umask(Mode::from_raw_mode(0o022));
     mount("proc", "/proc", "proc", MountFlags::empty(), None)?;
     // Opened first, since the checkout may be under a directory that is about to be covered.
@@ -102,18 +102,18 @@ fn furnish() -> io::Result<()> {
             fs::write(Path::new(SAMPLES).join(file.file_name().unwrap()), fs::read(file)?)?;
         }
     }
-    // A box can have a /proc of its own only while some copy of this one has nothing covered.
+    // The kernel lets a container mount /proc only if some other /proc has nothing mounted on it.
     fs::create_dir("/srv/lab/proc")?;
     mount("proc", "/srv/lab/proc", "proc", MountFlags::empty(), None)?;
-    furnish_dev(&through(&dev, ""))?;
+    prepare_dev(&through(&dev, ""))?;
     if is_root() {
-        furnish_system()?;
+        prepare_system()?;
     }
     // As systemd leaves it, so that later mounts can reach a box.
     Ok(mount_change("/", MountPropagationFlags::SHARED | MountPropagationFlags::REC)?)
 }
 
-fn furnish_dev(real: &str) -> io::Result<()> {
+fn prepare_dev(real: &str) -> io::Result<()> {
     // In a sticky directory, a shell could not redirect to a node that another user owns.
     chmod("/dev", Mode::from_raw_mode(0o755))?;
     for directory in ["pts", "shm", "dri", "infiniband", "nvidia-caps"] {
@@ -146,7 +146,7 @@ fn make_node(path: &str) -> io::Result<()> {
     Ok(chmod(path, mode)?)
 }
 
-fn furnish_system() -> io::Result<()> {
+fn prepare_system() -> io::Result<()> {
     fs::create_dir_all("/srv/lab/etc/upper")?;
     fs::create_dir_all("/srv/lab/etc/work")?;
     let layers = c"lowerdir=/etc,upperdir=/srv/lab/etc/upper,workdir=/srv/lab/etc/work";
@@ -175,9 +175,9 @@ fn bind(source: &str, target: &str) -> io::Result<()> {
 }
 
 /// Builds the stand-in driver, and has cudabox itself fetch the pinned toolchains.
-pub fn stock() {
-    static STOCKED: OnceLock<Result<(), String>> = OnceLock::new();
-    let stock = || {
+pub fn install_tools() {
+    static INSTALLED: OnceLock<Result<(), String>> = OnceLock::new();
+    let install = || {
         let mut compile = Command::new("cc");
         compile.args(["-shared", "-fPIC", "-Wall", "-Werror", "nvml.c", "-o"]).current_dir(SAMPLES);
         let mut steps = vec![compile.arg(format!("{LIBRARIES}/libnvidia-ml.so.1")).run()];
@@ -186,19 +186,19 @@ pub fn stock() {
             steps.push(Command::new("cc").args(empty).run());
         }
         // The bare PATH has it fetch bubblewrap too.
-        for (path, words) in [
+        for (path, arguments) in [
             (user::PATH, "debug --no-gpu --toolchain 13 --batch endless.cu"),
             (BIN, "run --no-gpu --toolchain 12 --runtime bwrap /bin/true"),
         ] {
             let mut command = Command::new(CUDABOX);
-            command.args(words.split(' ')).current_dir(SAMPLES);
+            command.args(arguments.split(' ')).current_dir(SAMPLES);
             command.env("XDG_CACHE_HOME", CACHE).env("PATH", path).env_remove("CUDA_HOME");
-            // Not `run`, whose patience a slow download would exhaust.
+            // Not `run`, whose time limit is too short for a slow download.
             steps.push(crate::support::run::Ended::from(command.output().unwrap()));
         }
         steps.into_iter().find(|step| step.status != Some(0)).map_or(Ok(()), |it| Err(it.stderr))
     };
-    if let Err(why) = STOCKED.get_or_init(stock) {
-        panic!("cannot stock the lab:\n{why}");
+    if let Err(why) = INSTALLED.get_or_init(install) {
+        panic!("cannot install the lab's tools:\n{why}");
     }
 }

@@ -1,4 +1,4 @@
-//! Someone at a simulated machine. Under root each test has a Unix user of its own.
+//! A user of the simulated machine. When the suite runs as root, each test has its own Unix user.
 
 use std::ffi::OsStr;
 use std::fs::{self, OpenOptions, Permissions};
@@ -12,9 +12,9 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use super::engines::{DOCKER_GROUP, Runtime};
 use super::{CACHE, CUDABOX, LIBRARIES, machine};
-use crate::support::namespace::{Change, Identity, arrange};
+use crate::support::namespace::{Change, Identity, run_as};
 use crate::support::run::Run;
-use crate::support::{comes_true, is_root};
+use crate::support::{becomes_true, is_root};
 
 pub const PATH: &str = "/srv/lab/bin:/usr/local/bin:/usr/bin:/bin";
 /// A supplementary group that every user is in.
@@ -27,7 +27,7 @@ pub struct User {
     pub number: u32,
     pub home: PathBuf,
     pub runtime: Runtime,
-    /// Applied beneath each command. An engine's daemon does not see them.
+    /// Mounts that are made for each command. An engine's daemon does not see them.
     pub changes: Vec<Change>,
 }
 
@@ -39,7 +39,7 @@ impl User {
         let uid = if is_root() { 61_000 + number } else { rustix::process::geteuid().as_raw() };
         let home = PathBuf::from(format!("/srv/home{number}"));
         if is_root() {
-            enrol(uid, number, &home);
+            create_account(uid, number, &home);
         }
         let name = nix::unistd::User::from_uid(uid.into()).unwrap().unwrap().name;
         let user = Self { name, uid, number, home, runtime, changes: Vec::new() };
@@ -47,7 +47,7 @@ impl User {
         user.file(".config/containers/storage.conf", "[storage]\ndriver = \"vfs\"\n");
         user.podman_uses("crun");
         fs::set_permissions(user.directory("run"), Permissions::from_mode(0o700)).unwrap();
-        user.sits_at("workstation");
+        user.uses_machine("workstation");
         user
     }
 
@@ -68,7 +68,7 @@ impl User {
         }
     }
 
-    pub fn sits_at(&self, name: &str) {
+    pub fn uses_machine(&self, name: &str) {
         self.file("nvml", machine::all()[name].answers(self.number));
     }
 
@@ -128,7 +128,8 @@ impl User {
         path
     }
 
-    /// Written by another process, or one forked meanwhile could hold it open as "text file busy".
+    /// Another process writes the file. If this one did, a child that another test forks at that
+    /// moment could keep it open, and running it would fail with "text file busy".
     pub fn executable(&self, path: impl AsRef<Path>, content: impl AsRef<[u8]>) -> PathBuf {
         let path = self.home.join(path);
         self.directory(path.parent().unwrap());
@@ -167,7 +168,7 @@ impl User {
         command.env("HOME", &self.home).env("XDG_RUNTIME_DIR", self.home.join("run"));
         command.env("STAND_IN_NVML", self.home.join("nvml"));
         let identity = Identity { uid: self.uid, groups: vec![DOCKER_GROUP, TEAM] };
-        arrange(&mut command, self.changes.clone(), is_root().then_some(identity));
+        run_as(&mut command, self.changes.clone(), is_root().then_some(identity));
         command
     }
 
@@ -177,16 +178,16 @@ impl User {
         command
     }
 
-    /// `cudabox` with these words, split as a shell would.
-    pub fn cudabox(&self, words: &str) -> Command {
+    /// `cudabox` with these arguments, split as a shell would split them.
+    pub fn cudabox(&self, arguments: &str) -> Command {
         let mut command = self.command(CUDABOX);
-        command.args(shlex::split(words).unwrap());
+        command.args(shlex::split(arguments).unwrap());
         command
     }
 
     /// The same for a verb that opens a box, on this test's runtime.
-    pub fn boxed(&self, words: &str) -> Command {
-        let (verb, rest) = words.split_once(' ').unwrap_or((words, ""));
+    pub fn boxed(&self, arguments: &str) -> Command {
+        let (verb, rest) = arguments.split_once(' ').unwrap_or((arguments, ""));
         self.cudabox(&format!("{verb} --runtime {} {rest}", self.runtime.name()))
     }
 
@@ -262,11 +263,11 @@ impl User {
 
     #[track_caller]
     pub fn has_no_process_left(&self) {
-        assert!(comes_true(|| self.processes().is_empty()), "left: {:?}", self.processes());
+        assert!(becomes_true(|| self.processes().is_empty()), "left: {:?}", self.processes());
     }
 
     #[track_caller]
-    pub fn is_left_with_nothing_running(&self) {
+    pub fn has_nothing_running(&self) {
         self.has_no_process_left();
         assert_eq!(self.containers(), [""; 0]);
     }
@@ -282,7 +283,7 @@ impl Drop for User {
     }
 }
 
-fn enrol(uid: u32, number: u32, home: &Path) {
+fn create_account(uid: u32, number: u32, home: &Path) {
     let name = format!("user{number}");
     append("/etc/passwd", &format!("{name}:x:{uid}:{uid}::{}:/bin/sh\n", home.display()));
     append("/etc/group", &format!("{name}:x:{uid}:\n"));

@@ -10,7 +10,7 @@ use std::path::Path;
 use super::engines::installed;
 use super::user::User;
 use crate::support::run::{Ended, Run};
-use crate::support::{PATIENCE, Ready};
+use crate::support::{Ready, TIMEOUT};
 
 const QEMU: &str = "qemu-system-x86_64";
 /// Written by `vm-setup.sh`.
@@ -51,7 +51,7 @@ pub fn run<const N: usize>(user: &User, scripts: [&str; N]) -> [Ended; N] {
 /// Waits until the guest powers off. Returns the text of its console, and QEMU's own messages.
 fn boot(user: &User, work: &Path) -> String {
     // Emulation is many times slower than the host.
-    let time_limit = (PATIENCE * 5).as_secs().to_string();
+    let time_limit = (TIMEOUT * 5).as_secs().to_string();
     let kernel_options = format!(
         "console=ttyS0 quiet panic=-1 mitigations=off uid={} work={}",
         user.uid,

@@ -12,7 +12,7 @@ use super::connect;
 use crate::editors::PROGRAM;
 use crate::lab::engines::Runtime;
 use crate::lab::user::{PATH, User};
-use crate::streams::Held;
+use crate::streams::RunningBox;
 use crate::support::Ready;
 use crate::support::run::{Ended, Run};
 use crate::{needs_root, tests};
@@ -215,7 +215,7 @@ fn a_running_job_loses_no_write(user: User) -> Ready {
     user.directory("project/empty");
     let script = "exec 3>>replaced 4>>deleted 5<only-read; cd empty; printf +; read line; \
                   printf 'three ' >&3; printf 'four ' >&4; printf five >made";
-    let job = Held::of(sync(&user, "sh -c").arg(script));
+    let job = RunningBox::of(sync(&user, "sh -c").arg(script));
     locally(&user, "printf 'newer ' | tee replaced only-read; rm -r deleted empty");
     let ended = sync(&user, "true").succeeds().says("kept as replaced.~1~");
     ended.says("kept as deleted.~1~").never_shows("only-read");
