@@ -58,5 +58,6 @@ fn point_to_configuration(error: Error) -> Error {
 /// Fails if cudabox started this shim while searching for a real cuda-gdb. That search would
 /// otherwise choose the shim, or never end.
 pub fn refuse_toolkit_search() -> Result<()> {
-    env::var_os(toolkit::ASKING).map_or(Ok(()), |_| Err(Error::new("this is cudabox's own shim")))
+    env::var_os(toolkit::SEARCH_VARIABLE)
+        .map_or(Ok(()), |_| Err(Error::new("this is cudabox's own shim")))
 }

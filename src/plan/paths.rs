@@ -6,9 +6,10 @@ use super::Directories;
 use crate::lease::{SessionId, SessionName};
 use crate::protocol::inside;
 
-/// The paths of one session, under the user's store.
+/// The paths of one session. They are under the *store*, the user's private directory for sessions.
 #[derive(Clone, Debug)]
 pub struct SessionPaths {
+    /// The store.
     pub root: PathBuf,
     /// `NAME.ID`, which names the session's directory and its container.
     pub unique_name: String,
@@ -17,7 +18,7 @@ pub struct SessionPaths {
 impl SessionPaths {
     /// In the store: one directory for each live session.
     pub const SESSIONS: &str = "sessions";
-    /// In the store: the files that ended sessions left.
+    /// In the store: the files that are kept from earlier sessions.
     pub const KEPT: &str = "kept";
 
     /// In a session's directory: the box's private `/tmp`.
@@ -26,7 +27,7 @@ impl SessionPaths {
     pub const TMPDIR: &str = "tmpdir";
     /// In a session's directory: see [`Directories::artifacts`].
     pub const ARTIFACTS: &str = "artifacts";
-    /// In a session's directory: copies of what the program wrote to its container's own files.
+    /// In a session's directory: the files that the command wrote in its image, outside any mount.
     pub const IMAGE: &str = "image";
     /// In a session's directory: the socket to which init connects from a container.
     pub const CONTROL: &str = "control";

@@ -43,7 +43,7 @@ pub fn find_at(location: &Path, name: &str) -> Option<PathBuf> {
 }
 
 /// Resolves the symbolic links in a tool's path. A Nix toolkit is a directory of links to separate
-/// packages, so there the last link is kept: the other tools are beside the link, not its target.
+/// packages, and the other tools are in that directory. So there the last link is not resolved.
 fn resolve(tool: &Path) -> Option<PathBuf> {
     let directory = tool.parent()?.canonicalize().ok()?;
     let real = tool.canonicalize().ok()?;
@@ -62,7 +62,7 @@ impl Tool {
         }
         let failure = format!("{} does not run", path.display());
         let (mut command, _tmpdir) = unboxed(&path);
-        command.arg("--version").env(ASKING, "1");
+        command.arg("--version").env(SEARCH_VARIABLE, "1");
         let output = crate::sys::command::output(command).context(&failure)?;
         let output = String::from_utf8_lossy(&output);
         let release = release_in(&output).ok_or_else(|| {
@@ -74,16 +74,18 @@ impl Tool {
 
     /// Caches the release for later launches. Errors are ignored, because they only cost time.
     pub fn remember(&self) {
-        if let Some(file) = cache_file(&self.path).filter(|file| !file.exists()) {
+        if let Some(file) =
+            cache_file(&self.path).filter(|file| !file.metadata().is_ok_and(|it| it.len() > 0))
+        {
             let _ = file.parent().map(fs::create_dir_all);
             let _ = fs::write(file, self.release.to_string());
         }
     }
 }
 
-/// A variable that is set while cudabox runs `cuda-gdb --version`. cudabox's own shim fails if it
-/// sees this variable, so the shim is never chosen, even behind links or wrapper scripts.
-pub const ASKING: &str = "CUDABOX_ASKING";
+/// A variable that is set while cudabox runs `cuda-gdb --version`. The `cuda-gdb` script that
+/// cudabox writes for editors fails if it sees this variable, so that script is never chosen.
+pub const SEARCH_VARIABLE: &str = "CUDABOX_ASKING";
 
 /// A command that runs a tool outside a box, with a private `TMPDIR`. Even `cuda-gdb --version`
 /// fails if another user owns `$TMPDIR/cuda-dbg`.
@@ -94,13 +96,13 @@ pub fn unboxed(tool: &Path) -> (Command, Option<TempDir>) {
 }
 
 /// The directory of the cache that stores the release of each host tool.
-pub const MEMOS: &str = "releases";
+pub const RELEASE_CACHE: &str = "releases";
 
 fn cache_file(path: &Path) -> Option<PathBuf> {
     let file = path.metadata().ok()?;
     let stamp = format!("{} {} {} {}", file.ino(), file.len(), file.ctime(), file.ctime_nsec());
     let key = Sha256::new().chain_update(path.as_os_str().as_bytes()).chain_update(stamp);
-    Some(user::cache_dir().ok()?.join(MEMOS).join(hex::encode(&key.finalize()[..8])))
+    Some(user::cache_dir().ok()?.join(RELEASE_CACHE).join(hex::encode(&key.finalize()[..8])))
 }
 
 fn release_in(output: &str) -> Option<Release> {

@@ -1,4 +1,4 @@
-//! Builds a plan's box with bubblewrap, Docker or Podman, and starts init in it.
+//! Builds a plan's box with bubblewrap, Docker or Podman, and starts cudabox's `init` in it.
 //!
 //! To a session every runtime looks the same: a child process that lives as long as the box, and
 //! that writes to standard error if it cannot start one.
@@ -23,14 +23,15 @@ use crate::toolchain::InUse;
 use crate::ui::{self, Ui};
 
 pub enum Runtime {
-    /// The path of `bwrap`, or the reason why it could not be found or fetched.
+    /// The path of `bwrap`, or the reason why it could not be found or fetched. If cudabox has
+    /// fetched it, `InUse` keeps `clean` from removing it.
     Bwrap(Result<(PathBuf, Option<InUse>)>),
     Engine(Engine),
     None,
 }
 
 impl Runtime {
-    /// The runtimes to try, in order. Fetches bubblewrap if it is allowed and the host has none.
+    /// The runtimes to try, in order. If bubblewrap is one of them and is missing, this fetches it.
     pub fn candidates(choice: RuntimeChoice, mirror: Option<&Mirror>, ui: Ui) -> Vec<Self> {
         let first = match choice {
             RuntimeChoice::Auto | RuntimeChoice::Bwrap => {

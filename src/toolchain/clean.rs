@@ -31,7 +31,7 @@ impl Cache {
                 remove_matching(&platform, is_package)?;
             }
             let _ = fs::remove_dir(self.packages());
-            remove_matching(&self.path().join(toolkit::MEMOS), ends_in_a_hash)?;
+            remove_matching(&self.path().join(toolkit::RELEASE_CACHE), ends_in_a_hash)?;
             Ok(in_use)
         };
         clean().context(format!("cannot clean {}", self.path().display()))

@@ -200,7 +200,7 @@ fn a_job_survives_the_end_of_its_debugger(user: User) {
             let (job, debugger) = debug_ticker(&user, commands);
             end_debugger(debugger);
             eventually("the debugger has ended", || !user.processes().concat().contains("--pid="));
-            user.file("stop", "");
+            fs::write(user.home.join("stop"), "").unwrap();
             job.ends().exits(0).prints("finished");
         }
     }
@@ -220,7 +220,7 @@ fn stop_lets_the_debugger_detach_first(user: User) {
 fn the_debugger_ends_with_the_session(user: User) {
     user.compile("ticker", TICKER, &[]);
     let (job, mut debugger) = debug_ticker(&user, &[("detach", "detached")]);
-    user.file("stop", "");
+    fs::write(user.home.join("stop"), "").unwrap();
     job.ends().exits(0);
     debugger.shows("the session has ended").ends_with(Some(125));
     user.has_nothing_running();

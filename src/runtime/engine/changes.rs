@@ -1,8 +1,8 @@
 //! Copies out of a container the files that its program wrote outside the mounted directories.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
-use std::io::{self, Seek, Write};
+use std::fs;
+use std::io::{Seek, Write};
 use std::ops::Bound;
 use std::path::{Path, PathBuf};
 
@@ -12,6 +12,7 @@ use bollard::query_parameters::{
     ContainerArchiveInfoOptions, DownloadFromContainerOptions, InspectContainerOptions,
 };
 use futures_util::TryStreamExt;
+use tar::Header;
 
 use super::Engine;
 use super::client::{Client, NOT_FOUND, failure, status_of};
@@ -38,70 +39,113 @@ const GO_DIRECTORY_BIT: u32 = 1 << 31;
 enum Change {
     Added,
     Modified,
-    /// A volume that the image declares. The engine does not track the changes in it.
-    Volume,
 }
 
-/// Copies the files to the same paths under `destination`. A missing container has none.
-///
-/// `started` is a time before the container was started, in seconds since the epoch.
-pub async fn save(
-    client: &Client,
-    container: &str,
-    started: u64,
-    destination: &Path,
-) -> Result<()> {
-    // A volume starts with the image's own files. Podman gives those to the user, so it keeps all.
-    let may_be_programs = |file: &tar::Header| {
-        client.engine == Engine::Podman
-            || file.uid().is_ok_and(|uid| uid == u64::from(user::uid()))
-            || file.mtime().is_ok_and(|mtime| mtime >= started)
-    };
-    let save = async {
-        let changes = match list(client, container).await {
-            Err(error) if status_of(&error) == NOT_FOUND => return Ok(()),
-            changes => changes?,
+/// A stopped container whose files are to be saved.
+pub struct Container<'a> {
+    pub client: &'a Client,
+    pub name: &'a str,
+    /// A time before the container was started, in seconds since the epoch.
+    pub started: u64,
+}
+
+impl Container<'_> {
+    /// Copies the files to the same paths under `destination`. A missing container has none.
+    pub async fn save_changes(&self, destination: &Path) -> Result<()> {
+        let save = async {
+            let (mount_points, volumes) = match self.mounts().await {
+                Err(error) if status_of(&error) == NOT_FOUND => return Ok(()),
+                mounts => mounts?,
+            };
+            for (path, change) in paths_to_copy(&self.changes().await?, &mount_points) {
+                // The API cannot name a file whose name is not UTF-8, so its directory is copied.
+                let is_utf8 =
+                    |it: &&Path| !it.to_string_lossy().contains(char::REPLACEMENT_CHARACTER);
+                let source = path.ancestors().find(is_utf8).unwrap_or(&path);
+                if change == Change::Added || source != path || !self.is_directory(source).await? {
+                    let parent = source.parent().unwrap_or(source);
+                    let is_unmounted = |file: &Path, _: &Header| {
+                        !mount_points.iter().any(|it| file.starts_with(it))
+                    };
+                    self.copy(source, parent, destination, is_unmounted).await?;
+                }
+            }
+            for volume in volumes {
+                let may_be_new = |_: &Path, file: &Header| self.may_be_programs(file);
+                self.copy(&volume.join("."), &volume, destination, may_be_new).await?;
+            }
+            Ok(())
         };
-        for (path, change) in changes {
-            // The API cannot name a file whose name is not UTF-8, so its directory is copied.
-            let is_nameable =
-                |it: &&Path| !it.to_string_lossy().contains(char::REPLACEMENT_CHARACTER);
-            let source = path.ancestors().find(is_nameable).unwrap_or(&path);
-            let copy = destination.join(source.strip_prefix("/").unwrap_or(source));
-            if change == Change::Volume {
-                let archive = download(client, container, &source.join("."), &copy).await?;
-                unpack(archive, &copy, may_be_programs)?;
-            } else if change == Change::Added
-                || source != path
-                || !is_directory(client, container, source).await?
-            {
-                let parent = copy.parent().filter(|_| copy != destination).unwrap_or(destination);
-                unpack(download(client, container, source, parent).await?, parent, |_| true)?;
+        save.await
+            .map_err(|error| failure(&format!("cannot save the files of {}", self.name), &error))
+    }
+
+    /// All mount points, and those of them that are the image's volumes. The engine does not list
+    /// the changes in a volume.
+    async fn mounts(&self) -> Result<(Vec<PathBuf>, Vec<PathBuf>), ApiError> {
+        let details = self.client.api.inspect_container(self.name, None::<InspectContainerOptions>);
+        let (mut all, mut volumes) = (Vec::from(ENGINE_PATHS.map(PathBuf::from)), Vec::new());
+        for mount in details.await?.mounts.into_iter().flatten() {
+            let target = PathBuf::from(mount.destination.unwrap_or_default());
+            // Only a volume has a name.
+            volumes.extend(mount.name.filter(|it| !it.is_empty()).map(|_| target.clone()));
+            all.push(target);
+        }
+        Ok((all, volumes))
+    }
+
+    async fn changes(&self) -> Result<BTreeMap<PathBuf, Change>, ApiError> {
+        let changes = self.client.api.container_changes(self.name).await?.into_iter().flatten();
+        let changes = changes.filter_map(|change| match change.kind {
+            ChangeType::_0 => Some((change.path.into(), Change::Modified)),
+            ChangeType::_1 => Some((change.path.into(), Change::Added)),
+            ChangeType::_2 => None,
+        });
+        Ok(changes.collect())
+    }
+
+    async fn is_directory(&self, path: &Path) -> Result<bool, ApiError> {
+        let options = ContainerArchiveInfoOptions { path: path.display().to_string() };
+        let info = self.client.api.get_container_archive_info(self.name, Some(options)).await?;
+        Ok(info.file_mode & GO_DIRECTORY_BIT != 0)
+    }
+
+    /// A volume starts with the image's own files. Podman does not report who owns each file, so
+    /// there every file is kept.
+    fn may_be_programs(&self, file: &Header) -> bool {
+        self.client.engine == Engine::Podman
+            || file.uid().is_ok_and(|uid| uid == u64::from(user::uid()))
+            || file.mtime().is_ok_and(|mtime| mtime >= self.started)
+    }
+
+    /// Downloads `source` as a tar archive whose names are relative to `base`, and unpacks it.
+    async fn copy(
+        &self,
+        source: &Path,
+        base: &Path,
+        destination: &Path,
+        is_wanted: impl Fn(&Path, &Header) -> bool,
+    ) -> Result<(), ApiError> {
+        let directory = destination.join(base.strip_prefix("/").unwrap_or(base));
+        fs::create_dir_all(&directory)?;
+        let mut archive = tempfile::tempfile_in(&directory)?;
+        let options = DownloadFromContainerOptions { path: source.display().to_string() };
+        let mut chunks = self.client.api.download_from_container(self.name, Some(options));
+        while let Some(chunk) = chunks.try_next().await? {
+            archive.write_all(&chunk)?;
+        }
+        archive.rewind()?;
+        // Directories are not unpacked, because a read-only one would block the files in it.
+        for entry in tar::Archive::new(archive).entries()? {
+            let mut entry = entry?;
+            let kind = entry.header().entry_type();
+            let is_data = kind.is_file() || kind.is_symlink() || kind.is_hard_link();
+            if is_data && is_wanted(&base.join(entry.path()?), entry.header()) {
+                entry.unpack_in(&directory)?;
             }
         }
         Ok(())
-    };
-    save.await.map_err(|error| failure(&format!("cannot save the files of {container}"), &error))
-}
-
-async fn list(client: &Client, container: &str) -> Result<Vec<(PathBuf, Change)>, ApiError> {
-    let details = client.api.inspect_container(container, None::<InspectContainerOptions>).await?;
-    let (mut mount_points, mut volumes) = (Vec::from(ENGINE_PATHS.map(PathBuf::from)), Vec::new());
-    for mount in details.mounts.into_iter().flatten() {
-        let target = PathBuf::from(mount.destination.unwrap_or_default());
-        // Only a volume has a name.
-        volumes.extend(
-            mount.name.filter(|it| !it.is_empty()).map(|_| (target.clone(), Change::Volume)),
-        );
-        mount_points.push(target);
     }
-    let changes = client.api.container_changes(container).await?.into_iter().flatten();
-    let changes = changes.filter_map(|change| match change.kind {
-        ChangeType::_0 => Some((change.path.into(), Change::Modified)),
-        ChangeType::_1 => Some((change.path.into(), Change::Added)),
-        ChangeType::_2 => None,
-    });
-    Ok([paths_to_copy(&changes.collect(), &mount_points), volumes].concat())
 }
 
 /// The fewest paths that cover all changes. The engine lists every parent of a changed file as
@@ -123,47 +167,6 @@ fn paths_to_copy(
         }
     }
     chosen
-}
-
-async fn is_directory(client: &Client, container: &str, path: &Path) -> Result<bool, ApiError> {
-    let options = ContainerArchiveInfoOptions { path: path.display().to_string() };
-    let info = client.api.get_container_archive_info(container, Some(options)).await?;
-    Ok(info.file_mode & GO_DIRECTORY_BIT != 0)
-}
-
-/// Returns a tar archive of `path`, in an unnamed file in `directory`.
-async fn download(
-    client: &Client,
-    container: &str,
-    path: &Path,
-    directory: &Path,
-) -> Result<File, ApiError> {
-    fs::create_dir_all(directory)?;
-    let mut archive = tempfile::tempfile_in(directory)?;
-    let options = DownloadFromContainerOptions { path: path.display().to_string() };
-    let mut chunks = client.api.download_from_container(container, Some(options));
-    while let Some(chunk) = chunks.try_next().await? {
-        archive.write_all(&chunk)?;
-    }
-    archive.rewind()?;
-    Ok(archive)
-}
-
-/// Unpacks only files and links, so that no read-only directory stops the next file.
-fn unpack(
-    archive: File,
-    directory: &Path,
-    is_wanted: impl Fn(&tar::Header) -> bool,
-) -> io::Result<()> {
-    for entry in tar::Archive::new(archive).entries()? {
-        let mut entry = entry?;
-        let kind = entry.header().entry_type();
-        if (kind.is_file() || kind.is_symlink() || kind.is_hard_link()) && is_wanted(entry.header())
-        {
-            entry.unpack_in(directory)?;
-        }
-    }
-    Ok(())
 }
 
 #[cfg(test)]

@@ -14,9 +14,10 @@ use futures_util::future::select;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
+use super::changes::Container;
 use super::client::{Client, NOT_FOUND, failure, status_of};
 use super::host_view::HostView;
-use super::{Connection, ContainerSpec, asynchronous_runtime, changes, container};
+use super::{Connection, ContainerSpec, asynchronous_runtime, container};
 use crate::error::{Error, Result};
 use crate::plan::SessionPaths;
 use crate::probe::mounts::Root;
@@ -133,7 +134,9 @@ async fn remove(
     if has_run && spec.can_change_container() {
         let spec_file = directory.join(ContainerSpec::FILE_NAME).metadata();
         let started = spec_file.map_or(0, |file| file.mtime().unsigned_abs());
-        changes::save(client, &name, started, &directory.join(SessionPaths::IMAGE)).await?;
+        Container { client, name: &name, started }
+            .save_changes(&directory.join(SessionPaths::IMAGE))
+            .await?;
     }
     let options = RemoveContainerOptions { force: true, v: true, ..Default::default() };
     let began = Instant::now();

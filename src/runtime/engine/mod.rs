@@ -68,7 +68,7 @@ impl ContainerSpec {
         let mut layout = plan.layout.clone();
         let control = plan.paths.file(SessionPaths::CONTROL);
         let control = Mount::writable(control, inside::path(inside::CONTROL));
-        // A devcontainer's Compose file depends on this order.
+        // The mounts stay sorted by target. Another order would change a devcontainer's digest.
         let index = layout.mounts.iter().position(|it| it.target > control.target);
         layout.mounts.insert(index.unwrap_or(layout.mounts.len()), control);
         Self { engine, session: plan.paths.unique_name.clone(), layout }
@@ -79,7 +79,7 @@ impl ContainerSpec {
     }
 
     /// Whether the program can write to the container's own files, which must then be saved.
-    /// Among the host's files, only root can: in the container's top directory.
+    /// Without an image, only the container's `/` is its own, and only root can write there.
     fn can_change_container(&self) -> bool {
         self.layout.image.is_some() || user::uid() == 0
     }
@@ -126,7 +126,7 @@ impl Engine {
 }
 
 fn unsupported_path(path: &std::path::Path, why: &str) -> Error {
-    Error::new(format!("its API does not accept the path {path:?}"))
+    Error::new(format!("the engine's API does not accept the path {path:?}"))
         .cause(why)
         .hint("rename it, or use --runtime bwrap")
 }

@@ -55,18 +55,20 @@ impl Refusal {
             _ => statuses.iter().collect(),
         };
         // For a GPU that was asked for by name, report every obstacle, not only the first.
-        let is_named = matches!(self, Self::Unavailable(_));
+        let is_for_one_gpu = matches!(self, Self::Unavailable(_));
         let mut displays = relevant.clone();
-        displays
-            .retain(|it| it.state() == State::Display && (is_named || permissions.may_share(it)));
+        displays.retain(|it| {
+            it.state() == State::Display && (is_for_one_gpu || permissions.may_share(it))
+        });
+        // Other sessions are worth a mention only if their end would let this launch start.
         let mut held = relevant.clone();
         held.retain(|it| {
-            (can_wait || (is_named && it.unusable.is_none())) && !permissions.may_share(it)
+            (can_wait || (is_for_one_gpu && it.unusable.is_none())) && !permissions.may_share(it)
         });
 
         let mut error = self.headline(request, permitted, !held.is_empty(), !displays.is_empty());
         error = error.causes(table(&Vec::from_iter(relevant.iter().map(|it| row(it)))));
-        if is_named && permitted > 0 {
+        if is_for_one_gpu && permitted > 0 {
             error = error.hint("name another with --gpu, or let cudabox pick with --gpu-count 1");
         }
         if can_wait {
@@ -132,7 +134,7 @@ fn over_quota(Quota { most, held }: Quota, request: &Request) -> Error {
             .hint("ask for fewer, or end one of the sessions that `cudabox ps` lists"),
         Request::Named(_) => Error::new(rule).hint(format!("name at most {most} with --gpu")),
         Request::Unstated => Error::new(rule).hint(format!(
-            "add --gpu-count {most}; without it, CUDA_VISIBLE_DEVICES asks for all that it lists"
+            "add --gpu-count {most}; by default a launch needs every GPU in CUDA_VISIBLE_DEVICES"
         )),
         _ => Error::new(rule).hint(format!("ask for fewer: --gpu-count {most}")),
     }
