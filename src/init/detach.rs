@@ -2,7 +2,8 @@
 //!
 //! cuda-gdb removes its breakpoints only if it quits while the process is stopped. After a hang-up
 //! or SIGTERM at any other time, the process crashes at its next breakpoint. So the debugger gets a
-//! second, hidden terminal, through which init can stop the process and detach at any moment.
+//! second, hidden terminal. Through that terminal, init (the debugger's parent) can stop the
+//! process and detach at any moment.
 
 use std::ffi::OsString;
 use std::io;
@@ -22,10 +23,11 @@ const DETACH_TIMEOUT: Duration = Duration::from_secs(5);
 const QUIT_TIMEOUT: Duration = Duration::from_secs(20);
 const RETRY_INTERVAL: Duration = Duration::from_millis(50);
 
-/// The process is stopped with SIGURG, which does no harm if it is still pending after the detach.
-/// The hook ends a script that would continue again after each stop.
+/// Prepares the debugger for the detach. Init stops the process with SIGURG, which does no harm if
+/// it is still pending afterwards. The hook turns `continue` into a detach, because a user's script
+/// may continue the process after each stop.
 const PREPARE: &str = "handle SIGURG stop nopass\ndefine hook-continue\ndetach\nend\n";
-/// `$pc` cannot be read while the process runs, so this detaches only from a stopped process.
+/// Detaches only from a stopped process: `0 * $pc` adds nothing, but fails while the process runs.
 const DETACH_IF_STOPPED: &str = "eval \"detach inferiors %d\", $_inferior + 0 * (long) $pc\n";
 
 pub struct Attachment {
@@ -34,7 +36,8 @@ pub struct Attachment {
     session_end: Option<OwnedFd>,
     /// The hidden terminal, and its master.
     control: (Pty, OwnedFd),
-    /// The master of the user's pty. Holding it keeps a hang-up from reaching the debugger.
+    /// The master of the debugger's visible pty. While init holds this copy, the debugger gets no
+    /// hang-up when the user's terminal closes.
     pub console: Option<OwnedFd>,
     /// The debugger has finished attaching, and has written to the hidden terminal.
     is_ready: bool,
@@ -47,13 +50,14 @@ impl Attachment {
         Ok(Self { target, session_end, control, console: None, is_ready: false })
     }
 
-    /// Adds the hidden terminal to the debugger's command line. `pipe` hides gdb's notice of it.
+    /// Adds the hidden terminal to the debugger's command line. `pipe … | :` discards the message
+    /// that `new-ui` prints.
     pub fn add_control_terminal(&self, argv: &mut Vec<OsString>) {
         let command = format!("pipe new-ui mi {} | :", self.control.0.path.display());
         argv.splice(1..1, ["-ex".into(), command.into()]);
     }
 
-    /// Output on the hidden terminal, and the end of the target's session.
+    /// What to wait for: output on the hidden terminal, and the end of the target's session.
     pub fn interests(&self) -> [Interest<'_>; 2] {
         [readable(&self.control.1), self.session_end.as_ref().and_then(readable)]
     }
@@ -63,7 +67,8 @@ impl Attachment {
         self.is_ready |= discard(&self.control.1);
     }
 
-    /// Lets the target's session go on ending. Returns false if the debugger must detach first.
+    /// Tells the target's session that it need not wait for this debugger. If the debugger must
+    /// detach first, this does nothing and returns false.
     pub fn allow_session_end(&mut self) -> bool {
         self.session_end.take_if(|_| !is_traced(self.target));
         self.session_end.is_none()
@@ -86,7 +91,8 @@ impl Attachment {
             }
             is_attached
         });
-        // If it is still attached, it is busy with a long command, and the process is stopped.
+        // If the debugger is still attached, it is busy with a long command, so its target is
+        // stopped. SIGTERM then does no harm.
         if is_running() {
             let _ = kill_process_group(debugger, Signal::TERM);
         }

@@ -1,7 +1,8 @@
-//! PID 1 of a devcontainer.
+//! The init of a devcontainer: the process that runs as its PID 1.
 //!
 //! No cudabox process runs outside a devcontainer. So this init takes the lease itself, through the
-//! host's control node, and holds it for as long as the container runs.
+//! host's control node (the driver's device file, whose locks record the leases). It holds the
+//! lease for as long as the container runs.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -21,8 +22,8 @@ use crate::toolchain::InUse;
 /// The hidden verb that runs [`main`]. Existing containers call it by this name.
 pub const VERB: &str = "box-lodger";
 
-/// What the host has decided for one start of the container. It is stored as JSON, so its keys
-/// must stay as they are. It holds no variable's value.
+/// What the host has decided for one start of the container. It is stored as JSON, so its keys must
+/// stay as they are. It does not contain the value of any environment variable.
 #[derive(Serialize, Deserialize)]
 pub struct StartPermit {
     pub name: String,
@@ -34,16 +35,17 @@ pub struct StartPermit {
     #[serde(rename = "job")]
     pub setup: Setup,
     /// The ID of the container that was running when this was written. That container may not
-    /// restart with this permit; only the one that replaces it may.
+    /// restart with this permit; only the container that replaces it may use the permit.
     pub predecessor: Option<String>,
 }
 
 impl StartPermit {
-    /// Its name in the control directory. The container deletes it when it starts.
+    /// The permit's file name in the control directory. Init deletes the file when it starts.
     pub const FILE_NAME: &str = "permit";
-    /// Where the host's control node is mounted. The engine's own copy has none of the locks.
+    /// Where the host's control node is mounted. The node that the engine creates in the container
+    /// is a separate file, so it has none of the host's locks.
     pub const HOST_CONTROL_NODE: &str = "/dev/cudabox/leases";
-    /// Long enough to pull an image between the choice and the start.
+    /// Long enough to pull an image between the choice of the GPUs and the container's start.
     const VALID_FOR: Duration = Duration::from_secs(30 * 60);
 
     /// `None` if the permit has been used, or is so old that the GPU's state may have changed.
@@ -71,6 +73,7 @@ pub fn main() -> Result<()> {
     let take_lease = || Lease::take_at(node, &permit.gpus, info.id, permit.max_gpus);
     let lease = (!permit.gpus.is_empty()).then(take_lease).transpose()?;
     fs::remove_file(&path).context("cannot delete the start permit")?;
+    // The container needs a lease, but did not get it.
     if let Some(None) = lease {
         return Err(Error::new("another session has just taken this container's GPU").hint(REOPEN));
     }
@@ -78,6 +81,7 @@ pub fn main() -> Result<()> {
     super::setup::create(&permit.setup)?;
     let _range = super::pid_range::reserve();
 
+    // Any caught signal other than SIGCHLD ends the container.
     while signals.take().iter().all(|&signal| signal == Signal::CHILD) {
         reap_children();
         while announcement.accept().is_ok() {}
@@ -87,13 +91,15 @@ pub fn main() -> Result<()> {
     Ok(())
 }
 
-/// Docker mounts `/etc/hosts` from a directory that is named after the container.
+/// Docker mounts `/etc/hosts` from a directory that is named after the container's ID, so that ID
+/// appears in the mount table.
 fn is_this_container(id: &str) -> bool {
     let mounts = fs::read("/proc/self/mountinfo").unwrap_or_default();
     memchr::memmem::find(&mounts, id.as_bytes()).is_some()
 }
 
-/// The engine starts the editor's processes, so they are not init's children and cannot be awaited.
+/// Polls `/proc` until only init is left. Init cannot wait for the editor's processes, because the
+/// engine starts them and they are not init's children.
 fn kill_all_processes() {
     let deadline = Instant::now() + Duration::from_secs(3);
     while getpid().is_init() && process::all().count() > 1 && Instant::now() < deadline {

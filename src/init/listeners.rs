@@ -1,4 +1,5 @@
-//! The sockets and the lease through which the rest of the machine sees a session.
+//! The sockets and the lease that init (the box's first process) holds. The rest of the machine
+//! sees a session through them.
 
 use std::io;
 use std::net::Shutdown;
@@ -11,10 +12,10 @@ use crate::sys::poll::{Interest, readable};
 pub struct Listeners {
     /// `exec` and `attach` connect here.
     pub clients: UnixListener,
-    /// A connection here stops the session. Serving it needs no new process or descriptor, so it
-    /// works even when the box has used up its limits.
+    /// `cudabox stop` connects here to end the session. Init needs no new process or descriptor to
+    /// notice the connection, so this works even when the box has reached its limits.
     stop: Option<UnixListener>,
-    /// `ps` connects here, only to learn the session's owner.
+    /// The socket whose name lists the session in `ps`. `ps` connects only to learn the owner.
     pub announcement: UnixListener,
     pub lease: Option<HeldLease>,
     /// Init's end of a socket pair. Each attached debugger holds a copy of the other end.
@@ -40,7 +41,8 @@ impl Listeners {
         })
     }
 
-    /// A new client, a request to stop, a connection from `ps`, and the last debugger's detach.
+    /// What to wait for: a new client, a request to stop, a connection from `ps`, and the last
+    /// debugger's detach.
     pub fn interests(&self) -> [Interest<'_>; 4] {
         [
             readable(&self.clients),
@@ -56,7 +58,7 @@ impl Listeners {
     }
 
     /// Asks every attached debugger to detach. The last of [`Self::interests`] is ready once they
-    /// all have.
+    /// have all detached.
     pub fn begin_ending(&mut self) {
         (self.stop, self.attachments_peer) = (None, None);
         let _ = self.attachments.shutdown(Shutdown::Write);

@@ -1,4 +1,5 @@
-//! The first process in every box. It starts the command, and makes all runtimes behave alike.
+//! Init, the first process in every box. It starts the command, and makes all runtimes behave
+//! alike.
 //!
 //! Init watches its socket to cudabox. When that socket closes, for any reason, init kills and
 //! reaps every process in the box, and only then releases the lease.
@@ -37,12 +38,13 @@ use crate::sys::signals::{FORWARDED, SignalSet, Signals};
 
 const CONNECTION_FAILED: &str = "the box's init cannot communicate with cudabox";
 
-/// Connects to cudabox through `socket`. Without one, standard input is the connection.
+/// Connects to cudabox through `socket`. If `socket` is `None`, standard input is the connection.
 pub fn main(socket: Option<&Path>) -> Result<()> {
     let stream = socket.map_or_else(take_stdin, UnixStream::connect).context(CONNECTION_FAILED)?;
     let _ = rustix::thread::set_name(c"init");
     SignalSet::default().block_only();
-    // Init holds two copies of each descriptor that it passes on.
+    // Raise the limit on open files, because init holds two copies of each descriptor that it
+    // passes on.
     let maximum = process::getrlimit(Resource::Nofile).maximum;
     let _ = process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
     let _range = pid_range::reserve();
@@ -59,7 +61,7 @@ fn take_stdin() -> io::Result<UnixStream> {
 struct Init {
     channel: Channel,
     signals: Signals,
-    /// The session's first init. It differs from this process in a copy that serves a client.
+    /// The session's first init. That is this process, unless this is a fork that serves a client.
     main_init: Pid,
     pty: Option<Pty>,
     /// Only the main init has these.
@@ -72,9 +74,9 @@ impl Init {
     fn new(channel: Channel, main_init: Pid) -> Result<Self> {
         let signals = Signals::catch(FORWARDED.into_iter().chain([Signal::CHILD]));
         let signals = signals.context("cannot catch signals")?;
-        // This fails on runtimes that have done it already.
+        // This fails, harmlessly, if the runtime has already made init a session leader.
         let _ = process::setsid();
-        // Orphans must become init's children, or init could not find and kill them.
+        // Orphans must become init's children, so that init can find and kill them.
         process::set_child_subreaper(Some(process::getpid())).context("cannot adopt orphans")?;
         channel.send(&Hello { version: VERSION }, &[]).context(CONNECTION_FAILED)?;
         Ok(Self { channel, signals, main_init, pty: None, listeners: None, attachment: None })
@@ -86,6 +88,8 @@ impl Init {
         self.listeners.iter_mut().for_each(Listeners::begin_ending);
         let is_teardown_pending = reap::is_only_teardown_left();
         let exit = exit.map(|exit| Exit { is_teardown_pending, ..exit });
+        // The kernel's teardown can be slow, so the user does not wait for it. The lease is still
+        // held until the teardown is done.
         if is_teardown_pending {
             let lease = self.listeners.take().and_then(|listeners| listeners.lease);
             lease.iter().for_each(|lease| lease.announce_end());
@@ -116,7 +120,7 @@ impl Init {
             let exit = self.supervise(spawner.spawn_compiler(compile)?, &job, ignored)?;
             match exit.status {
                 0 => {}
-                // A signal ended it.
+                // A signal ended the compiler.
                 129..=192 => return Ok(exit),
                 status => {
                     return Err(Error::new(format!("nvcc failed with status {status}")).hint(
@@ -136,7 +140,8 @@ impl Init {
             }
             None => spawner.spawn(&argv)?,
         };
-        // When the command closes a pipe, the reader must see its end. So init keeps no copy.
+        // When the command closes a pipe, the reader must see end-of-file. So init closes its own
+        // copies of the command's descriptors.
         drop(spawner);
         self.supervise(command, &job, ignored)
     }

@@ -1,9 +1,10 @@
 //! Starts the process IDs of each container at a different number.
 //!
 //! The driver connects cuda-gdb to its program through abstract sockets that are named after their
-//! PIDs, such as `@nv_target_process_2_1`. Containers have their own PIDs but share the host's
-//! network, and so share those names. If two debuggers had the same PID, the second would hang at
-//! `run`. A bubblewrap box has the host's PIDs, and needs none of this.
+//! PIDs, such as `@nv_target_process_2_1`. Such names belong to a network namespace. Containers
+//! have their own PIDs but share the host's network, so two containers can produce the same name.
+//! If two debuggers had the same PID, the second would hang at `run`. A bubblewrap box has the
+//! host's PIDs, and needs none of this.
 
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
@@ -17,7 +18,8 @@ use crate::probe::devices;
 const RANGE_SIZE: u32 = 499;
 const RANGES: u32 = 1000;
 
-/// Skips ahead to a free range. The range stays reserved until the returned socket is closed.
+/// Advances this container's next PID to a range that no other container has reserved. The range
+/// stays reserved until the returned socket is closed.
 pub fn reserve() -> Option<UnixDatagram> {
     if !rustix::process::getpid().is_init() || !devices::control().exists() {
         return None;
@@ -34,7 +36,7 @@ pub fn reserve() -> Option<UnixDatagram> {
 fn skip_pids(count: u32) {
     let allowed = sched_getaffinity(None).ok().filter(|_| count > 0);
     let confine = |cpus: &CpuSet| sched_setaffinity(None, cpus).unwrap_or(());
-    // Waking another processor for each thread would cost more than the thread does.
+    // Stay on one processor: waking another for each thread would cost more than the thread itself.
     if allowed.is_some() {
         let mut here = CpuSet::new();
         here.set(sched_getcpu());

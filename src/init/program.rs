@@ -1,4 +1,5 @@
-//! Checks the user's program from inside the box, where an image or a mount hides it from cudabox.
+//! Checks the user's program from inside the box. This is needed when the program comes from an
+//! image or a mount, because cudabox cannot see those files from outside.
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -21,8 +22,9 @@ pub fn check_glibc() -> Result<()> {
         .hint("use an image based on Debian, Ubuntu or Red Hat"))
 }
 
-/// Fails unless the program can start. Returns the job's command line. If a tool is to run the
-/// program, the tool is checked too, and gets the program's full path and its interpreter.
+/// Fails unless the program can start. Returns the job's command line. If a tool such as cuda-gdb
+/// runs the program, the tool is checked too. The program's name in the tool's arguments is then
+/// replaced with the program's interpreter, if any, and its full path.
 pub fn resolve(job: &Job, check: ProgramCheck) -> Result<Vec<OsString>> {
     let environment = Environment::from_iter(job.environment.clone());
     let probe = |name: &OsString, remedy: &str| {
@@ -36,6 +38,7 @@ pub fn resolve(job: &Job, check: ProgramCheck) -> Result<Vec<OsString>> {
     if check.index > 0 {
         probe(&argv[0], "a pinned toolchain needs only glibc 2.28: --toolchain 12 or 13")?;
         argv.splice(check.index..=check.index, program.argv);
+        // By default gdb starts the program through a shell, and an image may have none.
         if argv.starts_with(&job.attach.debugger) && !Path::new(SHELL).exists() {
             argv.splice(1..1, ["-iex", "set startup-with-shell off"].map(Into::into));
         }

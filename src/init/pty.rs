@@ -1,4 +1,4 @@
-//! The pseudo-terminal (pty) that init opens for the command in the box.
+//! The pseudo-terminal (pty) that init (the box's first process) opens for the command.
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -42,7 +42,8 @@ impl Pty {
     }
 
     /// Takes the user's terminal out of raw mode after cudabox was killed. Raw mode turns `ISIG`
-    /// off. If it is on again, the user's shell has set its own modes, and they are left alone.
+    /// off. If `ISIG` is on again, the user's shell has already set its own modes, so nothing is
+    /// changed.
     pub fn restore_user_terminal(&self) {
         if let Some((terminal, modes)) = &self.user_terminal
             && tcgetattr(terminal).is_ok_and(|now| !now.local_modes.contains(LocalModes::ISIG))

@@ -1,8 +1,9 @@
 //! Collects the exit statuses of a session's processes, and kills those that are left.
 //!
-//! The caller must be a subreaper. Only its direct children are killed, and their children then
-//! become its own. A child's ID cannot be reused before the caller has reaped it, so no signal can
-//! reach a process outside the session.
+//! The calling process must be a subreaper, so that it adopts orphans. It kills only its direct
+//! children. Their children then become its direct children, and are killed in turn. A child's ID
+//! cannot be reused before the caller has reaped it, so no signal can reach a process outside the
+//! session.
 
 use std::time::Duration;
 
@@ -32,12 +33,13 @@ pub fn is_only_teardown_left() -> bool {
     !remaining.is_empty() && remaining.iter().all(has_exited)
 }
 
-/// Returns once every descendant is dead, and so has released its GPU. A child for which
-/// `is_spared` holds is left alone, together with its descendants.
+/// Returns once every descendant is dead, and so has released its GPU. If `is_spared` returns true
+/// for a child, that child and its descendants are not killed.
 pub fn kill_descendants(is_spared: impl Fn(Pid) -> bool) {
     loop {
         let killed = living_children(&is_spared).into_iter().filter(|&child| kill(child)).count();
-        // Without a box, sudo can start a child that we may not kill.
+        // Only the children that could be signalled count: without a box, sudo can start a child
+        // that we have no permission to kill.
         if killed == 0 && living_children(&is_spared).into_iter().all(|child| !kill(child)) {
             return;
         }
@@ -45,7 +47,8 @@ pub fn kill_descendants(is_spared: impl Fn(Pid) -> bool) {
     }
 }
 
-/// Also kills the child's process group, which catches processes that keep forking.
+/// Kills the child. Also kills the child's process group (unless we are in that group), to reach
+/// processes that keep forking. Returns whether the child could be signalled.
 fn kill(child: Pid) -> bool {
     let is_own_group = |stat: &Stat| stat.group == group_id();
     if let Some(group) = Stat::of(child).filter(|stat| !is_own_group(stat)).and_then(|it| it.group)
@@ -67,7 +70,8 @@ fn living_children(is_spared: impl Fn(Pid) -> bool) -> Vec<Pid> {
                 living.push(child);
             }
         }
-        // A child that died after the list was read has left its own children to us.
+        // If a child died after the list was read, we have adopted its children, and the list lacks
+        // them. So an empty result is final only if nothing was reaped.
         if !has_reaped || !living.is_empty() {
             return living;
         }

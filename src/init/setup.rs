@@ -29,8 +29,9 @@ pub fn create(setup: &Setup) -> Result<()> {
     Ok(())
 }
 
-/// NVIDIA's cuda-gdb is a script that looks for its binaries beside the path that it was started
-/// by, so it fails through a symbolic link. A link is used only in an image that has no shell.
+/// Writes a script that starts `tool`. A symbolic link is not enough: NVIDIA's cuda-gdb looks for
+/// its binaries beside the path that it was started by. So a link is used only in an image that has
+/// no shell to run the script.
 fn write_launcher(script: &Path, tool: &Path) -> io::Result<()> {
     if !Path::new(SHELL).exists() {
         return symlink(tool, script);

@@ -1,5 +1,5 @@
-//! Starts a command as the user's shell would have: as a foreground job, with the user's open
-//! files, limits and signal settings.
+//! Starts a command in the same way as the user's shell would: as a foreground job, with the user's
+//! open files, limits and signal settings.
 
 use std::ffi::OsString;
 use std::io;
@@ -31,14 +31,14 @@ struct ChildState {
     /// Each descriptor's present number and its new one.
     renumbering: Vec<(RawFd, RawFd)>,
     terminal: Option<RawFd>,
-    /// The session's main init.
+    /// The session's main init. Its descendants are allowed to attach to the command.
     tracer: Pid,
-    /// What the command gets if init is killed.
+    /// The signal that the command gets if init is killed.
     parent_death_signal: Signal,
 }
 
 impl Spawner {
-    /// Also moves init to the job's directory, and gives it the user's umask.
+    /// Also sets init's own working directory and umask, which the command inherits.
     pub fn new(
         job: &Job,
         inheritance: Inheritance,
@@ -55,7 +55,8 @@ impl Spawner {
         let slave = pty.map(|pty| pty.slave.as_fd());
         let on_terminal = inheritance.on_terminal.iter().filter_map(|&it| Some((slave?, it)));
         let wanted: Vec<_> = passed.chain(on_terminal).collect();
-        // Each copy is above every wanted number, so that putting one in place closes no other.
+        // Each copy gets a number above all the wanted numbers. So when `dup2` moves one copy to
+        // its wanted number, it cannot overwrite another copy.
         let above = wanted.iter().map(|&(_, number)| number + 1).fold(3, RawFd::max);
         let copy = |(file, number)| Ok((fcntl_dupfd_cloexec(file, above)?, number));
         let descriptors: io::Result<Vec<_>> = wanted.into_iter().map(copy).collect();
@@ -97,7 +98,8 @@ impl Spawner {
         let (program, arguments) = argv.split_first().ok_or_else(|| Error::new("no command"))?;
         let mut command = Command::new(program);
         command.args(arguments).env_clear().envs(self.environment.clone()).process_group(0);
-        // `Command` reports a failed `exec` through a new pipe, which must not get a wanted number.
+        // `Command` reports a failed `exec` through a new pipe, which `dup2` would overwrite if it
+        // had a wanted number. These copies occupy the wanted numbers that are unused.
         let _placeholders: Vec<_> =
             self.descriptors.iter().map(|(file, at)| fcntl_dupfd_cloexec(file, *at)).collect();
         // SAFETY: `apply` allocates nothing, and makes only async-signal-safe calls.
@@ -126,7 +128,7 @@ impl ChildState {
         // Under Yama, this lets a debugger that init starts attach to the command.
         let _ = process::set_ptracer(PTracer::ProcessID(self.tracer));
 
-        // A background process that takes the terminal would otherwise be suspended.
+        // SIGTTOU would suspend this process when it calls `tcsetpgrp` from the background.
         SignalSet::of([Signal::TTOU]).block_only();
         // SAFETY: these calls take only descriptor numbers, and `Spawner` keeps those open.
         unsafe {
@@ -148,7 +150,7 @@ impl ChildState {
         let _ = sched_setaffinity(None, &cpus);
         let _ = process::setpriority_process(None, inherited.nice);
         for (resource, (current, maximum)) in LIMITS.into_iter().zip(inherited.limits) {
-            // A hard limit cannot be raised, but the soft limit may still fit under the present one.
+            // A hard limit cannot be raised, so on failure, set only the soft limit.
             let _ = process::setrlimit(resource, Rlimit { current, maximum }).or_else(|_| {
                 process::setrlimit(resource, Rlimit { current, ..process::getrlimit(resource) })
             });

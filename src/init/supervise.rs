@@ -1,4 +1,5 @@
-//! Init's main loop: passes signals on, accepts clients and reaps orphans until the command ends.
+//! The main loop of init (the box's first process). It passes signals on, accepts clients and reaps
+//! orphans until the command ends.
 
 use std::time::{Duration, Instant};
 
@@ -12,11 +13,11 @@ use crate::protocol::{Channel, Exit, FromInit, Job, ToInit, session_ended};
 use crate::sys::poll::{readable, wait};
 use crate::sys::signals::{Scope, SignalSet, status_after};
 
-/// How long `stop` waits for attached debuggers to detach.
+/// How long `cudabox stop` waits for attached debuggers to detach.
 const DETACH_GRACE: Duration = Duration::from_secs(6);
-/// How long `stop` gives the command to end after SIGTERM.
+/// How long `cudabox stop` gives the command to end after SIGTERM.
 const STOP_GRACE: Duration = Duration::from_secs(3);
-/// How long a job that ends with its terminal may run after the terminal has closed.
+/// How long a job with `ends_when_terminal_closes` may still run after its terminal has closed.
 const HANG_UP_GRACE: Duration = Duration::from_secs(9);
 
 /// How long a debugger may go on printing after the session that it was attached to has ended.
@@ -29,10 +30,11 @@ enum Request {
     Forward(Signal, Scope),
     /// Pass on a signal that init received: SIGHUP from its pty, or SIGTERM from an engine.
     Terminate(Signal),
-    /// The user's terminal has closed. Unless init holds the pty open, SIGHUP arrives by itself.
+    /// The user's terminal has closed. The kernel also sends SIGHUP, unless init holds the pty's
+    /// master, as it does for an attached debugger.
     HangUp,
     Stop,
-    /// The job is a debugger with nothing left to detach from, and its target's session is ending.
+    /// The job is a debugger that is not attached any more, and its target's session is ending.
     TargetSessionEnded,
     /// cudabox is gone.
     Disconnect,
@@ -48,7 +50,7 @@ enum Step {
 }
 
 impl Init {
-    /// `ignored` is the set of signals that the command was started ignoring.
+    /// `ignored` is the set of signals that were ignored when the command started.
     pub(super) fn supervise(
         &mut self,
         command: Pid,
@@ -162,7 +164,7 @@ impl Init {
     fn reap(&self, command: Pid) -> Option<Exit> {
         reap::changes_of(command).find_map(|status| {
             if status.stopped() {
-                // If cudabox is gone, the next wait finds that out.
+                // A failure is ignored: if cudabox is gone, the next wait notices that.
                 let _ = self.channel.send(&FromInit::Suspended, &[]);
             }
             match status.terminating_signal() {
@@ -183,8 +185,9 @@ impl Request {
             && !ignored.contains(Signal::HUP)
     }
 
-    /// If this request ends an attached debugger, the signal that its exit status should name.
-    /// SIGINT does not: the debugger stops the process, and goes on to its next command.
+    /// If this request ends an attached debugger, returns the signal to report in its exit status.
+    /// SIGINT does not end the debugger, which only interrupts its target and runs its next
+    /// command.
     fn ends_attachment(self, ignored: SignalSet) -> Option<Signal> {
         match self {
             Self::Forward(signal, _) => {

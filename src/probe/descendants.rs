@@ -62,7 +62,8 @@ fn rank(pid: u32) -> Option<u32> {
     })
 }
 
-/// A launcher such as torchrun may open a GPU only to count it. Only CUDA opens these two nodes.
+/// Looks for the two nodes that only CUDA opens. An open `/dev/nvidiaN` is not enough, because a
+/// program such as torchrun may open that node only to count the GPUs.
 fn uses_gpu(pid: u32) -> bool {
     let mut open = entries(format!("/proc/{pid}/fd")).into_iter().flat_map(fs::read_link);
     open.any(|file| file == Path::new("/dev/nvidia-uvm") || file == Path::new("/dev/dxg"))

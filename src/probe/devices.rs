@@ -22,12 +22,13 @@ pub fn is_wsl() -> bool {
     Path::new(DXG).exists() && !Path::new(CONTROL).exists()
 }
 
-/// The node that every user of any GPU opens.
+/// The node that a process must open to use any GPU.
 pub fn control() -> &'static Path {
     Path::new(if is_wsl() { DXG } else { CONTROL })
 }
 
-/// The nodes that CUDA needs to compute on these GPUs. Except under WSL2, they reach no other GPU.
+/// The nodes that CUDA needs to compute on these GPUs. The nodes give no access to other GPUs,
+/// except under WSL2.
 pub fn for_gpus(gpus: &[&Gpu]) -> Result<Vec<PathBuf>> {
     if gpus.is_empty() {
         return Ok(Vec::new());
@@ -60,6 +61,8 @@ pub fn make_missing(gpus: &[&Gpu]) {
     if for_gpus(gpus).unwrap_or_default().iter().all(|node| node.exists()) {
         return;
     }
+    // `-u` selects the UVM module. `-c` creates the node with that minor number; 255 is the control
+    // node.
     modprobe(&["-u".into(), "-c=0".into()]);
     for (gpu, minor) in gpus.iter().filter_map(|gpu| Some((gpu, minor(gpu)?))) {
         modprobe(&[format!("-c={minor}"), "-c=255".into()]);
@@ -159,7 +162,8 @@ fn is_graphics(node: &Path) -> bool {
         })
 }
 
-/// Fails if the user cannot open the node. CUDA would only report "unknown error" or no GPU.
+/// Fails if the user cannot open the node. Without this check, CUDA would report only "unknown
+/// error" or no GPU.
 pub fn check(node: &Path) -> Result<()> {
     let Ok(file) = node.metadata() else {
         return Err(Error::new(format!("the driver's {} is missing", node.display())).hint(

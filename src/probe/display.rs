@@ -8,14 +8,14 @@ use std::path::{Path, PathBuf};
 use super::user;
 use crate::sys::fs::entries;
 
-/// Where X servers put their sockets.
+/// Where X11 display servers put their sockets.
 pub const X_SOCKETS: &str = "/tmp/.X11-unix";
 
 pub fn x_is_running() -> bool {
     !entries(X_SOCKETS).is_empty()
 }
 
-/// Every X and Wayland socket file of the user, with symbolic links resolved.
+/// Every X11 and Wayland socket file of the user, with symbolic links resolved.
 pub fn sockets() -> Vec<PathBuf> {
     let default = PathBuf::from(format!("/run/user/{}", user::uid()));
     let runtime = env::var_os("XDG_RUNTIME_DIR").map_or_else(|| default.clone(), PathBuf::from);

@@ -20,17 +20,18 @@ pub struct Driver {
     pub version: String,
     /// The newest CUDA release that it supports.
     pub cuda: Release,
-    /// The directory of its NVML library, which also has its other libraries.
+    /// The directory that holds NVML and the driver's other libraries.
     pub directory: Option<PathBuf>,
 }
 
 impl Driver {
-    /// Whether the debugger's back-end is a separate library. In older drivers it is in `libcuda`.
+    /// Whether the debugger's back-end is a separate library. In older drivers the back-end is in
+    /// `libcuda`.
     pub fn has_separate_debugger(&self) -> bool {
         self.cuda >= Release(11, 8)
     }
 
-    /// The copy of one of its libraries that a program with this environment would load.
+    /// The file that a program with this environment would load for the driver's library `name`.
     pub fn library(&self, name: &str, environment: &Environment) -> Option<PathBuf> {
         libraries::locate(name, environment).or_else(|| {
             Some(self.directory.as_ref()?.join(name)).filter(|path| libraries::is_elf(path))

@@ -43,7 +43,8 @@ pub struct HostFacts {
     pub has_x_socket_directory: bool,
     /// The real path of `/tmp`.
     pub real_tmp: PathBuf,
-    /// The route of each probed path and mount target that leads into `/tmp`.
+    /// For each probed path and mount target that leads into `/tmp`, the entries of `/tmp` that it
+    /// passes through.
     pub routes: BTreeMap<PathBuf, Route>,
     pub tmpdir: UserTmpdir,
     /// The state of each of [`PathsToProbe::temporary_entries`]. A symbolic link is left out,

@@ -1,5 +1,6 @@
-//! Finds what a box on an image needs from the host: init's libraries, the driver's libraries, the
-//! user's account and the project directory.
+//! Finds what a box that runs an image needs from the host: the libraries for init (cudabox's own
+//! executable, which is the box's first process), the driver's libraries, the user's account and
+//! the project directory.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -75,8 +76,8 @@ fn driver_libraries(driver: &Driver, environment: &Environment) -> BTreeMap<Stri
     named.collect()
 }
 
-/// The directory to mount in a box on an image: that of the project's configuration file, or else
-/// the top of the Git repository, or else the working directory.
+/// The directory to mount in a box that runs an image: the directory of the project's configuration
+/// file, or else the top of the Git repository, or else the working directory.
 pub fn project_directory(of_config_file: Option<&Path>, cwd: &Path) -> PathBuf {
     of_config_file.or_else(|| repository(cwd)).unwrap_or(cwd).to_owned()
 }

@@ -25,7 +25,7 @@ pub enum Form {
     Ptx(Release),
 }
 
-/// Which GPUs other than its target the code runs on. The target's suffix decides this.
+/// Which GPUs the code runs on, besides its target. The target's suffix decides this.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reach {
     /// No suffix, as in `sm_90`: later GPUs of the same major version, or any later GPU for PTX.
@@ -48,14 +48,16 @@ impl Code {
     }
 }
 
-/// The program's GPU code. The list is empty if it has no kernels, or if their format is unknown.
+/// The program's GPU code. The list is empty if the program has no kernels, or if the code's format
+/// is unknown.
 pub fn of(program: &Path) -> Vec<Code> {
     let read = || {
         let file = ReadCache::new(File::open(program).ok()?);
         let elf = object::File::parse(&file).ok()?;
         let (start, size) = elf.section_by_name(".nv_fatbin")?.file_range()?;
         let entries = entries(file.range(start, size))?;
-        // nvcc embeds empty code even for a file that has no kernel.
+        // nvcc embeds empty code even for a file that has no kernel. So look for signs of a real
+        // kernel: a launch stub among the symbols, or a function's section in the GPU code.
         let contains = |bytes: &[u8], text: &[u8]| memchr::memmem::find(bytes, text).is_some();
         let names = elf.section_by_name(".strtab").and_then(|names| names.data().ok());
         let has_a_function = |&(_, at, size): &Entry| {
@@ -75,6 +77,7 @@ type Entry = (Code, u64, u64);
 /// Parses `.nv_fatbin`: a sequence of fat binaries, each with a header and a sequence of entries.
 fn entries<'a>(section: impl ReadRef<'a>) -> Option<Vec<Entry>> {
     const MAGIC: u64 = 0xba55_ed50;
+    // Reads a little-endian integer of `width` bytes.
     let number = |at: u64, width: u64| {
         let bytes = section.read_bytes_at(at, width).ok()?;
         Some(bytes.iter().rev().fold(0, |number, &byte| number << 8 | u64::from(byte)))
@@ -89,7 +92,7 @@ fn entries<'a>(section: impl ReadRef<'a>) -> Option<Vec<Entry>> {
             let (header, size) = (field(4, 4)?.max(48), field(8, 8)?);
             let (target, flags) = (field(28, 4)? as u32, field(40, 8)?);
             let form = match field(0, 2)? {
-                // PTX 8.x needs CUDA 12.x or a later 12 release, and so on.
+                // Add 4 to get the CUDA release: PTX 8.4 needs CUDA 12.4.
                 1 => Some(Form::Ptx(Release(field(26, 2)? as u32 + 4, field(24, 2)? as u32))),
                 2 => Some(Form::Machine),
                 _ => None,

@@ -57,6 +57,7 @@ pub fn of(program: &Path, environment: &Environment) -> Result<Vec<PathBuf>> {
 
 /// The path at which the loader would find a library. The library's code does not run.
 pub fn locate(name: &str, environment: &Environment) -> Option<PathBuf> {
+    // The loader lists a preloaded library too, so list cudabox's own libraries with it added.
     let mut environment = environment.clone();
     environment.insert("LD_PRELOAD".into(), name.into());
     let libraries = of(Path::new(OWN_PROGRAM), &environment).ok()?;
@@ -120,9 +121,10 @@ fn architecture(machine: elf::Machine) -> &'static str {
 /// Asks the loader to find the libraries without running the program, as `ldd` does.
 fn trace(loader: &Path, program: &Path, environment: &Environment) -> Result<Vec<PathBuf>> {
     let mut command = Command::new(loader);
-    // `$ORIGIN` is the real directory, not that of a link.
+    // Resolve links, because `$ORIGIN` must be the directory of the real file.
     command.arg(program.canonicalize().unwrap_or_else(|_| program.to_owned()));
-    // Pass only these. Others, such as LD_AUDIT, run code, and a project's file may have set them.
+    // Pass only these variables. Others, such as LD_AUDIT, make the loader run code, and a
+    // project's configuration file may have set them.
     let search =
         environment.iter().filter(|(name, _)| *name == "LD_LIBRARY_PATH" || *name == "LD_PRELOAD");
     command.env_clear().envs(search).env("LD_TRACE_LOADED_OBJECTS", "1");

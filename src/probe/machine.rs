@@ -1,4 +1,5 @@
-//! Finds the machine's GPUs, and distinguishes a machine without any from one with a broken driver.
+//! Finds the machine's GPUs, and distinguishes a machine with no GPU from a machine with a broken
+//! driver.
 
 use std::process::Command;
 

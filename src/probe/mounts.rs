@@ -26,7 +26,8 @@ pub struct MountRequest {
 }
 
 impl MountRequest {
-    /// DST is absolute, so only a colon before a slash is a separator. Other colons are in names.
+    /// DST is absolute, so only a colon before a slash is a separator. Any other colon is part of a
+    /// file name.
     pub fn parse(text: &OsStr) -> Result<Self, &'static str> {
         let text = text.as_bytes();
         let read_only = text.ends_with(b":ro");
@@ -68,8 +69,8 @@ impl Mount {
         Self { read_only: true, ..Self::writable(source, target) }
     }
 
-    /// Resolves and checks the source and the target. `project` is the project directory if the
-    /// box runs on an image, and otherwise `None`.
+    /// Resolves and checks the source and the target. `project` is the project directory if the box
+    /// runs an image, and otherwise `None`.
     pub fn resolve(request: &MountRequest, project: Option<&Path>) -> Result<Self> {
         let refusal = format!("cannot mount {}", request.source.display());
         let source = request.source.canonicalize().context(&refusal).map_err(|error| {
@@ -84,6 +85,7 @@ impl Mount {
             let is_in_tmp = target.starts_with(TMP) && !target.starts_with(HOME);
             is_in_tmp || target.starts_with(project) || target.starts_with(SHARED_MEMORY)
         };
+        // A target among the image's own files cannot be checked from the host.
         if has_no_dot_dot && project.is_some_and(|it| !is_on_host(it)) {
             let target = target.components().collect();
             return Ok(Self { source, target, read_only: request.read_only });
@@ -137,7 +139,8 @@ impl Root {
     }
 }
 
-/// For each mount point, whether later mounts under it can propagate to a bind mount of it.
+/// For each mount point, whether a bind mount of it can receive the mounts that the host adds
+/// later.
 pub fn propagating() -> BTreeMap<PathBuf, bool> {
     let table = fs::read("/proc/self/mountinfo").unwrap_or_default();
     let entry = |line: &str| {

@@ -28,7 +28,8 @@ pub enum Failure {
 
 /// The driver, and its GPUs in index order.
 pub fn read() -> Result<(Driver, Vec<Gpu>), Failure> {
-    // A call into a hung driver cannot be cancelled, so each runs on a thread that we need not join.
+    // A call into a hung driver cannot be cancelled, so each call runs on a thread that we need not
+    // join.
     let (sender, opened) = mpsc::channel();
     thread::spawn(move || drop(sender.send(open())));
     let opened = opened.recv_timeout(PATIENCE).map_err(|_| Failure::Hung)?;
@@ -40,7 +41,8 @@ pub fn read() -> Result<(Driver, Vec<Gpu>), Failure> {
         let (nvml, sender) = (Arc::clone(&nvml), sender.clone());
         thread::spawn(move || {
             let answer = card(&nvml, index);
-            // Dropped first, so that NVML is not still shutting down while cudabox exits.
+            // Drop NVML before answering, so that NVML is not still shutting down while cudabox
+            // exits.
             drop(nvml);
             drop(sender.send(answer));
         });

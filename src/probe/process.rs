@@ -9,7 +9,7 @@ use rustix::process::{Gid, Pid};
 use super::user;
 use crate::sys::fs::{entries, read_line};
 
-/// The program's file name, from the title that NVML gave or else from `/proc`.
+/// The program's file name, from `title` (the command line that NVML reports) or else from `/proc`.
 pub fn name(pid: u32, title: Option<&str>) -> Option<String> {
     title.and_then(program_of).or_else(|| {
         let name = fs::read_to_string(format!("/proc/{pid}/comm")).ok()?;
@@ -17,8 +17,8 @@ pub fn name(pid: u32, title: Option<&str>) -> Option<String> {
     })
 }
 
-/// A title can include arguments, which may be secret and are dropped. For an installed Python
-/// script, such as some compositors, this gives the script's name.
+/// A title can include arguments, which may be secret and are dropped. For a Python script in a
+/// `bin` directory, this gives the script's name, because some compositors are such scripts.
 fn program_of(title: &str) -> Option<String> {
     let bare = |word: &str| word.rsplit('/').next().unwrap_or_default().to_owned();
     let mut words = title.split_whitespace();
@@ -93,13 +93,14 @@ pub fn is_traced(pid: Pid) -> bool {
     status(pid, "TracerPid").is_some_and(|tracer| tracer != "0")
 }
 
-/// Whether the calling process may attach to it. The kernel applies the same test to this file.
+/// Whether the calling process may attach to `pid`. The kernel makes the same permission check for
+/// opening `/proc/PID/mem` as for attaching.
 pub fn is_traceable(pid: u32) -> bool {
     fs::File::open(format!("/proc/{pid}/mem")).is_ok()
 }
 
-/// Whether each program and library that the process has loaded is at the same path for us. That is false
-/// if one of them comes from a mount that only the process's box has.
+/// Whether we see each program and library that the process has loaded at the same path as it does.
+/// That is false if such a file comes from a mount that only the process's box has.
 pub fn maps_our_files(pid: u32) -> bool {
     let maps = fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
     let identity = |path: &str| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
@@ -115,7 +116,7 @@ pub fn ancestors(pid: Pid) -> impl Iterator<Item = Pid> {
     std::iter::successors(parent(&pid), parent)
 }
 
-/// A process's supplementary groups, numbered as we see them even if it is in a user namespace.
+/// A process's supplementary groups, with the IDs that they have in our user namespace.
 pub fn groups(pid: Pid) -> Option<Vec<Gid>> {
     let groups = status(pid, "Groups")?;
     let groups = groups.split_whitespace().filter_map(|gid| gid.parse().ok());

@@ -1,4 +1,5 @@
-//! Finds the user's program and checks that it can start, before any box does.
+//! Finds the user's program and checks that it can start. A bad program then fails before a box is
+//! built.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
@@ -22,11 +23,12 @@ pub struct Program {
     pub argv: Vec<OsString>,
     /// Every file that is opened to start it: scripts, the executable and its libraries.
     pub files: Vec<PathBuf>,
-    /// The file that the kernel will load, if it is one of the host's.
+    /// The file that the kernel will load, if it is a file on the host.
     pub executable: Option<PathBuf>,
     /// Whether `argv[0]` is machine code, which a debugger needs.
     pub is_native: bool,
-    /// False if the program can be seen only from inside the box. Init then finds and checks it.
+    /// False if the program can be seen only from inside the box. Init (the box's first process)
+    /// then finds and checks the program.
     pub is_checked: bool,
 }
 
@@ -74,8 +76,8 @@ impl Program {
         Ok(program)
     }
 
-    /// Like [`Self::probe`], for a box that has other files at these mount targets. A mount may
-    /// supply the program, its interpreter or one of its libraries.
+    /// Like [`Self::probe`], for a box in which mounts replace the host's files at `targets`. A
+    /// mount may supply the program, its interpreter or one of its libraries.
     pub fn probe_with_mounts(
         name: &OsStr,
         cwd: &Path,
@@ -189,7 +191,7 @@ fn check_is_file(path: &Path) -> Result<()> {
     Err(cannot_execute(path, why))
 }
 
-/// The first bytes of a file. They are empty if the file can be executed but not read.
+/// The first bytes of a file. The result is empty if the file can be executed but not read.
 fn head(path: &Path) -> Vec<u8> {
     let mut head = Vec::new();
     let _ = File::open(path).and_then(|file| file.take(256).read_to_end(&mut head));

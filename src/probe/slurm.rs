@@ -1,4 +1,5 @@
-//! Reads the environment variables that Slurm and launchers such as `mpirun` set.
+//! Reads the environment variables that are set by Slurm and by parallel launchers such as
+//! `mpirun`.
 
 use std::env;
 
@@ -19,7 +20,8 @@ pub fn job() -> Option<SlurmJob> {
     Some(SlurmJob { id, gpus: gpus.unwrap_or_default() })
 }
 
-/// The variables for a process's rank and the number of ranks: Open MPI, MPICH, torchrun and srun.
+/// The variables that hold a process's rank and the number of ranks, for Open MPI, MPICH, torchrun
+/// and srun.
 pub const RANKS: [(&str, &str); 4] = [
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
     ("PMI_RANK", "PMI_SIZE"),

@@ -1,4 +1,5 @@
-//! What a directory's file system allows, and which directory holds the user's sessions.
+//! What a directory's file system allows, and where to put the store (the private directory that
+//! holds the user's sessions and kept files).
 
 use std::io;
 use std::os::unix::fs::MetadataExt;
@@ -90,7 +91,7 @@ pub struct StoreRoot {
     pub suits_debugger: bool,
 }
 
-/// The first root that suits the debugger, or else the first that can be written at all.
+/// The first of [`store_roots`] that suits the debugger, or else the first that is writable.
 pub fn store_root() -> Result<StoreRoot> {
     let mut fallback = None;
     let mut refusal = Error::new("there is nowhere to keep the box's /tmp");

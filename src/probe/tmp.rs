@@ -79,15 +79,16 @@ fn route(path: &Path, links: &mut LinkCache) -> Option<Route> {
     })
 }
 
-/// Adds to `route` up to the path's first link. Returns the path with that link replaced by its
-/// target, or `None` if it has no link.
+/// Walks the path as far as its first link, and adds the entries of `/tmp` on the way to `route`.
+/// Returns the path with that link replaced by its target, or `None` if the path has no link.
 fn follow_first_link(path: &Path, links: &mut LinkCache, route: &mut Route) -> Option<PathBuf> {
     let mut here = PathBuf::from("/");
     let mut components = path.components();
     while let Some(component) = components.next() {
         match component {
             Component::ParentDir => drop(here.pop()),
-            // A link such as /proc/self/fd/1 reaches its file whatever is mounted over it.
+            // A link such as /proc/self/fd/1 reaches its file even if a mount hides that file's
+            // path.
             Component::Normal(_) if here == Path::new("/proc") => return None,
             Component::Normal(name) => {
                 let next = here.join(name);
@@ -109,7 +110,7 @@ fn follow_first_link(path: &Path, links: &mut LinkCache, route: &mut Route) -> O
 
 /// Whether an entry of a temporary directory holds nothing except cuda-gdb's own files.
 ///
-/// Those are `cuda-dbg/PID`, and the driver's debug agent in `PID/sessionN`. A user's
+/// Those files are `cuda-dbg/PID`, and the driver's debug agent in `PID/sessionN`. A user's
 /// `2024/session1/notes` does not count.
 pub fn is_debugger_leftover(path: &Path) -> bool {
     let name = |path: &Path| path.file_name().unwrap_or_default().as_bytes().to_owned();

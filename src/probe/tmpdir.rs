@@ -21,7 +21,7 @@ pub enum UserTmpdir {
     Own(PathBuf),
     /// Programs can run from it, but other users may have left cuda-gdb's files in it.
     Shared(PathBuf),
-    /// Programs cannot run from it, and cuda-gdb would hang.
+    /// Programs cannot run from it, so cuda-gdb would hang if it used this directory.
     NoExec(PathBuf),
     /// Nothing can be written there, for this reason.
     Unusable(String),
@@ -55,7 +55,8 @@ impl UserTmpdir {
     }
 }
 
-/// Many systems give each user a group of the same name, and make new directories writable by it.
+/// Write access for the group is accepted if the group has the user's name. Many systems give each
+/// user such a private group, and let that group write to new directories.
 fn is_writable_only_by_user(directory: &Metadata) -> bool {
     let is_own_group =
         || user::group_name(Gid::from_raw(directory.gid())) == user::name_of(user::uid());

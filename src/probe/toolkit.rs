@@ -42,8 +42,9 @@ pub fn find_at(location: &Path, name: &str) -> Option<PathBuf> {
     resolve(candidates.iter().find(|path| path.is_file())?)
 }
 
-/// Resolves the symbolic links in a tool's path. A Nix toolkit is a directory of links to separate
-/// packages, and the other tools are in that directory. So there the last link is not resolved.
+/// Resolves the symbolic links in a tool's path. In the Nix store, the last link is not resolved: a
+/// Nix toolkit is a directory of links to separate packages, and the other tools can be found only
+/// in that directory.
 fn resolve(tool: &Path) -> Option<PathBuf> {
     let directory = tool.parent()?.canonicalize().ok()?;
     let real = tool.canonicalize().ok()?;
@@ -95,9 +96,11 @@ pub fn unboxed(tool: &Path) -> (Command, Option<TempDir>) {
     (command, private)
 }
 
-/// The directory of the cache that stores the release of each host tool.
+/// The subdirectory of the cache that records the release of each host tool.
 pub const RELEASE_CACHE: &str = "releases";
 
+/// The name depends on the tool's path, inode, size and change time, so a tool that has been
+/// replaced is probed again.
 fn cache_file(path: &Path) -> Option<PathBuf> {
     let file = path.metadata().ok()?;
     let stamp = format!("{} {} {} {}", file.ino(), file.len(), file.ctime(), file.ctime_nsec());

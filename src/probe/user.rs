@@ -12,7 +12,7 @@ pub fn uid() -> u32 {
     rustix::process::geteuid().as_raw()
 }
 
-/// A login name, or the number where the user database has none.
+/// A login name, or the numeric ID if the user database has no name for it.
 pub fn name_of(uid: u32) -> String {
     uzers::get_user_by_uid(uid)
         .map_or_else(|| uid.to_string(), |it| it.name().display().to_string())
@@ -66,7 +66,7 @@ pub fn cache_dir() -> Result<PathBuf> {
     Ok(cache.join("cudabox"))
 }
 
-/// Each machine has its own, because several machines may share a home directory.
+/// Each machine has its own state directory, because several machines may share a home directory.
 pub fn state_dir() -> Option<PathBuf> {
     let machine = rustix::system::uname().nodename().to_string_lossy().replace('/', "_");
     let state = dirs::state_dir().filter(|dir| dir.is_absolute())?;

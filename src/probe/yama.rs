@@ -6,10 +6,11 @@ use crate::sys::fs::read_line;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Yama {
     Unrestricted,
-    /// Its own descendants, processes that allow it, and processes in a user namespace that the
-    /// same user made. The last rule covers a bubblewrap box, for a debugger outside the box.
+    /// A debugger may attach to its own descendants, processes that allow it, and processes in a
+    /// user namespace that the same user made. The last rule covers a bubblewrap box, for a
+    /// debugger outside the box.
     Descendants,
-    /// No process at all. The number is the value of `ptrace_scope`.
+    /// A debugger may attach to no process. The number is the value of `ptrace_scope`.
     Forbidden(u8),
 }
 

@@ -1,6 +1,6 @@
 //! A Unix socket that carries messages together with file descriptors.
 //!
-//! A frame is a length of four bytes, followed by that much JSON. Descriptors travel with the
+//! A frame is a four-byte length, followed by that many bytes of JSON. Descriptors travel with the
 //! length. An empty frame carries only descriptors, which belong to the next message.
 
 use std::io::{self, IoSlice, IoSliceMut, Read, Write};
@@ -20,7 +20,8 @@ use serde::{Deserialize, Serialize};
 const MAX_DESCRIPTORS: usize = 253;
 const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS));
 
-/// Init's first message on every connection. Its form must never change.
+/// The first message that init (the box's first process) sends on every connection. Its form must
+/// never change.
 #[derive(Serialize, Deserialize)]
 pub struct Hello {
     pub version: u32,

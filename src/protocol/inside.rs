@@ -3,13 +3,14 @@
 
 /// A tmpfs that allows programs to run.
 pub const ROOT: &str = "/dev/cudabox";
-/// cudabox's executable, relative to [`ROOT`].
+/// cudabox's executable, which runs as init (the box's first process), relative to [`ROOT`].
 pub const INIT: &str = "init";
 /// In an image, the host's libraries that init needs, relative to [`ROOT`].
 pub const LIBRARIES: &str = "lib";
 /// In an image, the host's dynamic loader, relative to [`ROOT`].
 pub const LOADER: &str = "lib/init";
-/// On an engine, the socket through which init reaches cudabox, relative to [`ROOT`].
+/// With Docker or Podman, the socket through which init reaches cudabox, relative to [`ROOT`]. In a
+/// devcontainer, this is instead the directory that holds the start permit.
 pub const CONTROL: &str = "control";
 /// The box's GPUs, for a cudabox that is started inside it.
 pub const GPUS: &str = "/dev/cudabox/gpus";

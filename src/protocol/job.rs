@@ -1,4 +1,4 @@
-//! A command for init to run, and the state that the command starts with.
+//! A command for init (the box's first process) to run, and the state that the command starts with.
 //!
 //! Paths are `OsString`s, because serde refuses a `PathBuf` that is not UTF-8.
 
@@ -64,17 +64,17 @@ pub struct AttachOptions {
     /// The command line that starts cuda-gdb.
     pub debugger: Vec<OsString>,
     pub release: Option<Release>,
-    /// Present if a debugger outside the box has the same files, network and `TMPDIR` as one inside.
-    /// These are the variables that such a debugger needs in place of the job's.
+    /// The variables that a debugger outside the box needs in place of the job's. Present only if
+    /// such a debugger has the same files, network and `TMPDIR` as a debugger inside.
     pub outside_variables: Option<Vec<(OsString, OsString)>>,
 }
 
 /// What the command would have inherited if the user's shell had started it directly.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Inheritance {
-    /// The numbers that the descriptors sent with this message get in the command.
+    /// For each descriptor that is sent with this message, its number in the command.
     pub descriptors: Vec<RawFd>,
-    /// The numbers that refer to the box's pty. Any number in neither list is closed.
+    /// The descriptor numbers that refer to the box's pty. Any number in neither list is closed.
     pub on_terminal: Vec<RawFd>,
     pub umask: u32,
     pub ignored_signals: SignalSet,

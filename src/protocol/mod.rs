@@ -1,4 +1,4 @@
-//! The messages between cudabox and a box's init.
+//! The messages between cudabox and init (the first process in a box).
 //!
 //! File descriptors travel with the messages, so the command reads and writes the user's own pipes
 //! and files. A runtime never sees the environment, and never relays the command's output.
@@ -20,18 +20,21 @@ use crate::sys::signals::Scope;
 /// The hidden verb that runs init.
 pub const INIT_VERB: &str = "box-init";
 
-/// Raise this whenever a message changes. `exec` and `attach` can meet the init of another build.
+/// Raise this whenever a message changes. `exec` and `attach` may connect to the init of another
+/// build.
 pub const VERSION: u32 = 2;
 
 #[derive(Serialize, Deserialize)]
 pub enum ToInit {
     /// Comes with the descriptors that init holds until the session ends, in this order: the client
-    /// socket, the stop socket and the announcement; with a GPU, also the lease and its end notice.
+    /// socket, the stop socket and the announcement (the socket that lists the session in `ps`).
+    /// With a GPU, the lease and its end notice follow. The end notice is a socket that tells other
+    /// launches when the lease is about to end.
     Hold,
     /// Asks for a pty. Comes with the user's terminal, if the pty should copy its modes.
     OpenTerminal,
-    /// The next job is a debugger that attaches to this process, and must detach before it ends.
-    /// Comes with the descriptor of [`FromInit::Details`].
+    /// The next job is a debugger that attaches to the process with this ID. Init must make the
+    /// debugger detach before the job ends. Comes with the descriptor from [`FromInit::Details`].
     WillAttachTo(u32),
     /// Comes with one descriptor for each of [`Inheritance::descriptors`].
     Start(Box<Job>, Box<Inheritance>),
@@ -80,7 +83,7 @@ pub struct SessionDetails {
     pub pid_namespace: Option<PathBuf>,
 }
 
-/// The error of a client's command that has been ended together with the session.
+/// The error for an `exec` or `attach` whose command was ended because the session ended.
 pub fn session_ended() -> Error {
     Error::new("the session has ended, which also ended this command")
         .hint("a session lasts only as long as its own command")

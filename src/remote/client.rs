@@ -17,7 +17,8 @@ use crate::sys::poll::{readable, wait};
 use crate::sys::signal_scope::ScopeDetector;
 use crate::sys::signals::{self, Signals};
 
-/// How long after the session's channel closes the control channel may take to report the end.
+/// How long to wait for the control channel to report the end, once the session's channel has
+/// closed.
 const END_REPORT_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -37,7 +38,8 @@ impl Connection {
         let mut command =
             self.remote_cudabox(tty, &format!("box-session {}", self.handshake.token));
         if !on_terminal {
-            // This ssh only passes its streams to the master, so job control need not reach it.
+            // This ssh only passes its streams to the master ssh, which owns the connection. So it
+            // does not need the signals that are sent to cudabox's process group.
             command.process_group(0);
         }
         if streams == Streams::Mi {
@@ -65,7 +67,8 @@ impl Connection {
             }
         };
         mi_relay.map(thread::JoinHandle::join);
-        // A command can exit with 255 too. In that case the control channel reports the end.
+        // 255 usually means that ssh failed, but the command can exit with 255 too. In that case
+        // the control channel reports the end.
         if status == SSH_FAILED && ended.recv_timeout(END_REPORT_TIMEOUT).is_err() {
             let target = &self.target;
             return Err(Error::new(format!("the connection to {target} was lost"))

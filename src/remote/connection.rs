@@ -14,8 +14,8 @@ use crate::sys::signals::SignalSet;
 use crate::sys::startup;
 use crate::text::shell_quoted;
 
-/// The remote command of the control channel. `sh -c` makes it work when the login shell is fish
-/// or csh. It extends `PATH`, which is often short in a login that has no terminal.
+/// The remote command of the control channel. `sh -c` makes it work when the login shell is fish or
+/// csh. The command extends `PATH`, which is often short in a login that has no terminal.
 const START_SERVER: &str =
     r#"sh -c 'PATH="$PATH:$HOME/.local/bin:$HOME/.cargo/bin"; exec cudabox box-host'"#;
 /// A shell's exit status when it cannot find a command.
@@ -24,7 +24,7 @@ const COMMAND_NOT_FOUND: i32 = 127;
 pub(super) const SSH_FAILED: i32 = 255;
 
 /// A signal to cudabox's process group, as from `timeout`, is meant for the remote command and must
-/// not end ssh. These two lists hold the signals that would end it.
+/// not end ssh. These two lists hold the signals that would end ssh.
 const KEYBOARD_SIGNALS: [Signal; 2] = [Signal::INT, Signal::QUIT];
 const OTHER_SIGNALS: [Signal; 5] =
     [Signal::HUP, Signal::TERM, Signal::USR1, Signal::USR2, Signal::ALARM];
@@ -90,7 +90,8 @@ impl Connection {
         common_options(&self.socket_directory).into_iter().chain(own).collect()
     }
 
-    /// A command that runs the remote cudabox on a new channel. The remote shell splits `arguments`.
+    /// A command that runs the remote cudabox on a new channel. The remote shell splits
+    /// `arguments`.
     pub(super) fn remote_cudabox(&self, tty: Tty, arguments: &str) -> Command {
         let cudabox = shell_quoted(&[self.handshake.executable.clone().into()]);
         let mut command = Command::new("ssh");
@@ -144,8 +145,8 @@ fn master_command(target: &str, socket_directory: &TempDir) -> Command {
     command
 }
 
-/// A prefix for a remote command. The command then ignores the signals that this process was
-/// started with ignored, as under `nohup`.
+/// A prefix for a remote command. If some signals were ignored when this process started, as under
+/// `nohup`, the prefix makes the command ignore them too.
 fn ignore_same_signals() -> String {
     // A process that ignores SIGCHLD cannot read the exit status of its children.
     let is_inherited =

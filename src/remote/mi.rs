@@ -1,7 +1,8 @@
 //! Changes the process IDs in GDB's machine interface (MI) to numbers that no local process has.
 //!
-//! An editor may interrupt the program by sending a signal to its ID. With `--host` that ID belongs
-//! to the remote machine, so the signal would reach an unrelated local process.
+//! An editor may interrupt the program by sending a signal to the program's process ID. With
+//! `--host` that ID belongs to the remote machine, so the signal would reach an unrelated local
+//! process.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::sync::LazyLock;
@@ -26,6 +27,7 @@ pub fn relay(from: impl Read) -> io::Result<()> {
 
 /// Adds 10,000,000 to each ID. Linux has no ID above 4,194,304.
 fn with_offset_ids(line: &[u8]) -> Vec<u8> {
+    // Adds by padding the ID to eight digits: "42" becomes "100000" followed by "42".
     let add_offset = |id: &Captures| [&id[1], &b"10000000"[..8 - id[2].len()], &id[2]].concat();
     ID.as_ref().map_or(line.into(), |pattern| pattern.replace_all(line, add_offset).into())
 }

@@ -1,4 +1,5 @@
-//! The messages of the control channel, and how every message between two machines is encoded.
+//! The messages of the control channel (the SSH channel for the command line and signals), and how
+//! every message between two machines is encoded.
 
 use std::ffi::OsString;
 use std::io::{self, BufRead, Write};
@@ -16,7 +17,7 @@ const PREFIX: &str = "cudabox> ";
 pub const VERSION: &str =
     concat!(env!("CARGO_PKG_VERSION_MAJOR"), ".", env!("CARGO_PKG_VERSION_MINOR"), " (protocol 2)");
 
-/// The remote machine's first message. Every release must be able to read it, so its keys are fixed.
+/// The remote machine's first message. Its keys are fixed, so every release can read it.
 #[derive(Serialize, Deserialize)]
 pub struct Handshake {
     #[serde(rename = "release")]
@@ -44,7 +45,7 @@ pub struct Request {
     pub variables: Vec<(OsString, OsString)>,
 }
 
-/// Each later message of the local machine: a signal that the local cudabox received.
+/// Each later message from the local machine: a signal that the local cudabox received.
 #[derive(Serialize, Deserialize)]
 pub struct ForwardedSignal {
     pub number: i32,
@@ -52,7 +53,7 @@ pub struct ForwardedSignal {
     pub scope: Scope,
 }
 
-/// Each later message of the remote machine.
+/// Each later message from the remote machine.
 #[derive(PartialEq, Eq, Serialize, Deserialize)]
 pub enum SessionState {
     Running,
@@ -60,7 +61,7 @@ pub enum SessionState {
 }
 
 pub fn write_message(mut output: impl Write, message: &impl Serialize) -> io::Result<()> {
-    // The first newline ends any unfinished line of a login script.
+    // The first newline ends any unfinished line that a login script has printed.
     output.write_all(format!("\n{PREFIX}{}\n", serde_json::to_string(message)?).as_bytes())?;
     output.flush()
 }

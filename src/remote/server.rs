@@ -1,4 +1,4 @@
-//! The remote end of the control channel.
+//! The remote end of the control channel: the SSH channel for the command line and signals.
 //!
 //! sshd starts a separate process for each channel. The control channel's process passes its
 //! standard input to the session's process through a Unix socket.
@@ -62,9 +62,10 @@ fn accept_session(listener: &UnixListener) -> io::Result<Option<Channel>> {
 
 /// Sends keep-alive messages until the session ends, and then reports the end.
 ///
-/// The messages need no reply, because a suspended cudabox could not give one. The local machine's
-/// kernel acknowledges them even then. If that machine is unreachable, TCP gives up sending, sshd
-/// closes the control channel, and the supervisor ends the session.
+/// The messages need no reply, because a suspended cudabox could not reply. The local machine's
+/// kernel acknowledges the TCP packets even then. If that machine is unreachable, TCP gives up
+/// sending, sshd closes the control channel, and the supervisor (the parent of the remote cudabox
+/// that runs the verb) ends the session.
 fn report_state(session: &Channel) -> io::Result<()> {
     while wait([readable(session)], Some(KEEP_ALIVE_INTERVAL))? == [false] {
         write_message(io::stdout(), &SessionState::Running)?;

@@ -1,8 +1,9 @@
 //! Supervises the worker: the remote cudabox process that runs the requested verb.
 //!
-//! The supervisor delivers forwarded signals, and ends the worker if the connection is lost. It is
-//! a separate process because `ssh` exits with 255 whenever a signal kills the remote command. If
-//! a signal kills the worker, the supervisor exits with the status that a shell would report.
+//! The supervisor delivers forwarded signals, and ends the worker if the connection is lost. The
+//! supervisor is a separate process because `ssh` exits with 255 whenever a signal kills the remote
+//! command. If a signal kills the worker, the supervisor exits with the status that a shell would
+//! report.
 
 use std::time::Duration;
 use std::{io, mem, thread};
@@ -43,7 +44,7 @@ pub unsafe fn fork_worker(control: ControlChannel) -> io::Result<Forked> {
         drop(blocked);
         return Ok(Forked::Worker);
     };
-    // The signals stay blocked until this process exits, since a pending one would kill it.
+    // The signals stay blocked until this process exits, since a pending signal would kill it.
     mem::forget(blocked);
     thread::Builder::new().spawn(move || deliver_signals(control, worker))?;
     let ended = retry_on_intr(|| process::waitpid(Some(worker), WaitOptions::empty()))?;
@@ -54,7 +55,7 @@ pub unsafe fn fork_worker(control: ControlChannel) -> io::Result<Forked> {
     status.map(Forked::Supervisor).ok_or_else(|| io::Error::other("it has no exit status"))
 }
 
-/// The results of `kill` are ignored: it fails only if the worker has already ended.
+/// Errors from `kill` are ignored, because they happen only if the worker has already ended.
 fn deliver_signals(mut control: ControlChannel, worker: Pid) {
     while let Some(ForwardedSignal { number, scope }) = control.next_signal() {
         let _ = Signal::from_named_raw(number).map(|signal| match scope {

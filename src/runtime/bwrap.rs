@@ -12,7 +12,8 @@ use crate::sys::fs::read_line;
 use crate::toolchain::{InUse, Pinned};
 use crate::ui::Ui;
 
-/// Prefers the host's `bwrap` to the pinned one, because AppArmor may allow only that path.
+/// Prefers the host's `bwrap` to the pinned one (which cudabox downloads), because AppArmor may
+/// allow only the host's path.
 pub fn find(mirror: Option<&Mirror>, ui: Ui) -> Result<(PathBuf, Option<InUse>)> {
     // A package can name its own `bwrap` at build time, as the Nix package does.
     let packaged = option_env!("CUDABOX_BWRAP").map(PathBuf::from);
@@ -26,10 +27,11 @@ pub fn find(mirror: Option<&Mirror>, ui: Ui) -> Result<(PathBuf, Option<InUse>)>
     fetch().map_err(|error: Error| error.hint("or install your distribution's bubblewrap"))
 }
 
-/// The box has the host's process IDs, so the driver's socket names cannot collide.
+/// The box has the host's process IDs. The driver names its sockets after process IDs, so the names
+/// in two boxes cannot collide.
 ///
-/// `--die-with-parent` is not used. It misses a parent that dies early, and it would kill init
-/// before init has killed the rest of the box.
+/// `--die-with-parent` is not used. It misses a parent that dies early, and it would kill init (the
+/// box's first process) before init has killed the rest of the box.
 pub fn command(program: &Path, layout: &Layout) -> Command {
     let mut command = Command::new(program);
     command.args(["--unshare-user-try", "--cap-drop", "ALL", "--bind", "/", "/", "--dev", "/dev"]);
@@ -47,7 +49,8 @@ pub fn command(program: &Path, layout: &Layout) -> Command {
         });
         command.args([&mount.source, &mount.target]);
     }
-    // A file that was written to the box's own /dev would be lost. Outside, that write fails too.
+    // Make /dev read-only, because a file that is created in the box's own /dev would be lost.
+    // Outside a box, creating such a file fails too.
     command.args(["--remount-ro", "/dev", "--chdir", inside::ROOT]);
     command.args(layout.init_argv(".".as_ref())).arg(INIT_VERB).env_clear();
     command

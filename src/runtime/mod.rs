@@ -1,7 +1,8 @@
-//! Builds a plan's box with bubblewrap, Docker or Podman, and starts cudabox's `init` in it.
+//! Builds the box that a `Plan` describes, with bubblewrap, Docker or Podman, and starts init (the
+//! box's first process) in it.
 //!
 //! To a session every runtime looks the same: a child process that lives as long as the box, and
-//! that writes to standard error if it cannot start one.
+//! that writes to standard error if it cannot start the box.
 
 mod bwrap;
 mod engine;
@@ -24,14 +25,15 @@ use crate::ui::{self, Ui};
 
 pub enum Runtime {
     /// The path of `bwrap`, or the reason why it could not be found or fetched. If cudabox has
-    /// fetched it, `InUse` keeps `clean` from removing it.
+    /// fetched it, `InUse` prevents `clean` from removing it.
     Bwrap(Result<(PathBuf, Option<InUse>)>),
     Engine(Engine),
     None,
 }
 
 impl Runtime {
-    /// The runtimes to try, in order. If bubblewrap is one of them and is missing, this fetches it.
+    /// The runtimes to try, in order. Downloads bubblewrap if it is among them and is not
+    /// installed.
     pub fn candidates(choice: RuntimeChoice, mirror: Option<&Mirror>, ui: Ui) -> Vec<Self> {
         let first = match choice {
             RuntimeChoice::Auto | RuntimeChoice::Bwrap => {

@@ -21,10 +21,10 @@ use crate::runtime::Runtime;
 use crate::ui::Ui;
 
 const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
-/// In the directory of a session of release 0.1, the socket that its clients used.
+/// The name that the client socket had in cudabox 0.1. It identifies a session of that release.
 const VERSION_1_SOCKET: &str = "door";
 
-/// A connection to the init of a running session.
+/// A connection to the init (the first process) of a running session.
 pub struct SessionClient {
     channel: Channel,
     pub details: SessionDetails,
@@ -34,6 +34,7 @@ pub struct SessionClient {
 
 impl SessionClient {
     pub fn connect(session: &ListedSession) -> Result<Self> {
+        // Record the inherited state now, before anything else is opened.
         Inherited::get();
         let failure = Error::new(format!("cannot enter session {}", session.info.name));
         let Some(stream) = Store::connect(&session.info, SessionPaths::CLIENTS) else {
@@ -73,19 +74,21 @@ impl SessionClient {
     /// terminal and open files. Returns its exit status.
     pub fn exec(self, argv: Vec<OsString>, streams: Streams) -> Result<u8> {
         let job = self.job(argv, streams);
-        // The session would take this client for a debugger, and wait for it before ending.
+        // Close this descriptor. Otherwise the session would treat this client as an attached
+        // debugger, and wait for it before ending.
         drop(self.session_end);
         run(self.channel, &job, streams).map(JobExit::pass_to_caller)
     }
 
-    /// Like [`Self::exec`], for a debugger that attaches to `pid`. However the debugger is ended,
-    /// it detaches first.
+    /// Like [`Self::exec`], for a debugger that attaches to `pid`. The debugger always detaches
+    /// before it is ended.
     pub fn attach_inside(self, pid: u32, argv: Vec<OsString>, streams: Streams) -> Result<u8> {
         self.announce_attach(&self.channel, pid)?;
         self.exec(argv, streams)
     }
 
-    /// The same, but the debugger runs outside the box, under an init of its own.
+    /// Like [`Self::attach_inside`], but the debugger runs outside the box, under an init of its
+    /// own.
     pub fn attach_outside(self, pid: u32, argv: Vec<OsString>, streams: Streams) -> Result<u8> {
         let mut job = self.job(argv, streams);
         job.environment.extend(job.attach.outside_variables.clone().unwrap_or_default());

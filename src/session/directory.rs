@@ -1,4 +1,4 @@
-//! The directory of a live session, and the other files that its plan needs on the host.
+//! The directory of a live session, and the other files that the session needs on the host.
 
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
 use std::io;
@@ -37,7 +37,8 @@ impl SessionDirectory {
         self.lock.try_clone()
     }
 
-    /// Creates a new socket, so that a runtime that has failed cannot connect in place of the next.
+    /// Creates a new socket, so that a runtime that has failed cannot connect in place of the next
+    /// runtime.
     pub fn listen(&self, name: &str) -> io::Result<UnixListener> {
         let socket = socket_path(&self.lock, name);
         let _ = fs::remove_file(&socket);
@@ -54,7 +55,8 @@ impl SessionDirectory {
         self.store.keep_files(&self.path, "this session", false, ui).artifacts
     }
 
-    /// Like [`Self::close`], but if a runtime is still running, this leaves it to a later launch.
+    /// Like [`Self::close`], but if a runtime is still running, this leaves the clean-up to a later
+    /// launch.
     pub fn close_if_unused(self, ui: Ui) {
         drop(self.lock);
         if let Some(lock) = try_lock(&self.path) {
@@ -63,7 +65,8 @@ impl SessionDirectory {
     }
 }
 
-/// Creates a plan's [`HostSetup`](crate::plan::HostSetup). A devcontainer's may exist already.
+/// Creates a plan's [`HostSetup`](crate::plan::HostSetup). For a devcontainer, the files may exist
+/// already.
 pub fn create_host_files(plan: &Plan) -> Result<()> {
     let setup = &plan.host_setup;
     let failure = |path: &Path| format!("cannot make {}", path.display());
@@ -99,7 +102,8 @@ fn create_private_directories(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 
-/// A mount point has no permissions. That tells it from the program's files, even after a crash.
+/// A mount point is created with no permissions. The clean-up uses that mode to distinguish it from
+/// the program's files, even after a crash.
 fn create_mount_point(point: &Path, source: &Path) -> io::Result<()> {
     point.parent().map(create_private_directories).transpose()?;
     if source.is_dir() {

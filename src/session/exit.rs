@@ -1,4 +1,4 @@
-//! Passes the way that a command ended on to cudabox's caller.
+//! Tells cudabox's caller, usually a shell, how the command ended.
 
 use std::fs::File;
 
@@ -26,7 +26,7 @@ pub enum Interrupt {
 }
 
 impl JobExit {
-    /// `interrupt` says how Ctrl-C was passed to the command, if it was.
+    /// `interrupt` says how Ctrl-C reached the command, or is `None` if there was no Ctrl-C.
     pub fn new(exit: Exit, interrupt: Option<Interrupt>) -> Self {
         Self { exit, interrupt: interrupt.filter(|_| exit.died_of_sigint) }
     }
@@ -46,8 +46,9 @@ impl JobExit {
 
     /// Returns the exit status. Call this last, because it may not return.
     ///
-    /// If Ctrl-C killed the command, cudabox dies of SIGINT too, because a shell leaves a loop only
-    /// then. A caller that has no terminal gets the status 130 instead.
+    /// If Ctrl-C killed the command, cudabox dies of SIGINT too, because a shell breaks out of a
+    /// loop only if its child died of that signal. A caller that has no terminal gets the status
+    /// 130 instead.
     pub fn pass_to_caller(self) -> u8 {
         let _ = match self.interrupt.filter(|_| is_foreground_job()) {
             Some(Interrupt::Key) => process::kill_current_process_group(Signal::INT),
@@ -58,7 +59,8 @@ impl JobExit {
     }
 }
 
-/// Whether cudabox is in the foreground of a terminal that another program, such as a shell, leads.
+/// Whether cudabox is in the foreground of a terminal whose session leader is another program, such
+/// as a shell.
 fn is_foreground_job() -> bool {
     session_id() != Some(process::getpid())
         && File::open("/dev/tty").is_ok_and(|terminal| is_in_foreground(terminal) == Some(true))

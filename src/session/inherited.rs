@@ -22,20 +22,22 @@ impl Inherited {
     }
 
     fn record() -> Self {
+        // The umask can be read only by setting it, so set it and then restore it.
         let mask = umask(Mode::empty());
         umask(mask);
         // cudabox itself must be able to wait for its children.
         use_default_action(Signal::CHILD);
         let cpus = sched_getaffinity(None).unwrap_or_default();
         Self(Inheritance {
-            // Besides the standard streams, there may be those of `<(…)` or of make's job server.
+            // Besides the standard streams, there may be descriptors from `<(…)` or from make's job
+            // server.
             descriptors: startup::open_streams()
                 .chain(startup::close_descriptors_on_exec())
                 .collect(),
             on_terminal: Vec::new(),
             umask: mask.as_raw_mode(),
             ignored_signals: startup::ignored_signals(),
-            // cudabox must receive every signal in order to pass it on.
+            // This also unblocks all signals, because cudabox must receive a signal to pass it on.
             blocked_signals: SignalSet::default().block_only(),
             cpus: (0..CpuSet::MAX_CPU).filter(|&cpu| cpus.is_set(cpu)).collect(),
             nice: getpriority_process(None).unwrap_or(0),
@@ -43,8 +45,9 @@ impl Inherited {
         })
     }
 
-    /// The message for init and its descriptors, for a command that gets the caller's open files.
-    /// The streams in `on_terminal` get the box's pty instead.
+    /// The message for init (the box's first process) and the descriptors to send with it, for a
+    /// command that gets the caller's open files. The streams in `on_terminal` get the box's pty
+    /// instead.
     pub(super) fn with_terminal(
         &self,
         on_terminal: &[RawFd],
@@ -57,7 +60,7 @@ impl Inherited {
         (inheritance, descriptors)
     }
 
-    /// The same, for a command that gets only these three standard streams.
+    /// Like [`Self::with_terminal`], for a command that gets only these three standard streams.
     pub(super) fn with_streams<'a>(
         &self,
         streams: [BorrowedFd<'a>; 3],

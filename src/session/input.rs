@@ -1,7 +1,7 @@
 //! Notices that the caller has closed standard input, and that the command is not reading it.
 //!
-//! An editor ends a debugging session by closing its pipe. cuda-gdb does not notice that while the
-//! program is running.
+//! An editor ends a debugging session by closing the pipe to the debugger's standard input.
+//! cuda-gdb does not notice that while the program is running.
 
 use std::time::{Duration, Instant};
 
@@ -33,7 +33,7 @@ impl InputWatch {
         matches!(self, Self::Closed { .. }).then_some(GRACE / 8)
     }
 
-    /// Returns true once, when the input is closed and the command has stopped reading it.
+    /// Returns true only once: when the input is closed and the command has stopped reading it.
     pub fn is_closed_and_unread(&mut self, has_just_closed: bool) -> bool {
         let unread = || rustix::io::ioctl_fionread(stdin()).unwrap_or(0);
         let closed_now = || Self::Closed { unread_bytes: unread(), since: Instant::now() };

@@ -1,4 +1,4 @@
-//! Connects cudabox to a command that init runs in the box.
+//! Connects cudabox to a command that init (the box's first process) runs.
 //!
 //! The user's shell sees only cudabox. So cudabox passes keys and signals to the command, and
 //! suspends itself when the command is suspended.
@@ -29,7 +29,8 @@ pub enum JobError {
 }
 
 impl JobError {
-    /// `init_gone` makes the error for [`Self::InitGone`], since only the caller knows what it means.
+    /// `init_gone` makes the error for [`Self::InitGone`], since only the caller knows what the
+    /// loss of init means.
     pub fn into_error(self, init_gone: impl FnOnce() -> Error) -> Error {
         match self {
             Self::InitGone => init_gone(),
@@ -164,8 +165,9 @@ impl RunningJob {
                     .or(self.relay.has_passed_interrupt_key().then_some(Interrupt::Key));
                 self.exit = Some(JobExit::new(exit.map_err(JobError::Failed)?, interrupt));
             }
-            // cudabox follows if it passed on SIGTSTP, or if Ctrl-Z may have been typed. Otherwise
-            // someone has signalled the command directly, and will also continue it.
+            // cudabox suspends itself too if it passed on SIGTSTP, or if Ctrl-Z may have been
+            // typed. Otherwise someone has signalled the command directly, and will also continue
+            // the command.
             FromInit::Suspended if self.is_suspending || self.relay.is_open() => self.suspend()?,
             _ => {}
         }
@@ -193,7 +195,8 @@ impl RunningJob {
     }
 }
 
-/// If init has failed and closed its socket, its last message says why. That is read later.
+/// If init has failed and closed its socket, its last message says why. That message is read later,
+/// so the closed socket is not an error here.
 fn ignore_closed(sent: io::Result<()>) -> io::Result<()> {
     sent.or_else(|error| if Channel::is_closed(&error) { Ok(()) } else { Err(error) })
 }

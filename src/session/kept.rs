@@ -1,4 +1,4 @@
-//! Keeps the files that a dead box has left, and removes those that are not the program's.
+//! After a box has ended, keeps the files that the program wrote, and removes the other files.
 
 use std::ffi::OsString;
 use std::os::unix::fs::MetadataExt;
@@ -16,7 +16,7 @@ use crate::sys::fs::{entries, remove_tree};
 use crate::text::counted;
 use crate::ui::Ui;
 
-/// One entry of the store's `kept` directory.
+/// One entry of the `kept` directory in the store (the user's private directory of sessions).
 ///
 /// It is a directory, or a link to a session's `TMPDIR`. A `TMPDIR` is not moved, because it may
 /// be on another disk, and because the program may have printed paths in it.
@@ -39,7 +39,7 @@ impl KeptFiles {
                     bytes += file.len();
                 }
                 Ok(_) => {}
-                // A directory that cannot be read may hold anything.
+                // A directory that cannot be read may hold files, so it counts as one.
                 Err(_) => count += 1,
             }
         }
@@ -135,7 +135,8 @@ fn remove_own_files(directory: &Path) {
     }
 }
 
-/// Whether this is a link to one of the host's locks, or a copy of a link in the host's `/tmp`.
+/// Whether this is a link to one of the profiler's locks on the host, or a copy of a link in the
+/// host's `/tmp`.
 fn is_own_link(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default();
     fs::read_link(path).is_ok_and(|target| {
@@ -144,6 +145,7 @@ fn is_own_link(path: &Path) -> bool {
     })
 }
 
+/// cudabox creates each mount point empty and with no permissions, so that it can be recognised.
 fn is_mount_point(path: &Path) -> bool {
     let file = path.symlink_metadata();
     file.is_ok_and(|file| file.mode() & 0o777 == 0 && (file.is_dir() || file.len() == 0))

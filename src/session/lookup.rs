@@ -5,13 +5,13 @@ use crate::lease::{self, ListedSession};
 use crate::probe::user;
 use crate::text::listed;
 
-/// The user's session with this name, or else the only one whose name starts with it.
+/// The user's session called `name`, or else their only session whose name starts with `name`.
 pub fn find_own(name: &str) -> Result<ListedSession> {
     find(name, !name.is_empty())
 }
 
-/// For commands that cannot be undone. If the session has just ended, its name could otherwise
-/// match the start of another session's name.
+/// Like [`find_own`], but accepts only the whole name. Use it for commands that cannot be undone:
+/// if the named session has just ended, its name could match the start of another session's name.
 pub fn find_own_exactly(name: &str) -> Result<ListedSession> {
     find(name, false)
 }

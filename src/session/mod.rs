@@ -1,5 +1,5 @@
-//! Runs a plan, from outside the box: starts the runtime, relays the terminal and signals, and
-//! cleans up afterwards.
+//! Runs a `Plan` (the description of a box and its command). From outside the box, this starts the
+//! runtime, relays the terminal and signals, and cleans up afterwards.
 
 mod client;
 mod directory;
@@ -53,7 +53,7 @@ pub struct Reservations {
     /// The socket that shows the session in `ps`.
     pub announcement: UnixListener,
     pub lease: Option<Lease>,
-    /// These keep `clean` from removing the session's toolchains.
+    /// These prevent `clean` from removing the session's toolchains.
     pub toolchains: Vec<InUse>,
 }
 
@@ -66,7 +66,8 @@ pub struct Session {
     runtime: RuntimeProcess,
     directory: SessionDirectory,
     signals: CaughtSignals,
-    /// If init is killed, this copy holds the GPUs until the box's last process is dead.
+    /// If init (the box's first process) is killed, this copy of the lease holds the GPUs until the
+    /// box's last process is dead.
     _lease: Option<Lease>,
     _toolchains: Vec<InUse>,
     debugger: PathBuf,
@@ -143,14 +144,14 @@ impl Session {
         Event::Ended
     }
 
-    /// Kills whatever is still running, removes the box, and keeps the files that it left.
+    /// Kills whatever is still running, removes the box, and keeps the program's files.
     pub fn finish(self) -> Result<Outcome> {
         let Self { job, mut runtime, directory, mut signals, _lease: lease, debugger, ui, .. } =
             self;
         let ended = job.map(RunningJob::finish);
         let exit = ended.as_ref().ok().and_then(|(exit, _)| *exit);
         let artifacts = if exit.is_some() && !runtime.is_container() {
-            // Init has killed everything already, so the runtime can exit while the files are moved.
+            // Init has killed everything, so the files can be moved while the runtime exits.
             let artifacts = directory.close(ui);
             if exit.is_some_and(|exit| !exit.is_teardown_pending()) {
                 runtime.wait_for_removal(&mut signals, ui);
@@ -175,8 +176,9 @@ impl Session {
     }
 }
 
-/// Gives init the session's sockets and a copy of the lease. cudabox keeps no socket, so that the
-/// session can be stopped, and disappears from `ps`, even while cudabox is suspended.
+/// Gives init the session's sockets and a copy of the lease. cudabox keeps no copy of these
+/// sockets. So even while cudabox is suspended, `cudabox stop` can end the session, and the session
+/// then disappears from `ps`.
 fn hand_over(
     channel: &Channel,
     plan: &Plan,

@@ -1,4 +1,7 @@
-//! The child process that lives as long as a box: bubblewrap, an engine's keeper, or init itself.
+//! The child process that lives as long as a box.
+//!
+//! That process is bubblewrap, or the keeper (the process that drives Docker or Podman). With
+//! `--runtime none` it is init itself, the process that starts the command.
 
 use std::io::{self, Read};
 use std::os::unix::process::CommandExt;
@@ -26,10 +29,11 @@ pub struct RuntimeProcess {
     is_container: bool,
     pub runs_image: bool,
     child: Child,
-    /// Its standard error, until that closes. The pipe closes when the process and init have ended.
+    /// The pipe from the child's standard error, or `None` once it has closed. It closes when both
+    /// the child and init have ended.
     stderr: Option<ChildStderr>,
     log: Vec<u8>,
-    /// If cudabox adopts the box's orphans: the children that it had before the box started.
+    /// If cudabox adopts the box's orphans: the children that cudabox had before the box started.
     earlier_children: Option<Vec<Pid>>,
 }
 
@@ -46,9 +50,10 @@ impl RuntimeProcess {
         if earlier_children.is_some() {
             process::set_child_subreaper(Some(process::getpid()))?;
         }
-        // NVML may have left a GPU open.
+        // NVML may have left a GPU's device open, and the box must not inherit that descriptor.
         close_descriptors_on_exec();
-        // SAFETY: setsid is async-signal-safe. It keeps the terminal's signals from the runtime.
+        // SAFETY: setsid is async-signal-safe. After it, the terminal's signals do not reach the
+        // runtime.
         unsafe { command.pre_exec(|| Ok(process::setsid().map(drop)?)) };
         let mut child = command.stderr(Stdio::piped()).spawn()?;
         let (name, stderr) = (runtime.to_string(), child.stderr.take());
@@ -87,15 +92,15 @@ impl RuntimeProcess {
         self.stderr.is_none()
     }
 
-    /// What it has written to standard error.
+    /// What the process has written to standard error.
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&self.log).into_owned()
     }
 
     /// Waits for the process to exit. Returns false if the time is up first.
     ///
-    /// Ctrl-C ends the wait at once. Another terminating signal only shortens it, because it may be
-    /// a repeat of the signal that has just ended the command.
+    /// Ctrl-C ends the wait at once. Another terminating signal only shortens the wait, because
+    /// that signal may be a repeat of the signal that has just ended the command.
     pub fn wait(&mut self, signals: &mut CaughtSignals, timeout: Duration, ui: Ui) -> bool {
         let (mut deadline, mut spinner) = (Instant::now() + timeout, None);
         while !self.has_exited() && Instant::now() < deadline {
@@ -136,6 +141,8 @@ impl RuntimeProcess {
     /// Kills every process of a box whose init has been killed, and returns when they are dead.
     pub fn kill_orphans(&self) {
         if let Some(earlier_children) = &self.earlier_children {
+            // The runtime called `setsid`, so a child in cudabox's own kernel session is not from
+            // the box.
             let own_session = session_id();
             kill_descendants(|child| {
                 earlier_children.contains(&child)

@@ -18,7 +18,8 @@ pub struct CaughtSignals {
 }
 
 impl CaughtSignals {
-    /// Catches even a signal that cudabox was started ignoring, since the command may handle it.
+    /// Also catches the signals that were ignored when cudabox started, since the command may
+    /// handle them.
     pub fn new(streams: Streams) -> Result<Self> {
         let is_active = !streams.is_captured;
         let caught = FORWARDED.into_iter().chain([Signal::CONT, Signal::WINCH]);
@@ -32,7 +33,7 @@ impl CaughtSignals {
     }
 
     /// From now on, finds out whether each signal was sent to the whole process group. This starts
-    /// a process, so it is best called while cudabox is waiting for something else.
+    /// a process, so call this method while cudabox is waiting for something else.
     pub fn detect_scopes(&mut self) {
         if self.is_active {
             self.scope = ScopeDetector::start();

@@ -1,4 +1,4 @@
-//! Tries each runtime in turn, until one has started init.
+//! Tries each runtime in turn, until one of them has started init (the box's first process).
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
@@ -47,15 +47,15 @@ pub struct Starter<'a> {
 enum Connection {
     /// From a container, init connects to a socket that is mounted in it.
     Listening(UnixListener),
-    /// Otherwise it inherits the other end of this socket.
+    /// Otherwise init inherits the other end of this socket.
     Connected(Channel),
     /// The runtime has closed its end without starting init.
     Closed,
 }
 
 impl Starter<'_> {
-    /// No runtime is tested beforehand: starting the box is the only test that is both reliable
-    /// and free.
+    /// No runtime is tested beforehand: starting the box is the only test that is reliable and
+    /// takes no extra time.
     pub fn start_first(
         &self,
         runtimes: &[Runtime],
@@ -87,7 +87,8 @@ impl Starter<'_> {
         self.ui.detail(format!("starting {runtime}"));
         let spawn = || -> io::Result<_> {
             let (connection, stdin) = self.connection_for(runtime)?;
-            // While the runtime holds the directory's lock, no other launch takes it for a dead one.
+            // The runtime holds the directory's lock as its standard output. While the lock is
+            // held, no other launch treats this session as dead.
             command.stdin(stdin).stdout(self.directory.lock()?);
             command.current_dir(self.plan.paths.directory());
             Ok((RuntimeProcess::spawn(runtime, command, signals.is_active())?, connection))
@@ -106,13 +107,14 @@ impl Starter<'_> {
         }
     }
 
-    /// Also returns the runtime's standard input.
+    /// Returns the connection on which to wait for init, and the runtime's standard input.
     fn connection_for(&self, runtime: &Runtime) -> io::Result<(Connection, Stdio)> {
         if !matches!(runtime, Runtime::Engine(_)) {
             let (ours, inits) = UnixStream::pair()?;
             return Ok((Connection::Connected(Channel(ours)), OwnedFd::from(inits).into()));
         }
-        // If cudabox and init are both killed, the keeper holds the lease until the box is gone.
+        // The keeper (the process that drives the engine) gets the lease as its standard input. If
+        // cudabox and init are both killed, the keeper then holds the lease until the box is gone.
         let lease = self.lease.map(|lease| lease.as_fd().try_clone_to_owned()).transpose()?;
         let listener = self.directory.listen(SessionPaths::CONTROL)?;
         Ok((Connection::Listening(listener), lease.map_or_else(Stdio::null, Stdio::from)))

@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 use crate::lease::{self, ListedSession};
 use crate::plan::SessionPaths;
 
-/// How long a cudabox that has no stop socket gets to act on SIGTERM.
+/// If a session has no stop socket, how long its cudabox has to act on SIGTERM before it is killed.
 const TERM_TIMEOUT: Duration = Duration::from_secs(3);
 const STOP_TIMEOUT: Duration = Duration::from_secs(30);
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
@@ -19,8 +19,9 @@ const POLL_INTERVAL: Duration = Duration::from_millis(10);
 pub fn stop(session: &ListedSession) -> Result<()> {
     let (id, name) = (session.info.id, &session.info.name);
     let is_listed = || !lease::find_sessions(|info| info.id == id).is_empty();
-    // There is no stop socket if the session has no box yet, or is of release 0.1. Its cudabox is
-    // then signalled instead: when that process dies, init kills the box.
+    // There is no stop socket if the session has no box yet, or if cudabox 0.1 started it. The
+    // session's cudabox is then signalled instead. When that process dies, init (the box's first
+    // process) kills the box.
     let mut to_kill = None;
     if Store::connect(&session.info, SessionPaths::STOP).is_none() {
         let pid = session.pid.ok_or_else(|| {

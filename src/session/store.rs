@@ -1,4 +1,4 @@
-//! The user's private directory on this machine. It holds live sessions and kept files.
+//! The store: the user's private directory on this machine. It holds live sessions and kept files.
 //!
 //! A session's directory is locked for as long as any process of that session runs. So a directory
 //! that can be locked belongs to a dead session.
@@ -41,7 +41,8 @@ impl Store {
         roots.filter(|root| storage::check_private(root).is_ok()).map(Self)
     }
 
-    /// Connects to one of a session's sockets. Only its own user can, because a store is private.
+    /// Connects to one of a session's sockets. Only the session's owner can connect, because a
+    /// store is private.
     pub(super) fn connect(session: &SessionInfo, socket: &str) -> Option<UnixStream> {
         Self::directories_of(session).find_map(|directory| {
             UnixStream::connect(socket_path(&File::open(directory).ok()?, socket)).ok()
@@ -66,7 +67,8 @@ impl Store {
 
     /// Creates a session's directory, and returns its lock.
     pub(super) fn create_locked(&self, directory: &Path) -> io::Result<File> {
-        // This keeps other launches from seeing the directory before it is locked.
+        // The clean-up of dead sessions needs an exclusive lock on the parent. So this shared lock
+        // prevents another launch from removing the new directory before it is locked.
         let sessions = File::open(self.0.join(SessionPaths::SESSIONS))?;
         sessions.lock_shared()?;
         DirBuilder::new().mode(0o700).create(directory)?;
@@ -88,7 +90,7 @@ impl Store {
         }
     }
 
-    /// Keeps a session's files, and removes everything else of it. Its box must be dead.
+    /// Keeps a session's files, and removes its container and its directory. The box must be dead.
     ///
     /// Returns where its artifacts are now. If a step fails, the directory is left for a later try.
     pub(super) fn close_session(&self, directory: &Path, whose: &str, ui: Ui) -> Option<PathBuf> {
@@ -103,7 +105,8 @@ impl Store {
         kept.artifacts
     }
 
-    /// Until `is_container_saved`, the copy of the container's files is incomplete, and is not moved.
+    /// If `is_container_saved` is false, the copy of the container's files may be incomplete, so
+    /// that copy is not moved.
     pub(super) fn keep_files(
         &self,
         directory: &Path,

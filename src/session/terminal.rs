@@ -16,16 +16,17 @@ use crate::plan::{InputRewriter, Streams};
 use crate::sys::job_control::is_in_foreground;
 use crate::sys::poll::{Interest, wait};
 
-/// A shell sends no signal when it brings a running job to the foreground, so this is polled.
+/// A shell sends no signal when it brings a running job to the foreground, so cudabox checks for
+/// that at this interval.
 const FOREGROUND_CHECK: Duration = Duration::from_millis(100);
 
-/// How much of the line that is being typed a [`InputRewriter`] gets to see.
+/// How many bytes of the line that is being typed are shown to an [`InputRewriter`].
 const MAX_TYPED_LINE: usize = 100;
 
 /// The standard streams that become the box's pty. The others reach the command unchanged.
 ///
 /// A relay reads every key, so in a pipeline it would take keys from a pager or a password prompt.
-/// There the command gets no pty, unless it is the program that the user will type at.
+/// So in a pipeline the command gets no pty, unless the command is interactive.
 pub fn streams_to_relay(streams: Streams) -> Vec<RawFd> {
     let in_pipeline = fstat(stdout()).is_ok_and(|file| {
         matches!(FileType::from_raw_mode(file.st_mode), FileType::Fifo | FileType::Socket)
@@ -38,23 +39,26 @@ pub fn streams_to_relay(streams: Streams) -> Vec<RawFd> {
     numbered.filter(|&(_, stream)| device(stream) == device(stdin())).map(|(it, _)| it).collect()
 }
 
-/// The terminal whose modes the box's pty should copy. A background job gets none, because the
-/// terminal then has the modes of the shell's prompt.
+/// The terminal whose modes the box's pty should copy. `None` if cudabox is in the background,
+/// because the terminal then has the modes of the shell's prompt.
 pub fn to_copy() -> Option<BorrowedFd<'static>> {
     is_foreground().then(stdin)
 }
 
 fn is_foreground() -> bool {
-    // On a terminal that is not our controlling one, there is no background.
+    // Job control applies only to our controlling terminal. On any other terminal, we count as
+    // being in the foreground.
     is_in_foreground(stdin()) != Some(false)
 }
 
-/// A terminal that is already raw belongs to another relay, so its modes are left to that one.
+/// A terminal that is already raw belongs to another relay, so this relay does not change its
+/// modes.
 fn is_raw(modes: &Termios) -> bool {
     !modes.local_modes.intersects(LocalModes::ICANON | LocalModes::ISIG)
 }
 
-/// Copies keys to the box's pty, and its output to the screen. The default has no pty, and is idle.
+/// Copies keys to the box's pty, and the pty's output to the screen. A default `Relay` has no pty,
+/// and does nothing.
 pub struct Relay {
     master: Option<OwnedFd>,
     screen: BorrowedFd<'static>,
@@ -64,7 +68,7 @@ pub struct Relay {
     saved: Option<Termios>,
     /// Keys that have not fitted into the pty yet.
     backlog: Vec<u8>,
-    /// Whether the terminal is the one that controls cudabox, and can bring it to the foreground.
+    /// Whether this is cudabox's controlling terminal, on which job control applies.
     is_controlling: bool,
     /// The terminal closed while cudabox was in the background, as after `disown` and a logout.
     is_detached: bool,
@@ -105,7 +109,7 @@ impl Relay {
         relay.master = master;
         relay.is_controlling = tcgetpgrp(stdin()).is_ok();
         relay.shares_screen = !streams.contains(&1);
-        // Standard input may be open only for reading.
+        // Prefer an output stream, because standard input may be open only for reading.
         relay.screen = match streams.last() {
             Some(2) => stderr(),
             Some(1) => stdout(),
@@ -120,7 +124,7 @@ impl Relay {
         self.has_passed_interrupt_key
     }
 
-    /// Returns true once, after the user's terminal has closed.
+    /// Returns true only once: after the user's terminal has closed.
     pub fn take_hang_up(&mut self) -> bool {
         std::mem::take(&mut self.has_hung_up)
     }
@@ -129,7 +133,8 @@ impl Relay {
         self.master.is_some()
     }
 
-    /// Keys from the user, output from the box, and room in the box for more keys.
+    /// What to wait for: keys from the user, output from the box, and room in the box for more
+    /// keys.
     pub fn interests(&self) -> [Interest<'_>; 3] {
         let master = self.master.as_ref().map(AsFd::as_fd);
         let listening = self.saved.is_some() && self.backlog.is_empty();
@@ -200,6 +205,7 @@ impl Relay {
 
     /// Puts the terminal in raw mode, if cudabox is in the foreground.
     pub fn resume(&mut self) {
+        // `tcgetpgrp` fails once the controlling terminal has closed.
         self.is_detached |=
             self.is_controlling && self.saved.is_none() && tcgetpgrp(stdin()).is_err();
         if !self.is_open() || self.is_detached || !is_foreground() {

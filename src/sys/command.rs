@@ -18,12 +18,13 @@ pub fn own_executable(verb: &str) -> Command {
     command
 }
 
-/// What a program prints on both streams. It is killed if it takes more than 15 s.
+/// What a program prints on both streams. The program is killed if it takes more than 15 s.
 pub fn output(mut command: Command) -> io::Result<Vec<u8>> {
     let deadline = Instant::now() + Duration::from_secs(15);
     let (mut reader, writer) = io::pipe()?;
     command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
     let mut child = command.process_group(0).spawn()?;
+    // `command` holds the pipe's write end. The reader sees end-of-file only once that is closed.
     drop(command);
 
     let mut printed = Vec::new();

@@ -91,7 +91,7 @@ pub fn remove_tree(path: &Path) -> io::Result<()> {
     }
 }
 
-/// Removes a directory's files until it meets a subdirectory, and returns that one's name.
+/// Removes a directory's files until it meets a subdirectory, and returns the subdirectory's name.
 fn remove_until_subdirectory(directory: &OwnedFd) -> io::Result<Option<CString>> {
     for entry in Dir::read_from(directory)? {
         let name = entry?.file_name().to_owned();

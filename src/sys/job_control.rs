@@ -1,6 +1,7 @@
 //! This process's place in the kernel's sessions and process groups.
 //!
-//! An ID is `None` if its leader is outside this PID namespace. rustix panics in that case.
+//! An ID is `None` if its leader is outside this PID namespace. rustix panics in that case, so
+//! these functions call libc.
 
 use std::os::fd::AsFd;
 
@@ -17,8 +18,8 @@ pub fn group_id() -> Option<Pid> {
     Pid::from_raw(unsafe { libc::getpgrp() })
 }
 
-/// Whether this process is in the terminal's foreground group. `None` if the terminal is not its
-/// controlling terminal.
+/// Whether this process is in the terminal's foreground group. `None` if the terminal is not this
+/// process's controlling terminal.
 pub fn is_in_foreground(terminal: impl AsFd) -> Option<bool> {
     tcgetpgrp(terminal).ok().map(|group| Some(group) == group_id())
 }

@@ -14,7 +14,7 @@ pub fn readable(source: &impl AsFd) -> Interest<'_> {
     Some((source.as_fd(), PollFlags::IN))
 }
 
-/// Which slots are ready. None is, after a timeout or an interruption.
+/// Waits, and returns which slots are ready. After a timeout or an interruption, all are false.
 pub fn wait<const N: usize>(
     interests: [Interest; N],
     timeout: Option<Duration>,

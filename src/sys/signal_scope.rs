@@ -1,9 +1,10 @@
 //! Finds out whether a signal was sent to cudabox alone, or to its whole process group.
 //!
 //! `kill -USR1 PID` must reach only the command, while Ctrl-C and `timeout` must reach the
-//! command's children too. The kernel does not tell a receiver which kind it got. So a second,
-//! idle process sits in the same group with the signals blocked: if it has the signal pending, the
-//! signal went to the group. The kernel signals a group's newest member first, so there is no race.
+//! command's children too. The kernel does not tell a receiver which kind it got. So a second, idle
+//! process stays in the same group with the signals blocked. If that process has the signal pending
+//! too, the signal went to the group. There is no race: the kernel signals a group's newest member
+//! first, so the idle process gets the signal before cudabox does.
 
 use std::fs;
 use std::io::{self, Read};
@@ -17,7 +18,7 @@ use super::signals::{BlockedSignals, FORWARDED, Scope, SignalSet};
 /// The hidden verb that runs [`idle`].
 pub const VERB: &str = "box-idle";
 
-/// Runs in the second process, until cudabox closes its standard input.
+/// Runs in the second process, until cudabox closes the pipe to that process's standard input.
 pub fn idle() {
     let _ = io::stdin().read(&mut [0]);
 }
@@ -47,7 +48,7 @@ impl ScopeDetector {
             _ => Scope::Group,
         };
         let classified: Vec<_> = signals.into_iter().map(|it| (it, scope(it))).collect();
-        // A pending signal cannot be cleared from outside, so a new process takes over.
+        // A pending signal cannot be cleared from outside, so the idle process is replaced.
         if classified.iter().any(|&(_, scope)| scope == Scope::Group) {
             *self = Self::start();
         }

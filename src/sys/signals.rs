@@ -53,7 +53,8 @@ impl SignalSet {
     /// The signals that this process ignores now.
     pub(super) fn ignored() -> Self {
         Self::matching_numbers(Self::NUMBERS.filter(|&number| {
-            // SAFETY: all zeroes is a valid action, and with no new action the call only fills it in.
+            // SAFETY: all zeroes is a valid action, and the call only writes the current action
+            // into it.
             unsafe {
                 let mut action: libc::sigaction = std::mem::zeroed();
                 libc::sigaction(number, null(), &mut action);
@@ -119,7 +120,7 @@ pub fn is_ignored(signal: Signal) -> bool {
     startup::ignored_signals().contains(signal)
 }
 
-/// The forwarded signals that cudabox was not started ignoring.
+/// The forwarded signals, except those that were ignored when cudabox started.
 pub fn not_ignored() -> impl Iterator<Item = Signal> {
     FORWARDED.into_iter().filter(|&signal| !is_ignored(signal))
 }
@@ -129,12 +130,12 @@ pub fn stop_catching() {
     FORWARDED.iter().for_each(|signal| startup::ignored_signals().reset_action(signal.as_raw()));
 }
 
-/// Gives a signal its default action, even if cudabox was started with it ignored.
+/// Gives a signal its default action, even if the signal was ignored when cudabox started.
 pub fn use_default_action(signal: Signal) {
     SignalSet::default().reset_action(signal.as_raw());
 }
 
-/// Runs `action` while a caught signal has its default action.
+/// Calls the closure with the signal's handler removed, and then restores the handler.
 pub fn with_default_action<T>(signal: Signal, action: impl FnOnce() -> T) -> T {
     // SAFETY: all zeroes is the default action, which runs no code of ours.
     let caught = unsafe {
@@ -148,11 +149,11 @@ pub fn with_default_action<T>(signal: Signal, action: impl FnOnce() -> T) -> T {
     result
 }
 
-/// Ends this process as the signal would have, had it not been caught.
+/// Ends this process with the signal's default action, as if the signal had not been caught.
 pub fn die_of(signal: Signal) -> ! {
     use_default_action(signal);
     let _ = rustix::process::kill_process(rustix::process::getpid(), signal);
-    // PID 1 of a container ignores such a signal.
+    // PID 1 of a container survives a signal that has its default action, so exit explicitly.
     std::process::exit(status_after(signal.as_raw()).into())
 }
 
@@ -182,7 +183,8 @@ impl AsFd for Signals {
     }
 }
 
-/// Blocks signals in the calling thread, and in what it starts, until this value is dropped.
+/// Blocks signals in the calling thread, and in the threads and processes that it starts, until
+/// this value is dropped.
 pub struct BlockedSignals {
     previous: SignalSet,
 }

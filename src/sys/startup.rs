@@ -38,7 +38,7 @@ pub fn open_streams() -> impl Iterator<Item = RawFd> {
         .map(|(number, _)| number)
 }
 
-/// Keeps child processes from inheriting any descriptor above the standard three. Returns the
+/// Prevents child processes from inheriting any descriptor above the standard three. Returns the
 /// descriptors that they would otherwise have inherited.
 pub fn close_descriptors_on_exec() -> Vec<RawFd> {
     let open = entries("/proc/self/fd").into_iter();

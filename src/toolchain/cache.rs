@@ -9,9 +9,10 @@ use crate::probe::user;
 use crate::sys::fs::remove_tree;
 use crate::ui::Ui;
 
-/// A file in each installed toolchain. Each session that uses it holds a shared lock on this file.
+/// A file in each installed toolchain. Each session that uses the toolchain holds a shared lock on
+/// this file.
 pub(super) const IN_USE: &str = ".in-use";
-/// A file at the top of the cache. A process locks it before it changes the cache.
+/// A file at the top of the cache. A process locks this file before changing the cache.
 pub(super) const LOCK: &str = "lock";
 pub(super) const RESET_CACHE: &str = "run `cudabox clean` to reset the cache";
 
@@ -57,7 +58,7 @@ impl Cache {
         self.0.join(".partial")
     }
 
-    /// Takes the cache's lock, and removes any work that an interrupted process left.
+    /// Takes the cache's lock, and removes the unfinished work of any interrupted process.
     pub(super) fn lock(&self, ui: Ui) -> io::Result<File> {
         fs::create_dir_all(&self.0)?;
         let lock = File::create(self.0.join(LOCK))?;

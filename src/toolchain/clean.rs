@@ -15,7 +15,7 @@ use crate::sys::fs::{entries, file_name, remove_tree};
 use crate::ui::Ui;
 
 impl Cache {
-    /// Removes everything except the toolchains that sessions are using, and returns those.
+    /// Removes everything except the toolchains that sessions are using, and returns their paths.
     pub fn clean(&self, ui: Ui) -> Result<Vec<PathBuf>> {
         if !self.path().exists() {
             return Ok(Vec::new());
@@ -49,7 +49,8 @@ impl Cache {
                 in_use.push(prefix);
                 continue;
             }
-            // Move it first, so that an interruption cannot leave an incomplete toolchain in place.
+            // Move the toolchain away first, so that an interruption cannot leave an incomplete
+            // toolchain in place.
             fs::rename(&prefix, self.partial())?;
             drop(lock);
             remove_tree(&self.partial())?;
@@ -77,7 +78,8 @@ fn remove_matching(directory: &Path, matches: fn(&Path) -> bool) -> io::Result<(
     Ok(())
 }
 
-/// Gives the owner full access. If this fails, the operation that needs the access reports it.
+/// Gives the owner full access. If this fails, the operation that needs the access reports an
+/// error.
 fn make_writable(path: &Path) {
     if let Ok(file) = path.metadata() {
         let access = if file.is_dir() { 0o700 } else { 0o600 };

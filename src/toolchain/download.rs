@@ -1,4 +1,5 @@
-//! Downloads pinned packages from their conda channel or a mirror, and verifies their checksums.
+//! Downloads pinned packages (the exact versions that a lock file lists) from their conda channel
+//! or a mirror, and verifies their checksums.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
@@ -64,7 +65,7 @@ impl Source {
         };
         #[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds quickly")]
         let cryptography = rustls::crypto::ring::default_provider();
-        // This fails only if an earlier download has already installed it.
+        // This fails only if an earlier download has already installed the provider.
         let _ = cryptography.install_default();
         let client = Client::builder()
             .user_agent(concat!("cudabox/", env!("CARGO_PKG_VERSION")))
@@ -114,6 +115,7 @@ fn copy_verified(
     package: &Package,
     bar: &ProgressBar,
 ) -> Result<()> {
+    // Read one byte more than expected, so that a file that is too long fails the checksum.
     let mut from = bar.wrap_read(from.take(package.bytes + 1));
     let mut digest = Sha256::new();
     let mut chunk = vec![0; 1 << 16];

@@ -1,4 +1,4 @@
-//! Finds the candidates for cuda-gdb and nvcc on this machine, and passes them to `select`.
+//! Finds the candidates for cuda-gdb and nvcc on this machine, and lets the `select` module choose.
 
 use std::iter::once_with;
 use std::path::PathBuf;
@@ -38,7 +38,7 @@ pub fn debugger(choice: &ToolchainChoice, target: &Target, ui: Ui) -> Result<Too
     to_toolchain(selection?, set, ui)
 }
 
-/// Finds a pinned cuda-gdb. `required` limits the choice to one series.
+/// Finds a pinned cuda-gdb. `required` limits the choice to one series (a major CUDA release).
 pub fn pinned(required: Option<Series>, target: &Target, ui: Ui) -> Result<Pinned> {
     let set = PackageSet::Debugger;
     let pinned = Pinned::new(select::pinned_debugger(required, target, pinned_tools(set))?, set)?;
@@ -56,7 +56,8 @@ pub fn compiler(debugger: &Toolchain, target: &Target, ui: Ui) -> Result<Toolcha
     to_toolchain(selection?, set, ui)
 }
 
-/// Searches the host, and runs each tool, only when the iterator is advanced that far.
+/// The host's tools, starting with `first`. The iterator is lazy: it searches the host, and runs
+/// each tool, only when the caller asks for that item.
 fn host_tools(first: Option<PathBuf>, set: PackageSet) -> impl HostTools {
     let others = once_with(move || toolkit::find(set.program())).flatten();
     let skipped = first.clone();

@@ -1,4 +1,7 @@
-//! Installs a set of pinned packages in the cache, atomically.
+//! Installs a set of pinned packages (the exact versions that a lock file lists) in the cache,
+//! atomically.
+//!
+//! Each set gets its own *prefix*: a directory with `bin`, `lib` and so on.
 
 use std::fs::{self, File};
 use std::io;
@@ -27,7 +30,8 @@ impl Pinned {
             if !self.is_installed() {
                 self.install(mirror, ui)?;
             }
-            // Do this before the lock is released, or a waiting `clean` could remove the prefix.
+            // Do this before the lock is released. Otherwise a waiting `clean` could remove the
+            // prefix.
             Ok(self.mark_in_use())
         })?;
         let failure = format!("cannot use {}", self.prefix.display());

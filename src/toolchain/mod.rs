@@ -46,7 +46,8 @@ impl Toolchain {
         self.pinned.as_ref().is_none_or(Pinned::is_installed)
     }
 
-    /// Installs the tool if it is missing. `clean` does not remove it while the result exists.
+    /// Installs the tool if it is missing. `clean` does not remove it while the returned value
+    /// exists.
     pub fn provide(&self, mirror: Option<&Mirror>, ui: Ui) -> Result<Option<InUse>> {
         if self.pinned.is_none() {
             self.tool.remember();

@@ -102,7 +102,8 @@ impl Pinned {
         self.prefix.join("bin").join(self.set.program())
     }
 
-    /// An install renames the prefix into place as its last step, so an existing prefix is complete.
+    /// An installation renames the prefix (the set's directory) into place as its last step, so an
+    /// existing prefix is complete.
     pub fn is_installed(&self) -> bool {
         self.prefix.exists()
     }
@@ -120,7 +121,7 @@ impl Pinned {
 }
 
 /// The packages contain the path of their prefix, so they do not work in a cache that has moved.
-/// The name therefore depends on the directory as well as on the packages.
+/// The prefix's name therefore depends on the cache's path as well as on the packages.
 fn prefix_in(toolchains: &Path, set: PackageSet, packages: &[Package]) -> PathBuf {
     let mut digest = Sha256::new().chain_update(toolchains.as_os_str().as_bytes());
     packages.iter().for_each(|package| digest.update(&package.sha256));

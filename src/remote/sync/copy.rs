@@ -1,8 +1,8 @@
 //! Updates a project's copy on the remote machine, without losing anything that was made there.
 //!
 //! No file is overwritten or deleted directly. It is first renamed to a backup, `NAME.~1~`. The
-//! backup is deleted only if it is still exactly as it was synced, and no job can write to it.
-//! Checking after the rename is what makes this safe while a job runs in the copy.
+//! backup is deleted only if it is still exactly as it was synced, and no running process can write
+//! to it. Checking after the rename makes this safe even while a program runs in the copy.
 
 use std::cell::LazyCell;
 use std::ffi::{OsStr, OsString};
@@ -72,6 +72,7 @@ impl ProjectCopy {
             }
             // A link to a directory can be used in place of a directory, but a file cannot.
             let remote = remote.filter(|_| entry.state != FileState::Directory || path.is_dir());
+            // If the local file has not changed since the last sync, the remote version stays.
             let unchanged = self.history.get_mut(name).filter(|last| last.local == entry.state);
             if let Some((last, remote)) = unchanged.zip(remote) {
                 last.is_extra = entry.is_extra;
@@ -87,7 +88,8 @@ impl ProjectCopy {
         Ok(FileRequest { names, staging_directory: self.staging.clone().into() })
     }
 
-    /// Moves into the copy those of `names` that have arrived in the staging directory.
+    /// Moves each file in `names` from the staging directory into the copy, if the file has
+    /// arrived.
     pub fn install(&mut self, manifest: &Manifest, names: &[OsString]) -> Result<()> {
         for (name, entry) in names.iter().filter_map(|name| manifest.get_key_value(name)) {
             let (staged, path) = (self.staging.join(name), self.root.join(name));
@@ -105,7 +107,7 @@ impl ProjectCopy {
     pub fn close(mut self) -> (SyncReport, Result<()>) {
         self.discard_needless_backups();
         for (directory, permissions) in self.made_writable.drain(..).rev() {
-            // A file or a link may have taken the directory's name since.
+            // A file or a link may have replaced the directory during the sync.
             if FileState::of(&directory) == Some(FileState::Directory) {
                 let _ = fs::set_permissions(directory, permissions);
             }
@@ -187,7 +189,7 @@ impl ProjectCopy {
         for Backup { original, name, synced } in mem::take(&mut self.new_backups) {
             let path = self.root.join(&name);
             let is_in_use = || path.canonicalize().is_ok_and(|real| in_use.contains(&real));
-            // The state is read last, so that it shows the writes of a job that has just ended.
+            // The state is read last, so that it shows the writes of a process that has just ended.
             let is_needless = synced.is_some()
                 && (path.is_symlink() || !is_in_use())
                 && FileState::of(&path) == synced;
@@ -231,7 +233,8 @@ fn backup_names(name: &Path) -> impl Iterator<Item = OsString> {
     (1..u32::MAX).map(move |number| stem.with_added_extension(format!("~{number}~")).into())
 }
 
-/// A directory of the copy can be a link to another disk, where `rename` does not reach.
+/// A directory of the copy can be a link to another disk. `rename` fails across disks, so the file
+/// is then copied.
 fn move_file(from: &Path, to: &Path) -> io::Result<()> {
     match fs::rename(from, to) {
         Err(error) if error.kind() == io::ErrorKind::CrossesDevices => {

@@ -1,7 +1,8 @@
-//! Stores the state that each file had when it was last synced, in `COPY.json` beside the copy.
+//! Stores the state that each file had when it was last synced, in `COPY.json` beside the project's
+//! copy on the remote machine.
 //!
-//! This is how cudabox knows on which machine a file has changed. Comparing the two times is not
-//! enough: a restored backup is older than the file that it must replace.
+//! This is how cudabox knows on which machine a file has changed. Comparing the local and remote
+//! modification times is not enough: a restored backup is older than the file that it must replace.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -13,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::manifest::FileState;
 use crate::error::{Context, Result};
 
-/// By relative name. A directory sorts before its contents.
+/// The last sync of each file, by the file's relative name. A directory sorts before its contents.
 pub type History = BTreeMap<OsString, LastSync>;
 
 /// Every release must be able to read this, so its JSON keys are fixed.
@@ -21,10 +22,11 @@ pub type History = BTreeMap<OsString, LastSync>;
 pub struct LastSync {
     #[serde(rename = "near")]
     pub local: FileState,
-    /// It can differ from `local`, since a file system may store less precise times.
+    /// This can differ from `local`, since a file system may store less precise times.
     #[serde(rename = "far")]
     pub remote: FileState,
-    /// Whether only one launch needed the file. If a later manifest lacks it, it was not deleted.
+    /// Whether only one launch needed the file. Such a file may be missing from a later manifest
+    /// although the user has not deleted it.
     #[serde(default)]
     pub is_extra: bool,
 }

@@ -25,11 +25,13 @@ pub struct Entry {
     pub state: FileState,
     /// The permission bits. A new directory gets them in the copy.
     pub mode: u32,
-    /// Whether it is listed only because this launch needs it, as an ignored `build/app` is.
+    /// Whether it is listed only because this launch needs it, such as a `build/app` that Git
+    /// ignores.
     pub is_extra: bool,
 }
 
-/// Two equal states are taken to mean the same content. Copies store this type: keep its JSON form.
+/// Two equal states are taken to mean the same content. The history file of each remote copy stores
+/// this type, so its JSON form must not change.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum FileState {
     Directory,
@@ -90,8 +92,9 @@ struct Builder {
 }
 
 impl Builder {
-    /// A link such as `libfoo.so.1` stays a link, and its target is added too. Any other link is
-    /// copied as the file that it points to, because that file may not be in the copy.
+    /// Adds a file and its parent directories. A link in the project that points into or below its
+    /// own directory, such as `libfoo.so.1`, stays a link, and its target is added too. Any other
+    /// link is copied as the file that it points to, because that file may not be in the copy.
     fn add_required(&mut self, path: &Path, name: &Path, is_in_project: bool) {
         for (path, name) in path.ancestors().zip(name.ancestors()).skip(1) {
             self.add(path, name, path.metadata(), true);
@@ -127,7 +130,8 @@ impl Builder {
         }
     }
 
-    /// Other errors are about the syntax of an ignore file. Git skips such lines too.
+    /// Records only I/O errors. The others are syntax errors in an ignore file, and Git skips such
+    /// lines too.
     fn add_walk_error(&mut self, error: &ignore::Error) {
         match (error, error.io_error()) {
             (ignore::Error::WithDepth { err, .. }, _) => self.add_walk_error(err),

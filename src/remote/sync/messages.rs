@@ -1,6 +1,6 @@
 //! The messages of the sync channel, in the order in which they are sent.
 //!
-//! File names are relative to the project.
+//! File names are relative to the project. "The copy" is the project's copy on the remote machine.
 
 use std::ffi::OsString;
 
@@ -27,7 +27,7 @@ pub struct FileRequest {
 #[derive(Serialize, Deserialize)]
 pub struct TransferEnded;
 
-/// From the remote machine, also after an error: what it did.
+/// From the remote machine: what the sync did. This is sent after an error too.
 #[derive(Default, Serialize, Deserialize)]
 pub struct SyncReport {
     pub files_copied: usize,

@@ -1,4 +1,4 @@
-//! Finds the files that running jobs can still write to.
+//! Finds the files that running processes can still write to.
 
 use std::collections::HashSet;
 use std::fs;
@@ -7,8 +7,9 @@ use std::path::PathBuf;
 
 use crate::sys::fs::entries;
 
-/// The real paths of the files that the user's processes have open for writing or mapped from such
-/// a descriptor, and of their working directories. Only this machine's processes are visible.
+/// The real paths that the user's processes are using: their working directories, the files that
+/// they have open for writing, and the files that they have mapped from a writable descriptor. Only
+/// this machine's processes are visible.
 pub fn paths_in_use() -> HashSet<PathBuf> {
     let links = entries("/proc").into_iter().flat_map(|process| {
         let files = ["fd", "map_files"].map(|name| entries(process.join(name))).concat();

@@ -1,4 +1,5 @@
-//! The local project of one launch: which files the launch needs, and their paths in the copy.
+//! The local project of one launch: which files the launch needs, and their paths in the project's
+//! copy on the remote machine.
 
 use std::env;
 use std::ffi::{OsStr, OsString};
@@ -42,7 +43,8 @@ impl Project {
         Ok(Self { root, cwd: cwd.into(), manifest, program, command_length: command.len() })
     }
 
-    /// Such as `solver-3f2a91c07e`. Copies keep results under this name, so it must never change.
+    /// The name of the copy's directory, such as `solver-3f2a91c07e`. Existing copies hold users'
+    /// results, so the way that the name is computed must never change.
     pub(super) fn copy_name(&self) -> String {
         let stem = self.root.file_stem().unwrap_or_default().to_string_lossy();
         let stem = stem.chars().filter(|&c| c.is_ascii_alphanumeric() || "_-.".contains(c));
@@ -73,7 +75,8 @@ impl Project {
         }
     }
 
-    /// Makes a `debug` request look for source files in `copy`. The program records local paths.
+    /// Makes a `debug` request look for source files in `copy`. The program's debug information has
+    /// the local paths.
     pub fn map_sources(&self, request: &mut Request, copy: &Path) {
         let (from, to) = (gdb_quoted(&self.root), gdb_quoted(copy));
         let rule = [b"--gdb-arg=set substitute-path", &*from, &*to].join(&b' ');
@@ -122,7 +125,8 @@ fn with_real_parent(path: &Path) -> Option<PathBuf> {
     Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?))
 }
 
-/// Whether a program belongs to the system or to a Python environment. It would not work alone.
+/// Whether a program belongs to the system or to a Python environment. Such a program would not
+/// work if it were copied without the rest of its installation.
 fn is_installed(program: &Path, root: &Path) -> bool {
     let is_python = |path: &Path| file_name(path).starts_with("python");
     let prefix = program.parent().filter(|it| it.ends_with("bin")).and_then(Path::parent);

@@ -1,4 +1,4 @@
-//! The remote end of the sync channel.
+//! The remote end of the sync channel, the SSH channel on which `--sync` updates a project's copy.
 
 use std::io;
 use std::path::Path;
@@ -12,7 +12,8 @@ use crate::remote::protocol::{read_message, write_message};
 
 /// Updates one copy of a project. This is the `box-sync` verb.
 ///
-/// Errors go to the local machine, which prints them. Writes fail only if it has disconnected.
+/// Errors go to the local machine, which prints them. Sending a message fails only if that machine
+/// has disconnected.
 pub fn serve_sync() -> Result<()> {
     let Some(SyncRequest { copy, entries }) = read_message(&mut io::stdin().lock()) else {
         return Ok(());
@@ -27,7 +28,7 @@ pub fn serve_sync() -> Result<()> {
     let manifest = Manifest::from_iter(entries);
     let request = copy.prepare(&manifest);
     let _ = write_message(io::stdout(), &request);
-    // After an interruption, the files that did arrive are installed, so they need not be sent again.
+    // Even after an interruption, install the files that arrived, so they need not be sent again.
     read_message::<TransferEnded>(&mut io::stdin().lock());
     let installed = request.and_then(|request| copy.install(&manifest, &request.names));
     let (report, saved) = copy.close();

@@ -43,7 +43,8 @@ pub fn send(
     // Staging directories must not get the permissions of read-only local directories.
     command.arg("--no-implied-dirs").arg(with_prefix("--copy-dest=", basis));
     command.arg("--rsh").arg(format!("ssh {}", connection.channel_options(Tty::None).join(" ")));
-    // ssh reuses the open connection whatever the host name is, and rsync could misread the real one.
+    // `cudabox:` is a dummy host name, because rsync could misread the real name. ssh reuses the
+    // open connection whatever the name is.
     command.arg(source.join("")).arg(with_prefix("cudabox:", &destination.join("")));
     let output = match command.stdin(list).output() {
         Err(error) if error.kind() == io::ErrorKind::NotFound => {

@@ -73,6 +73,8 @@ impl Connection {
     fn transfer(&self, project: &Project, copy: &Path, request: FileRequest) -> Result<()> {
         let staging = Path::new(&request.staging_directory);
         let mut names = request.names;
+        // A program from outside the project has another source directory, so it is sent
+        // separately.
         let external = project.program.as_ref().filter(|it| !it.starts_with(&project.root));
         let position = names.iter().position(|it| Some(it.into()) == project.program_name());
         if let Some((program, position)) = external.zip(position) {

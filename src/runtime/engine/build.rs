@@ -1,4 +1,4 @@
-//! Builds an image in an engine, and cleans up after a failed build.
+//! Builds an image in an engine (Docker or Podman), and cleans up after a failed build.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -85,8 +85,8 @@ impl Connection {
         self.require(&spec.name)
     }
 
-    /// Returns `None` if a signal arrives first. Docker stops a build when its client disconnects.
-    /// Podman does not, so its running step is killed.
+    /// Returns `None` if a signal arrives first. Docker cancels a build when its client
+    /// disconnects. Podman does not, so this kills the build step that Podman is running.
     async fn unless_interrupted<T>(
         &self,
         work: impl Future<Output = T>,
@@ -108,7 +108,8 @@ impl Connection {
         }
     }
 
-    /// Removes the layers that have no name. The engine keeps those that are still in use.
+    /// Removes each of `layers` that has no name. The engine refuses to remove a layer that is in
+    /// use.
     fn remove_unnamed(&self, layers: &[String]) {
         self.wait(async {
             let options = ListImagesOptions { all: true, ..Default::default() };

@@ -1,4 +1,4 @@
-//! Copies out of a container the files that its program wrote outside the mounted directories.
+//! Saves the files that a program wrote in its container, outside the mounted directories.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -50,7 +50,8 @@ pub struct Container<'a> {
 }
 
 impl Container<'_> {
-    /// Copies the files to the same paths under `destination`. A missing container has none.
+    /// Copies the files to the same paths under `destination`. Does nothing if the container does
+    /// not exist.
     pub async fn save_changes(&self, destination: &Path) -> Result<()> {
         let save = async {
             let (mount_points, volumes) = match self.mounts().await {
@@ -80,8 +81,8 @@ impl Container<'_> {
             .map_err(|error| failure(&format!("cannot save the files of {}", self.name), &error))
     }
 
-    /// All mount points, and those of them that are the image's volumes. The engine does not list
-    /// the changes in a volume.
+    /// Returns two lists: all mount points, and the mount points of the image's volumes. Volumes
+    /// need separate handling, because the engine does not list the changes in them.
     async fn mounts(&self) -> Result<(Vec<PathBuf>, Vec<PathBuf>), ApiError> {
         let details = self.client.api.inspect_container(self.name, None::<InspectContainerOptions>);
         let (mut all, mut volumes) = (Vec::from(ENGINE_PATHS.map(PathBuf::from)), Vec::new());
@@ -110,8 +111,8 @@ impl Container<'_> {
         Ok(info.file_mode & GO_DIRECTORY_BIT != 0)
     }
 
-    /// A volume starts with the image's own files. Podman does not report who owns each file, so
-    /// there every file is kept.
+    /// Whether the program may have written this file of a volume, which also holds files from the
+    /// image. Podman does not report who owns each file, so with Podman every file is kept.
     fn may_be_programs(&self, file: &Header) -> bool {
         self.client.engine == Engine::Podman
             || file.uid().is_ok_and(|uid| uid == u64::from(user::uid()))
@@ -135,7 +136,8 @@ impl Container<'_> {
             archive.write_all(&chunk)?;
         }
         archive.rewind()?;
-        // Directories are not unpacked, because a read-only one would block the files in it.
+        // Directory entries are skipped, because no file could be unpacked into a read-only
+        // directory.
         for entry in tar::Archive::new(archive).entries()? {
             let mut entry = entry?;
             let kind = entry.header().entry_type();

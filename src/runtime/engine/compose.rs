@@ -66,7 +66,8 @@ impl Service {
             "security_opt": security,
         });
         let digest = hex::encode(&Sha256::digest(keys.to_string())[..8]);
-        // These depend on the caller's shell, so they are not part of the digest.
+        // These are not part of the digest, because they can depend on the shell that started
+        // cudabox.
         keys["ulimits"] = Map::from_iter(limits).into();
         keys["shm_size"] = shared_memory_bytes().unwrap_or(1 << 30).into();
         keys["labels"] = json!({DIGEST: digest});

@@ -1,4 +1,5 @@
-//! A blocking client for the work that is done before a box starts, such as pulling its image.
+//! A blocking client of Docker or Podman, for the work that is done before a box starts, such as
+//! pulling its image.
 
 use std::cell::OnceCell;
 use std::time::Duration;

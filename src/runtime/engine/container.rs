@@ -1,4 +1,5 @@
-//! Translates a layout into a request to create a container.
+//! Translates a box's layout (its mounts, devices and network) into a request that makes Docker or
+//! Podman create a container.
 
 use std::collections::HashMap;
 use std::fs;
@@ -23,8 +24,9 @@ pub const SECCOMP: &str = include_str!("../../../images/seccomp.json");
 const ENGINE_WRITTEN: [&str; 5] =
     ["/etc/hosts", "/etc/hostname", "/etc/resolv.conf", "/etc/passwd", "/etc/group"];
 
-/// The limits for which an engine's default may be lower than the user's. Init sets all limits for
-/// the command, but it cannot raise one above the container's.
+/// The limits for which an engine's default may be lower than the user's. Init (the box's first
+/// process) sets all limits for the command, but it cannot raise a limit above the container's
+/// limit.
 const LIMITS: [(&str, Resource); 8] = [
     ("core", Resource::Core),
     ("cpu", Resource::Cpu),
@@ -36,7 +38,7 @@ const LIMITS: [(&str, Resource); 8] = [
     ("stack", Resource::Stack),
 ];
 
-/// `root` lists the host's top-level files to mount, and `directory` is the session's.
+/// `root` lists the host's top-level files to mount, and `directory` is the session's directory.
 pub fn describe(
     spec: &ContainerSpec,
     root: &Root,
@@ -59,7 +61,7 @@ pub fn describe(
         cap_drop: Some(vec!["ALL".into()]),
         security_opt: Some(vec![
             "no-new-privileges".into(),
-            // Relabelling would change the user's files.
+            // SELinux relabelling would change the user's files.
             "label=disable".into(),
             format!("seccomp={}", seccomp(engine, directory)?),
         ]),
@@ -80,6 +82,8 @@ pub fn describe(
     let host_paths =
         host_paths.filter(|path| layout.mounts.iter().all(|mount| mount.target != *path));
     for mount in host_paths.map(|path| Mount::writable(path, path)).chain(layout.mounts.clone()) {
+        // Later mounts on the host can appear in the box only if the source's own mount propagates
+        // them.
         let nearest = mount.source.ancestors().find_map(|point| propagating.get(point));
         let follows_host = mount.source.is_dir() && nearest == Some(&true);
         add_mount(&mut host, engine, &mount, follows_host)?;
@@ -91,7 +95,8 @@ pub fn describe(
         cmd: Some(vec![INIT_VERB.into(), inside::CONTROL.into()]),
         user: Some(format!("{}:{}", user::uid(), getegid().as_raw())),
         working_dir: Some(inside::ROOT.into()),
-        // NVIDIA's runtime, if it is the default, must add no GPU. Init must preload nothing.
+        // Override two variables that an image may set. NVIDIA's container runtime, if it is the
+        // engine's default, must not add GPUs, and init must not preload a library.
         env: Some(vec!["NVIDIA_VISIBLE_DEVICES=void".into(), "LD_PRELOAD=".into()]),
         healthcheck: Some(HealthConfig { test: Some(vec!["NONE".into()]), ..Default::default() }),
         labels: Some(HashMap::from([

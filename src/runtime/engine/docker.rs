@@ -1,4 +1,5 @@
-//! Connects to the Docker daemon, if it runs on this machine and can keep the user's ID.
+//! Connects to the Docker daemon, if that daemon runs on this machine and can run a container under
+//! the user's own ID.
 
 use std::io;
 use std::os::unix::net::UnixStream;
@@ -52,6 +53,7 @@ fn socket_path() -> Result<String> {
     })?;
     let daemon =
         peer_credentials(&connection).context("cannot find out which user runs the daemon")?;
+    // A daemon that runs as this user, and not as root, is rootless Docker.
     if daemon.uid == user::uid() && daemon.uid != 0 {
         return Err(Error::new("rootless Docker can keep neither your user ID nor your network")
             .hint("use --runtime bwrap or --runtime podman, which also work without root"));

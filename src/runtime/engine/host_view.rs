@@ -1,8 +1,8 @@
 //! Makes the image for a box that shows the host's own files.
 //!
-//! Docker and Podman need an image for every container. This one contains only the symbolic links
+//! Docker and Podman need an image for every container. This image contains only the symbolic links
 //! that are directly under the host's `/`, such as `/bin`, so it needs no registry. The host's
-//! directories are mounted on top of it.
+//! directories are mounted on top of the image.
 
 use std::io;
 

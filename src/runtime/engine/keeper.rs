@@ -1,4 +1,5 @@
-//! The keeper process: creates the container, waits for it to end, and removes it.
+//! The keeper: a second cudabox process that drives Docker or Podman. It creates the container,
+//! waits for the container to end, and removes it.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -28,7 +29,8 @@ pub const KEEPER_VERB: &str = "box-keeper";
 
 const REMOVAL_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Runs the container that is described in the working directory, which is the session's.
+/// Runs a session's container. The working directory must be the session's directory, which holds
+/// the container's description.
 pub fn keep_container() -> Result<()> {
     let directory = user::working_directory()?;
     let spec = read_spec(&directory)
@@ -41,7 +43,7 @@ pub fn keep_container() -> Result<()> {
             Err(error) => Err(error),
         };
         let removed = remove(&client, &spec, &directory, output.is_ok()).await;
-        // cudabox shows this error only if init has not connected.
+        // cudabox shows this error only if init (the box's first process) has not connected.
         let error = match output {
             Ok(output) if output.is_empty() => return removed,
             Ok(output) => {
@@ -110,7 +112,7 @@ async fn run(client: &Client, name: &str) -> Result<String> {
     Ok(output)
 }
 
-/// Returns a second after cudabox has exited. Init has had time to kill the box by then.
+/// Waits until cudabox has exited, and then one more second, so that init has time to kill the box.
 async fn wait_until_abandoned() {
     // Standard error is a pipe to cudabox, and reports an error when its reader is gone.
     // SAFETY: standard error stays open, and stays the same file, for as long as the keeper runs.
@@ -140,8 +142,8 @@ async fn remove(
     }
     let options = RemoveContainerOptions { force: true, v: true, ..Default::default() };
     let began = Instant::now();
-    // This fails while the engine is removing the container by itself. It also fails once for a
-    // container whose monitor process has been killed.
+    // Retry, because the request fails while the engine is already removing the container. It also
+    // fails once for a container whose monitor process has been killed.
     while let Err(error) = client.api.remove_container(&name, Some(options.clone())).await
         && status_of(&error) != NOT_FOUND
     {

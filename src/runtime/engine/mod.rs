@@ -1,7 +1,8 @@
-//! The Docker and Podman runtimes.
+//! The Docker and Podman runtimes. Each of them is called an *engine*.
 //!
 //! A second cudabox process, the *keeper*, makes the requests to the engine. It survives even a
-//! `kill -9` of the first, so it can always save the container's files and remove the container.
+//! `kill -9` of the first process, so it can always save the container's files and remove the
+//! container.
 
 mod build;
 mod build_log;
@@ -68,7 +69,8 @@ impl ContainerSpec {
         let mut layout = plan.layout.clone();
         let control = plan.paths.file(SessionPaths::CONTROL);
         let control = Mount::writable(control, inside::path(inside::CONTROL));
-        // The mounts stay sorted by target. Another order would change a devcontainer's digest.
+        // The mounts stay sorted by target. Another order would change the hash of a devcontainer's
+        // settings, and the devcontainer would be created again.
         let index = layout.mounts.iter().position(|it| it.target > control.target);
         layout.mounts.insert(index.unwrap_or(layout.mounts.len()), control);
         Self { engine, session: plan.paths.unique_name.clone(), layout }
@@ -79,7 +81,8 @@ impl ContainerSpec {
     }
 
     /// Whether the program can write to the container's own files, which must then be saved.
-    /// Without an image, only the container's `/` is its own, and only root can write there.
+    /// Without an image, everything below `/` is mounted from the host. Only the directory `/`
+    /// itself belongs to the container, and only root can write there.
     fn can_change_container(&self) -> bool {
         self.layout.image.is_some() || user::uid() == 0
     }
@@ -89,7 +92,7 @@ impl Engine {
     /// The engines that `choice` allows, in the order to try them.
     pub(super) fn allowed_by(choice: RuntimeChoice) -> Vec<Self> {
         match choice {
-            // An engine's containers would escape the job's limits.
+            // An engine's containers would escape the Slurm job's limits.
             RuntimeChoice::Auto if slurm::job().is_some() => Vec::new(),
             RuntimeChoice::Auto => vec![Self::Docker, Self::Podman],
             RuntimeChoice::Docker => vec![Self::Docker],
@@ -131,7 +134,7 @@ fn unsupported_path(path: &std::path::Path, why: &str) -> Error {
         .hint("rename it, or use --runtime bwrap")
 }
 
-/// bollard is asynchronous, and nothing else in cudabox is.
+/// A Tokio runtime for bollard, the engine's API client. Nothing else in cudabox is asynchronous.
 fn asynchronous_runtime() -> Result<tokio::runtime::Runtime> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     runtime.context("cannot start the engine's client")

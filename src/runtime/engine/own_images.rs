@@ -1,4 +1,4 @@
-//! Tracks which engines have images that cudabox made, and removes those images.
+//! Tracks which engines (Docker, Podman) have images that cudabox made, and removes those images.
 
 use std::fs;
 use std::path::PathBuf;
@@ -12,8 +12,8 @@ use crate::error::Result;
 use crate::probe::user;
 use crate::ui::Ui;
 
-/// The start of each such image's name. A label cannot identify them, because the user's own images
-/// inherit the labels of their base.
+/// The start of the name of each image that cudabox makes. A label could not identify these images,
+/// because a user's image that is built on one of them inherits its labels.
 pub const OWN_IMAGES: &str = "localhost/cudabox";
 
 fn marker(engine: Engine) -> Result<PathBuf> {

@@ -1,4 +1,5 @@
-//! Starts Podman's API service for one session, so that users do not have to run it themselves.
+//! Starts Podman's API service for one session, so that users do not have to start the service
+//! themselves.
 
 use std::env;
 use std::fs::{self, File};
@@ -33,11 +34,12 @@ impl PodmanService {
         let log = directory.join("podman.log");
         let spawn = || {
             let mut command = Command::new(std::path::absolute(program)?);
-            // If cudabox is killed, the service exits after it has been idle for this long.
+            // If cudabox is killed, the service exits after it has been idle for 5 seconds.
             command.args(["system", "service", "--time=5"]);
             command.arg(format!("unix:///proc/self/cwd/{SOCKET}")).current_dir(directory);
             command.env_remove("CONTAINER_HOST").env_remove("CONTAINER_CONNECTION");
-            // Podman 4.5 and later read this file. Older ones take the annotation from the image.
+            // Podman 4.5 and later read this file. Older releases take the annotation from the
+            // image.
             if env::var_os("CONTAINERS_CONF_OVERRIDE").is_none() {
                 let (file, (key, value)) = (directory.join("containers.conf"), KEEP_GROUPS);
                 fs::write(&file, format!("[containers]\nannotations = [\"{key}={value}\"]\n"))?;
@@ -66,6 +68,7 @@ impl PodmanService {
     pub fn kill_build_steps(&self) {
         let (service, own_namespace) =
             (Pid::from_child(&self.process), process::pid_namespace("self"));
+        // A build step descends from the service, but runs in another PID namespace.
         let is_step = |&pid: &Pid| {
             process::pid_namespace(pid) != own_namespace
                 && process::ancestors(pid).any(|it| it == service)
@@ -75,7 +78,8 @@ impl PodmanService {
         }
     }
 
-    /// The socket's path. It uses a descriptor, because the real path may be too long for a socket.
+    /// The socket's path. The path goes through a descriptor in `/proc`, because the real path may
+    /// be too long for a socket.
     pub fn socket(&self) -> String {
         format!("/proc/self/fd/{}/{SOCKET}", self.directory.as_raw_fd())
     }

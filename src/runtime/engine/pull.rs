@@ -1,4 +1,5 @@
-//! Finds an image in an engine, or pulls it with the user's own credentials.
+//! Finds an image in an engine (Docker or Podman), or pulls the image with the user's own
+//! credentials.
 
 use std::collections::HashMap;
 
@@ -83,6 +84,7 @@ impl Connection {
 pub fn credentials(reference: &Reference) -> Option<DockerCredentials> {
     // The key under which Docker stores the login for its default registry.
     const DEFAULT: &str = "https://index.docker.io/v1/";
+    // A registry named `docker.io` is the default registry too, so it uses that key.
     let server = reference
         .registry()
         .filter(|name| !DEFAULT.contains(&format!(".{name}/")))

@@ -69,8 +69,8 @@ impl CondaPackage {
         }
     }
 
-    /// Extracts the files that `info/paths.json` lists into `directory`, and returns those that it
-    /// wrote, except symbolic links. If an earlier package has the same path, that file stays.
+    /// Extracts the files that `info/paths.json` lists into `directory`, and returns the files that
+    /// were written, except symbolic links. A file from an earlier package is never overwritten.
     pub fn extract(mut self, directory: &Path) -> io::Result<Vec<PackagedFile>> {
         let mut remaining: HashMap<_, _> =
             self.files.into_iter().map(|file| (file.path.clone(), file)).collect();

@@ -1,7 +1,7 @@
 //! Turns verified conda packages into a prefix: a directory with `bin`, `lib` and so on.
 //!
 //! The tools need only the packages' files. So unlike conda, this runs no install scripts and
-//! creates no launchers for Python entry points.
+//! creates no wrapper scripts for Python entry points.
 
 mod conda;
 mod relocate;

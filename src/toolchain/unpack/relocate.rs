@@ -1,4 +1,5 @@
-//! Writes the path of a prefix into a conda package's files.
+//! Writes the path of a prefix (the directory that packages are installed in) into a conda
+//! package's files.
 //!
 //! A package is built under a long placeholder path, which its files then contain. The installer
 //! replaces the placeholder with the real path.
@@ -49,7 +50,8 @@ fn replace(content: &[u8], old: &[u8], new: &[u8]) -> Vec<u8> {
 fn replace_in_c_strings(content: &[u8], old: &[u8], new: &[u8]) -> Vec<u8> {
     let mut result = Vec::with_capacity(content.len());
     for start in memmem::find_iter(content, old) {
-        // One string may hold several placeholders, and then it is already done.
+        // One string may hold several placeholders, and the first of them has handled the whole
+        // string.
         if start >= result.len() {
             let end = memchr(0, &content[start..]).map_or(content.len(), |length| start + length);
             result.extend_from_slice(&content[result.len()..start]);
