@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// The indentation that marks a hint as a further line of the previous hint.
+/// A hint that starts with this indentation continues the previous hint.
 pub const CONTINUATION: &str = "        ";
 
 /// The kind of failure. Its value is the exit status.
@@ -71,6 +71,7 @@ impl Error {
         let mut cause = String::new();
         for text in chain().map(ToString::to_string) {
             let text = text.split(" (os error").next().unwrap_or_default();
+            // Many errors already quote their source, so skip a text that is there.
             if !cause.contains(text) {
                 cause += if cause.is_empty() { "" } else { ": " };
                 cause += text;

@@ -5,7 +5,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-/// Bytes that parsers often handle wrongly. Mutations insert them.
+/// Byte sequences that parsers often handle wrongly. Mutations insert these into the input.
 const TOKENS: [&[u8]; 12] = [
     b"\0",
     b"\n",

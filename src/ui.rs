@@ -12,7 +12,8 @@ use crate::text::{escape_json_controls, table};
 /// Which messages are printed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Ui {
-    /// Prints no message. For work that will be repeated, so that no message appears twice.
+    /// Prints no message. Use this for work that will be done again later, so that no message
+    /// appears twice.
     Silent,
     Quiet,
     #[default]
@@ -120,7 +121,8 @@ pub fn report_json(value: &impl serde::Serialize) -> Result<()> {
     report_bytes(json_text(value)?.as_bytes())
 }
 
-/// Indented JSON that is safe on a terminal. [`printable`] would make escapes that JSON lacks.
+/// Indented JSON that is safe on a terminal. [`printable`] cannot be used here, because its escapes
+/// are not valid JSON.
 fn json_text(value: &impl serde::Serialize) -> Result<String> {
     let json = serde_json::to_string_pretty(value).context("cannot write JSON")?;
     Ok(escape_json_controls(&json) + "\n")

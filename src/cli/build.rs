@@ -1,4 +1,5 @@
-//! `cudabox build`: builds an image that contains the pinned toolchain.
+//! `cudabox build`: builds an image with a pinned toolchain (the CUDA tools that cudabox
+//! downloads).
 
 use clap::Args;
 
@@ -34,7 +35,8 @@ pub fn main(arguments: &Arguments, files: Files) -> Result<()> {
         Some(ToolchainChoice::Pinned(series)) => Some(series),
         _ => None,
     });
-    // A series that the user names may be meant for another machine, so it is not checked.
+    // If the user names a CUDA series, the image may be meant for another machine. So that series
+    // is not checked against this machine's driver and GPUs.
     let mut target = Target { is_for_image: true, ..Target::default() };
     if series.is_none() {
         let survey = GpuSurvey::new(Machine::probe()?, &settings).after_other_sessions();

@@ -1,4 +1,5 @@
-//! `cudabox clean`: removes caches and images. It removes kept files only when asked.
+//! `cudabox clean`: removes caches and images. With `--kept`, it also removes the files that were
+//! kept from earlier sessions.
 
 use clap::Args;
 
@@ -17,6 +18,7 @@ pub struct Arguments {
 
 pub fn main(arguments: &Arguments) -> Result<()> {
     let ui = Ui::Normal;
+    // A store is a private directory that holds the files of the user's sessions.
     for store in Store::existing() {
         store.clean_up_dead_sessions(ui);
         for kept in store.kept_files() {

@@ -23,7 +23,7 @@ pub struct Arguments {
 
 pub fn main(Arguments { session, command, .. }: &Arguments) -> Result<u8> {
     let client = SessionClient::connect(&find_own(session)?)?;
-    // Use the session's own SHELL, because the caller's shell may not exist in the session's image.
+    // Use the session's SHELL, because the caller's shell may not exist in the session's image.
     let shell = || user::shell(&client.details.job.environment.iter().cloned().collect());
     let argv = if command.is_empty() { vec![shell()] } else { command.clone() };
     client.exec(argv, Streams { is_interactive: command.is_empty(), ..Streams::default() })

@@ -19,7 +19,7 @@ pub enum Output {
 pub fn main(output: &Output) -> Result<()> {
     match output {
         Output::Completions { shell } => {
-            // The generator would offer hidden verbs too.
+            // Copy only the visible verbs, because the generator would also offer hidden ones.
             let all = Cli::command();
             let verbs = all.get_subcommands().filter(|verb| !verb.is_hide_set()).cloned();
             let mut shown =

@@ -15,7 +15,7 @@ use crate::ui::{self, Ui};
 
 pub fn main(arguments: &ReportOptions, files: Files) -> Result<()> {
     let mut survey = GpuSurvey::new(Machine::probe()?, &files.settings);
-    // This also puts the holders' names into the statuses.
+    // Besides returning the sessions, this makes the statuses below name each GPU's holders.
     let sessions = survey.identify_holders();
     let statuses = survey.statuses();
     if arguments.json {

@@ -61,7 +61,8 @@ impl InternalVerb {
             Self::BoxInit { socket } => init::main(socket.as_deref())?,
             Self::Idle => signal_scope::idle(),
             Self::Keeper => {
-                // The session reads the error, and shows it in its own way.
+                // The keeper is the process that drives Docker or Podman. The cudabox process that
+                // started the keeper reads this error, and shows it to the user.
                 if let Err(error) = runtime::keep_container() {
                     ui::error_as_json(&error);
                     return Ok(error.kind as u8);

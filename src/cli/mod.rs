@@ -128,7 +128,7 @@ impl Verb {
         }
     }
 
-    /// An error here fails only the verbs that need the configuration.
+    /// Reads the configuration files. If that fails, the verbs that do not need them still run.
     fn read_configuration(&self) -> Result<Files> {
         Files::read(match self {
             Self::Core(_) | Self::Gpus(_) | Self::Build(_) | Self::Shim(_) => Ui::Normal,

@@ -14,14 +14,15 @@ use crate::ui::{self, Ui};
 
 pub fn main(arguments: &ReportOptions) -> Result<()> {
     let (sessions, table) = (lease::list_sessions(), lease::read_table());
-    // Only the driver knows the GPUs' indices. Asking wakes a laptop's GPU, so ask only if needed.
+    // Only the driver knows the GPUs' indices. A query wakes a laptop's sleeping GPU, so the driver
+    // is asked only if some GPU is held.
     let gpus =
         if table.is_empty() { Vec::new() } else { Machine::probe().unwrap_or_default().gpus };
     let labels: Vec<_> = gpus.iter().map(|gpu| (GpuKey::of(gpu), gpu.label())).collect();
     let entry = |session: &ListedSession| {
         let held = table.held_by_session(session.info.id);
         let known = labels.iter().filter(|(key, _)| held.contains(key)).map(|(_, it)| it.clone());
-        // Under Slurm, another job's GPU may be hidden from us. It is shown as `?`.
+        // Under Slurm, another job's GPU may be hidden from us. Such a GPU is shown as `?`.
         let gpus = known.chain(std::iter::repeat("?".into())).take(held.len()).collect();
         let state = if session.info.is_waiting { State::Waiting } else { State::Running };
         Entry { holder: Holder::new(session), state, gpus }

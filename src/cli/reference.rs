@@ -16,7 +16,8 @@ fn check(page: &str, text: &str) {
     assert!(fs::read_to_string(path).unwrap() == text, "{page} is out of date");
 }
 
-/// A table of those arguments that are, or are not, among the options of a box.
+/// A table of a verb's arguments. If `of_the_box` is true, it has only the options of a box.
+/// Otherwise it has only the other arguments.
 fn table(verb: &Command, of_the_box: bool) -> String {
     let shown = verb.get_arguments().filter(|it| !it.is_hide_set() && it.get_id() != "help");
     let rows = shown.filter(|it| it.get_help_heading().is_some() == of_the_box).map(|argument| {

@@ -68,8 +68,8 @@ pub fn send(verb: &Verb, files: &Result<Files>) -> Result<Option<u8>> {
     connection.run(request, streams).map(Some)
 }
 
-/// The settings for a verb that acts on sessions, when a configuration file cannot be used. Such a
-/// file must not prevent the user from freeing a GPU.
+/// The settings for a verb that acts on sessions, when a configuration file cannot be used. A
+/// broken file must not prevent the user from ending a session that holds a GPU.
 fn fallback_settings(has_host_option: bool) -> Settings {
     config::without_project(Ui::Silent).unwrap_or_else(|error| {
         if !has_host_option {

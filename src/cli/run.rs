@@ -46,7 +46,8 @@ pub fn main(Arguments { dump, command, options }: &Arguments, files: Files) -> R
     Ok(outcome.exit.pass_to_caller())
 }
 
-/// The box is gone by now, so reading the dumps keeps no GPU from anyone.
+/// Says where each kernel faulted. The session has ended by now, so no GPU is held while the dumps
+/// are read.
 fn report_dumps(invocation: &Invocation, outcome: &Outcome, dumps: &[PathBuf]) {
     let (ui, status) = (invocation.ui, outcome.exit.status());
     if dumps.is_empty() && status != 0 {

@@ -1,4 +1,6 @@
-//! The hidden verb that the shim runs: cuda-gdb in a box, with an editor's arguments.
+//! The hidden verb that runs cuda-gdb in a box, with an editor's arguments.
+//!
+//! It is started by the shim: a script named `cuda-gdb`, which the editor runs as its debugger.
 
 use std::env;
 use std::ffi::OsString;
@@ -29,6 +31,7 @@ pub struct Arguments {
 
 pub fn main(Arguments { arguments, is_remote }: &Arguments, files: Files) -> Result<u8> {
     let debugger_of_this_box = inside::path("bin/cuda-gdb");
+    // If the shim was started inside a box, use that box instead of opening another.
     if debugger_of_this_box.exists() {
         return Err(Command::new(debugger_of_this_box).args(arguments).exec())
             .context("cannot run this box's cuda-gdb");
@@ -46,7 +49,8 @@ pub fn main(Arguments { arguments, is_remote }: &Arguments, files: Files) -> Res
     outcome.map(|outcome| outcome.exit.pass_to_caller()).map_err(point_to_configuration)
 }
 
-/// All of the shim's arguments go to cuda-gdb, so a hint to add an option cannot be followed.
+/// If a hint suggests an option, says to use the configuration file instead. The user cannot add an
+/// option here, because all of the shim's arguments go to cuda-gdb.
 fn point_to_configuration(error: Error) -> Error {
     if suggested_options(&error).next().is_none() {
         return error;

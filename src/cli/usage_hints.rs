@@ -1,4 +1,4 @@
-//! Adds hints about common mistakes in a command line to the errors that they cause.
+//! Adds a hint to an error that a common mistake in the command line has caused.
 
 use std::env;
 use std::ffi::OsString;
@@ -7,7 +7,7 @@ use clap::error::{ContextKind, ContextValue, ErrorKind};
 
 use crate::error::{Error, Kind};
 
-/// For an option that is spelled as in gdb.
+/// Adds a hint if an option is spelled as in gdb, such as `-ex` for `--ex`.
 pub fn add_to_usage_error(mut error: clap::Error) -> clap::Error {
     let tips = [
         ("-ex", "write --ex"),
@@ -22,7 +22,7 @@ pub fn add_to_usage_error(mut error: clap::Error) -> clap::Error {
     error
 }
 
-/// For `--wait 10m` without its `=`, and for an option that was put after the program.
+/// Adds a hint for `--wait 10m` without its `=`, and for an option that was put after the program.
 ///
 /// `command` is the user's program and its arguments.
 pub fn add_to_error(mut error: Error, command: &[OsString]) -> Error {

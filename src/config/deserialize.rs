@@ -8,7 +8,8 @@ use serde::Deserialize;
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{self, Deserializer, MapAccess, SeqAccess, Visitor};
 
-/// One value, parsed like the value of a flag. Parsing inside the visitor gives an error its line.
+/// One value, parsed like the value of a flag. It is parsed inside the visitor, so that an error
+/// has a line number.
 pub struct Parsed<T>(pub T);
 
 impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for Parsed<T> {
@@ -70,8 +71,9 @@ impl FromStr for Boolean {
     }
 }
 
-/// Keys and their values. If there is plain text instead, the error does not quote that text as
-/// serde's would: it may be a secret, such as a file of passwords that `cudabox.yaml` links to.
+/// Keys and their values. If the file has plain text instead, the error does not quote that text,
+/// although serde's default error does. The text may be secret: for example, `cudabox.yaml` could
+/// be a link to a file of passwords.
 pub struct Mapping<T>(pub T);
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for Mapping<T> {

@@ -33,7 +33,8 @@ impl FromStr for ImageChoice {
 pub struct Reference(String);
 
 impl Reference {
-    /// The name, and the tag or digest. The default is `latest`: with no tag, Docker pulls all tags.
+    /// The name, and the tag or digest. The default tag is `latest`, because Docker pulls every tag
+    /// if it is given none.
     pub fn parts(&self) -> (&str, &str) {
         let (rest, digest) = self.0.split_once('@').unzip();
         let rest = rest.unwrap_or(&self.0);

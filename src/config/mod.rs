@@ -57,7 +57,8 @@ fn load(cwd: &Path, ui: Ui) -> Result<Settings> {
 pub fn without_project(ui: Ui) -> Result<Settings> {
     let mut settings = Settings::default();
     for path in [Some(SYSTEM_FILE.into()), user::config_file()].iter().flatten() {
-        // If the system's file cannot be checked, fail: ignoring it would bypass the policy.
+        // If we cannot tell whether the system's file exists, try to read it, which fails. Ignoring
+        // that file would bypass the administrator's policy.
         let is_inaccessible = path == Path::new(SYSTEM_FILE) && path.try_exists().is_err();
         if is_inaccessible || is_present(path, ui) {
             settings = settings.then(read(path, ui)?.1);
@@ -105,7 +106,7 @@ fn project_file(cwd: &Path, ui: Ui) -> Option<PathBuf> {
     }
 }
 
-/// Whether the file exists. Warns if only a file with the extension `.yml` does.
+/// Whether the file exists. Warns if it is missing but the same name with `.yml` exists.
 fn is_present(path: &Path, ui: Ui) -> bool {
     let present = path.symlink_metadata().is_ok();
     let misnamed = path.with_extension("yml");

@@ -1,4 +1,4 @@
-//! Refuses unsafe settings in a project's file, because it may come from an untrusted repository.
+//! Refuses unsafe settings in a project's file, which may come from an untrusted repository.
 
 use std::path::Path;
 
@@ -78,7 +78,8 @@ fn first_unsafe_setting(
     Some(("mounts", "mount outside the project", format!("[{}]", quoted(text))))
 }
 
-/// Follows symbolic links, because a repository can contain them. A missing path is refused later.
+/// Follows symbolic links, because a repository can contain a link to a path outside it. A path
+/// that does not exist may pass this check, but is refused later.
 fn is_inside(path: &Path, project: &Path) -> bool {
     path.canonicalize().unwrap_or_else(|_| path.to_owned()).starts_with(project)
 }

@@ -38,7 +38,8 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// Merges two layers. The later layer's values override ours, and its lists extend ours.
+    /// Merges two layers. The values of `later` override those of `self`, and lists are joined. The
+    /// exception is `policy`, which a later layer cannot override.
     pub fn then(self, later: Self) -> Self {
         Self {
             gpus: later.gpus.or(self.gpus),

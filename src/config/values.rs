@@ -120,7 +120,8 @@ impl FromStr for Wait {
     }
 }
 
-/// A major CUDA release for which there is a pinned toolchain.
+/// A major CUDA release for which there is a pinned toolchain: fixed versions of the CUDA tools,
+/// which cudabox downloads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Series {
     #[value(name = "12")]

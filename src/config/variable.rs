@@ -13,7 +13,8 @@ const GPU_VARIABLES: [&str; 2] = ["CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICE
 pub struct Variable {
     pub name: OsString,
     pub value: Option<OsString>,
-    /// A project's file set it, and that file may come from a stranger's repository.
+    /// Whether a project's file set this variable. Such a file may come from a stranger's
+    /// repository.
     pub is_from_project: bool,
 }
 

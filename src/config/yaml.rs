@@ -12,7 +12,7 @@ use crate::error::{Context, Error, Result};
 const MAX_BYTES: usize = 1 << 20;
 /// The parser's time grows with the square of the nesting depth.
 const MAX_BRACKETS: usize = 256;
-/// The parser keeps about 100 bytes for each key and value, however short.
+/// The parser uses about 100 bytes of memory for each key and value, even a very short one.
 const MAX_ENTRIES: usize = 20_000;
 /// The limit on the file's size multiplied by its number of aliases. Nested aliases need no limit
 /// of their own, because no setting is a list of lists.
@@ -49,7 +49,7 @@ pub fn parse<T: DeserializeOwned + Default>(path: &Path, text: &str) -> Result<T
     }
 }
 
-/// Finds every feature of YAML with which a small file can use much time or memory. The parser
+/// Looks for the features of YAML with which a small file can use much time or memory. The parser
 /// loads a whole document before it returns anything, so these checks must work on the plain text.
 /// They also count what is in comments and strings, which only makes them stricter.
 fn exceeded_limit(text: &str) -> Option<String> {
@@ -58,7 +58,7 @@ fn exceeded_limit(text: &str) -> Option<String> {
     let aliases = text.split('*').skip(1).filter(|rest| rest.starts_with(starts_name)).count();
     let block_entries = text.split_whitespace().filter(|word| word.ends_with(['-', '?', ':']));
 
-    // The parser copies the directive's text into every tag that uses it.
+    // The parser copies the text of a `%TAG` directive into every tag that uses the directive.
     if text.split(LINE_BREAKS).any(|line| line.starts_with("%TAG")) {
         Some("it has a %TAG directive, which no setting needs".into())
     } else if aliases.saturating_mul(text.len()) > MAX_ALIAS_BYTES {

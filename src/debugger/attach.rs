@@ -1,7 +1,8 @@
 //! Attaches cuda-gdb to a process of a running session.
 //!
-//! Where it can, the debugger runs outside the box. Yama then allows it to attach to any process in
-//! the box's user namespace. From inside, it could attach only to the session's own command.
+//! If possible, the debugger runs outside the box. Yama (the Linux module that restricts `ptrace`)
+//! then lets the debugger attach to any process in the box's user namespace. A debugger inside the
+//! box could attach only to the session's main command.
 
 use std::ffi::OsString;
 
@@ -103,8 +104,8 @@ fn check(target: &ProcessInfo, details: &SessionDetails, is_from_outside: bool) 
     Ok(())
 }
 
-/// Tells a debugger outside the box where the process's executable and libraries are. By default
-/// it would try to enter the box, which it is not allowed to do.
+/// Tells a debugger outside the box where the process's executable and libraries are. Without this,
+/// the debugger would try to enter the box, which is not permitted.
 fn sysroot_command(pid: u32) -> OsString {
     let root = if process::maps_our_files(pid) { "/".into() } else { format!("/proc/{pid}/root") };
     format!("set sysroot {root}").into()

@@ -21,8 +21,8 @@ pub struct GdbOptions {
 }
 
 impl GdbOptions {
-    /// For a cuda-gdb whose output cudabox reads. It ignores the user's start-up files, applies
-    /// `setting`, runs the commands and exits.
+    /// The options for a cuda-gdb whose output cudabox reads. That cuda-gdb ignores the user's
+    /// start-up files, applies `setting`, runs the commands and exits.
     pub fn scripted(setting: &str, commands: &[&str]) -> Self {
         Self {
             commands: commands.iter().map(Into::into).collect(),
@@ -34,6 +34,7 @@ impl GdbOptions {
 
     /// A workload that runs cuda-gdb with these options, and with no program yet.
     pub fn workload(&self) -> Workload {
+        // Any word of a command may be a path, as in `run </tmp/input`.
         let in_commands = self.commands.iter().flat_map(|command| {
             command.as_bytes().split(|byte| b" <>'\"".contains(byte)).map(OsStr::from_bytes)
         });
@@ -60,7 +61,8 @@ impl GdbOptions {
     }
 
     fn streams(&self) -> Streams {
-        // After its terminal has closed, cuda-gdb can wait for ever, and would keep the GPU.
+        // After its terminal has closed, cuda-gdb can wait for ever. The session must end then, so
+        // that the GPU is released.
         Streams {
             is_interactive: !self.is_batch,
             ends_when_terminal_closes: true,

@@ -24,11 +24,11 @@ pub fn candidates(all: &[ProcessInfo], request: TargetRequest) -> Vec<&ProcessIn
     remove(&mut found, |process, other| process.is_fork && process.parent == other.pid);
 
     if let TargetRequest::Rank(_) = request {
-        // The rank is the topmost process, unless that is only a wrapper script.
+        // Children inherit the rank, so choose the topmost process that is not a wrapper script.
         remove(&mut found, |process, other| is_shell(process) && !is_shell(other));
         remove(&mut found, |process, other| descends_from(all, process, other));
     } else {
-        // A launcher or a shell only waits for its descendants.
+        // Prefer descendants: a shell, or a program such as torchrun, only waits for them.
         remove(&mut found, |process, other| descends_from(all, other, process));
     }
     found
@@ -42,7 +42,7 @@ fn remove(found: &mut Vec<&ProcessInfo>, loses_to: impl Fn(&ProcessInfo, &Proces
 
 fn descends_from(all: &[ProcessInfo], process: &ProcessInfo, ancestor: &ProcessInfo) -> bool {
     let parent_of = |&pid: &u32| all.iter().find(|it| it.pid == pid).map(|it| it.parent);
-    // The limit guards against a cycle, which reused IDs could make.
+    // `take` ends the walk if the parents form a cycle, which reused process IDs could cause.
     let mut ancestors = std::iter::successors(Some(process.parent), parent_of).take(all.len());
     ancestors.any(|pid| pid == ancestor.pid)
 }

@@ -1,4 +1,5 @@
-//! Chooses a devcontainer's GPUs. Different GPUs need a new container, so the last ones are preferred.
+//! Chooses a devcontainer's GPUs. It prefers those of the previous start, because a change of GPUs
+//! needs a new container.
 
 use super::state::DevcontainerState;
 use crate::config::{GpuId, Request};
@@ -7,8 +8,8 @@ use crate::launch::{GpuSurvey, claim};
 use crate::lease::GpuKey;
 use crate::select::gpu::{ChosenGpus, GpuStatus, State};
 
-/// In order of preference: its last GPUs, if they are still free; GPUs that the user's other
-/// devcontainers are not about to take; any GPUs.
+/// In order of preference: the GPUs of the previous start, if they are still free; GPUs that the
+/// user's other devcontainers are not about to take; any GPUs.
 pub fn choose(survey: &mut GpuSurvey, state: &DevcontainerState) -> Result<ChosenGpus> {
     let any = claim::choose_now(survey)?;
     let mut preferred = survey.clone();
@@ -30,7 +31,7 @@ pub fn same_as_running(survey: &GpuSurvey, state: &DevcontainerState) -> Option<
     later.try_to_choose().ok().filter(|_| has_all)
 }
 
-/// Those of its last GPUs that the machine still has, and that pass `is_suitable`.
+/// The GPUs of the previous start that the machine still has, and that pass `is_suitable`.
 fn last_gpus(
     survey: &GpuSurvey,
     state: &DevcontainerState,

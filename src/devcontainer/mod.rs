@@ -20,7 +20,8 @@ use crate::probe::mounts::{Mount, MountRequest};
 use crate::runtime::{Connection, Engine, Service};
 use crate::ui::Ui;
 
-/// The variables that go into the Compose file. `devcontainer.json` passes the user's own.
+/// The only variables that go into the Compose file. Users set any others with `remoteEnv` in
+/// `devcontainer.json`.
 const VARIABLES: [&str; 6] = [
     "CUDA_DEBUGGER_SOFTWARE_PREEMPTION",
     "CUDA_VISIBLE_DEVICES",
@@ -44,13 +45,16 @@ pub fn prepare(configuration: Files, opened_as: &Path) -> Result<()> {
     }
 
     let mut survey = invocation.survey()?;
-    // A running container keeps its GPUs, but the editor may be about to rebuild it.
+    // A running container keeps its GPUs. A start is prepared even so, because the editor may be
+    // about to rebuild the container.
     let running = existing.as_ref().filter(|container| container.is_running);
     let gpus = match running {
         Some(_) => choice::same_as_running(&survey, &state),
         None => Some(choice::choose(&mut survey, &state)?),
     };
     let Some(gpus) = gpus else {
+        // A rebuilt container would not be allowed these GPUs. So write the previous Compose file
+        // again, and permit no new start.
         let compose = state.revoke_permit().context(failure);
         let compose = compose.map_err(|it| it.hint("stop the container, and open it again"))?;
         return files::install_generated(&project, &compose);

@@ -1,4 +1,6 @@
 //! What a project's devcontainer keeps on this machine, from one start to the next.
+//!
+//! A *permit* ([`StartPermit`]) is a file that lets the container start once, and names its GPUs.
 
 use std::collections::BTreeSet;
 use std::os::unix::ffi::OsStrExt;
@@ -15,12 +17,13 @@ use crate::probe::{storage, user};
 use crate::session::{self, Store};
 use crate::sys::fs::entries;
 
-/// A copy of the latest start permit. Existing devcontainers have a file of this name.
+/// A copy of the latest permit. Do not rename the file: existing devcontainers use this name.
 const LAST_PERMIT: &str = "lodging.json";
 /// A copy of the latest generated Compose file.
 const LAST_COMPOSE: &str = "compose.yaml";
 
-/// Its session's name and ID come from the project's path, so they are the same at each start.
+/// A devcontainer's session. The name and ID come from the project's path, so they are the same at
+/// each start.
 pub struct DevcontainerState {
     pub info: SessionInfo,
     pub paths: SessionPaths,
@@ -73,8 +76,8 @@ impl DevcontainerState {
     }
 }
 
-/// This holds each container's home directory, so it prefers the user's state directory: many
-/// systems delete old files from `/var/tmp`.
+/// The directory for all of the user's devcontainers, which includes their home directories. The
+/// user's state directory is preferred, because many systems delete old files from `/var/tmp`.
 fn root() -> Result<PathBuf> {
     let is_suitable =
         |state: &PathBuf| storage::writable(state).is_ok_and(|it| it.local && it.executable);

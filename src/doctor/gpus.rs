@@ -14,7 +14,8 @@ use crate::sys::fs::file_name;
 use crate::text::listed;
 
 impl Report {
-    /// Returns the machine, which has no GPU if its driver does not work.
+    /// Checks the driver, and returns the machine. If the driver does not work, the returned
+    /// machine has no GPU.
     pub(super) fn driver(
         &mut self,
         machine: Result<Machine>,
@@ -49,7 +50,8 @@ impl Report {
         let Some(path) = found else {
             return self.add(check, Status::Failed, driver.lacks(name));
         };
-        // The real file's name ends in its driver's version, such as 580.95.05.
+        // The real file's name ends in its driver's version, such as 580.95.05. A short ending,
+        // such as 1.1, is not a driver's version.
         let file = file_name(&path);
         let version = file.split_once(".so.").map_or("", |(_, version)| version);
         if version.len() > 3 && version != driver.version {

@@ -1,4 +1,4 @@
-//! Launches one kernel through the driver alone, so that `doctor` needs no compiler.
+//! Launches one CUDA kernel using only the driver, so that `doctor` needs no compiler.
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::path::Path;
@@ -14,7 +14,7 @@ pub const KERNEL_VERB: &str = "box-kernel";
 /// The kernel's name in [`PTX`].
 pub const NAME: &str = "cudabox_doctor";
 
-/// This targets a very old card, so any driver can compile it for the card that it has.
+/// This code targets a very old card, so any driver can compile it for the installed card.
 const PTX: &CStr = c"
 .version 4.0
 .target sm_30

@@ -21,7 +21,7 @@ enum Status {
     /// Something is wrong, but a box can still work.
     Warning,
     Failed,
-    /// It could not be run, because an earlier check failed.
+    /// The check could not be run, because an earlier check failed.
     Skipped,
 }
 
@@ -76,7 +76,7 @@ impl Report {
         }
     }
 
-    /// Records a check that must pass, and returns its value if it has.
+    /// Records a check that must pass. Returns the check's value if it passed.
     fn required<T>(
         &mut self,
         name: &str,

@@ -67,10 +67,11 @@ fn host_tmp() -> Result<String> {
         .hint("outside a box, set TMPDIR to a directory of your own"))
 }
 
-/// If this is another user's directory that our cuda-gdb may need to write in: its owner and path.
+/// Returns the owner and the path, if `path` is another user's directory that our cuda-gdb may need
+/// to write in.
 fn obstacle(path: PathBuf) -> Option<(u32, PathBuf)> {
     let owner = path.symlink_metadata().ok()?.uid();
-    // Only the name is checked, because we usually may not look inside.
+    // Only the name is checked, because we usually have no permission to look inside.
     let is_pid = file_name(&path).parse::<u32>().is_ok();
     let is_in_the_way =
         (is_pid || path.ends_with(DEBUGGER_DIRECTORY)) && storage::writable(&path).is_err();

@@ -1,4 +1,4 @@
-//! Opens real boxes: one on each runtime, and one in which cuda-gdb stops in a kernel.
+//! Opens real boxes: one on each runtime, and one in which cuda-gdb breaks in a CUDA kernel.
 
 use std::path::Path;
 use std::thread;
@@ -20,7 +20,8 @@ const RUNTIMES: [RuntimeChoice; 3] =
     [RuntimeChoice::Bwrap, RuntimeChoice::Docker, RuntimeChoice::Podman];
 
 impl Report {
-    /// The kernel is run on `gpu`, if there is one.
+    /// The kernel runs on `gpu`. That trial is skipped if `gpu` is `None` or an earlier check
+    /// failed.
     pub(super) fn trials(
         &mut self,
         invocation: &Invocation,

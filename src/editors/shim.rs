@@ -29,6 +29,7 @@ pub fn write(directory: Option<PathBuf>) -> Result<PathBuf> {
     let body = old.strip_prefix(START.as_bytes());
     let call = [b" ", &*quoted, VERB].concat();
     match body {
+        // The shim already runs this cudabox, so it stays as it is, even if it was edited.
         Some(body) if memchr::memmem::find(body, &call).is_some() => {}
         Some(body) if !is_unedited(body) => {
             let problem = "has been edited, and does not run this cudabox";

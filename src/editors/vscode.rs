@@ -51,7 +51,8 @@ pub fn add_configuration(project: &Path, shim: &Path) -> Result<Option<PathBuf>>
         .transpose()
 }
 
-/// Returns the new text, or `None` if nothing must change. Comments, order and line endings stay.
+/// Returns the new text, or `None` if no change is needed. Comments, order and line endings are
+/// preserved.
 fn with_configuration(old: &str, debugger: &str) -> Result<Option<String>, String> {
     let text = old.trim_start_matches('\u{feff}');
     let root =
@@ -71,6 +72,7 @@ fn with_configuration(old: &str, debugger: &str) -> Result<Option<String>, Strin
     list.append(CstInputValue::Object(
         configuration(debugger).map(|(key, value)| (key.into(), value.into())).into(),
     ));
+    // Put back the byte order mark, if there was one.
     Ok(Some(format!("{}{root}", &old[..old.len() - text.len()])))
 }
 

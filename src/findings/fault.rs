@@ -17,8 +17,9 @@ pub struct Fault {
 }
 
 impl Fault {
-    /// The cuda-gdb commands whose output [`Self::parse`] reads. A warp runs a little past its
-    /// fault, so the first command is needed: the frame's own line may be a later one.
+    /// The cuda-gdb commands whose output [`Self::parse`] reads. A warp continues for a few
+    /// instructions after its fault, so the backtrace may show a later line. The first command
+    /// gives the exact line.
     pub const COMMANDS: [&str; 2] = ["info line *$errorpc", "backtrace"];
 
     /// Returns `None` if cuda-gdb has found no kernel in the dump.
@@ -37,6 +38,7 @@ impl Fault {
         });
         let location =
             exact.or_else(|| frames.clone().next()?.rsplit_once(" at ")?.1.rsplit_once(':'));
+        // A kernel's frame looks like `#1  0x7f in NAME<<<...`. The address may be absent.
         let kernel = frames.find_map(|frame| {
             let name = frame.split_once("<<<")?.0.split_once(' ')?.1.trim_start();
             Some(
@@ -90,7 +92,7 @@ mod tests {
         );
         crate::fuzz::text(&[output], |mutation| {
             let parse = |text: &str| Fault::parse("d".as_ref(), text);
-            // Alone, the mutation only has to be parsed without a panic.
+            // For the mutation by itself, the only requirement is that parsing does not panic.
             parse(mutation);
             assert_eq!(parse(&format!("{output}{mutation}")), parse(output));
         });

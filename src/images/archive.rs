@@ -6,8 +6,8 @@ use std::io;
 use crate::error::{Context, Result};
 use crate::probe::storage;
 
-/// Creates an unnamed temporary file on the disk that holds sessions' files, and lets `fill` add
-/// the entries.
+/// Creates an archive, and calls `fill` to add the entries. The archive is an unnamed temporary
+/// file, on the disk that holds the files of sessions.
 pub fn create(fill: impl FnOnce(&mut tar::Builder<File>) -> io::Result<()>) -> Result<File> {
     let root = storage::store_root()?.path;
     let pack = || {
@@ -15,7 +15,7 @@ pub fn create(fill: impl FnOnce(&mut tar::Builder<File>) -> io::Result<()>) -> R
             tar::Builder::new(tempfile::tempfile_in(storage::nearest_existing(&root))?);
         archive.follow_symlinks(false);
         archive.sparse(false);
-        // Omit owners and times, so that every checkout can use the engine's cached layers.
+        // Omit owners and times, so that all checkouts of a project share the same cached layers.
         archive.mode(tar::HeaderMode::Deterministic);
         fill(&mut archive)?;
         archive.into_inner()

@@ -6,7 +6,8 @@ use std::{fs, io};
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use walkdir::WalkDir;
 
-/// `sources` are the patterns of `COPY` and `ADD`. The returned paths are relative to `context`.
+/// `context` is the build context: the directory that the Dockerfile copies from. `sources` are the
+/// patterns of `COPY` and `ADD`. The returned paths are relative to `context`.
 pub fn copied_files(context: &Path, sources: &[String]) -> io::Result<Vec<PathBuf>> {
     let ignores = context.join(".dockerignore");
     let ignores = if ignores.is_file() { fs::read_to_string(ignores)? } else { String::new() };
@@ -67,7 +68,7 @@ pub fn copied_files(context: &Path, sources: &[String]) -> io::Result<Vec<PathBu
 }
 
 /// Docker's patterns. They are like Git's, except that each starts at the top of the context. The
-/// last one that matches decides. The flag is false for an exception, which starts with `!`.
+/// last pattern that matches decides. The `bool` is false for a pattern that starts with `!`.
 struct Patterns(Vec<(bool, Gitignore)>);
 
 impl Patterns {

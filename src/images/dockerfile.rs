@@ -5,8 +5,8 @@ use crate::config::Reference;
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Inputs {
     pub bases: Vec<Reference>,
-    /// Patterns, relative to the context. A source that contains a variable becomes `.`, since it
-    /// could be any file.
+    /// Patterns, relative to the Dockerfile's directory. A source that contains a variable becomes
+    /// `.`, since the variable could name any file.
     pub sources: Vec<String>,
 }
 
@@ -29,6 +29,7 @@ pub fn inputs(text: &str) -> Inputs {
                     .and_then(|at| serde_json::from_str(&instruction[at..]).ok());
                 let unquoted = |word: &str| word.trim_matches(['"', '\'']).to_owned();
                 let mut paths: Vec<String> = list.unwrap_or_else(|| words.map(unquoted).collect());
+                // The last path is the destination.
                 paths.pop();
                 paths.retain(|path| !path.contains("://"));
                 inputs.sources.extend(

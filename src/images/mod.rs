@@ -48,7 +48,8 @@ pub fn provide(
             }
             ui.note(format!("building {}", dockerfile.display()));
             let engine = connection.engine();
-            // Podman's service exits when it is idle, and packing may take a long time.
+            // Packing may take a long time, and Podman's service exits when it is idle. So connect
+            // again afterwards.
             drop(connection);
             let context = archive::create(|archive| project.pack(archive))?;
             Connection::to(engine)?.build(&project.spec, context, ui).map(Some)

@@ -1,7 +1,7 @@
 //! Prepares the build of a project's own Dockerfile.
 //!
-//! The build context has only the files that the Dockerfile copies. So an edit to another file
-//! does not cause a rebuild, and the engine receives no unrelated file.
+//! Only the files that the Dockerfile copies are sent to the engine (Docker or Podman). So an edit
+//! to another file does not cause a rebuild, and the engine receives no unrelated file.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -55,7 +55,7 @@ impl ProjectImage {
             let path = self.context.join(name);
             let (file, mut header) = (path.symlink_metadata()?, tar::Header::new_gnu());
             header.set_metadata_in_mode(&file, tar::HeaderMode::Deterministic);
-            // The deterministic mode would make a private file readable by everyone.
+            // Restore the permissions: `Deterministic` makes a private file readable by everyone.
             header.set_mode(file.mode() & 0o7777);
             match file.file_type() {
                 kind if kind.is_symlink() => {

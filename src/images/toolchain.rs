@@ -1,4 +1,5 @@
-//! Builds the image for `cudabox build`: a base image with a pinned toolchain added.
+//! Builds the image for `cudabox build`: a base image plus a pinned toolchain (the CUDA tools that
+//! cudabox downloads).
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -13,10 +14,11 @@ use crate::runtime::{BuildSpec, Connection, OWN_IMAGES, tar_header};
 use crate::toolchain::{ON_PATH, Pinned};
 use crate::ui::Ui;
 
-/// Its text is part of the image's tag, so even a changed comment makes every user rebuild.
+/// The image's tag includes a hash of this text. So even a changed comment in the Dockerfile makes
+/// every user rebuild.
 const DOCKERFILE: &str = include_str!("../../images/Dockerfile");
 
-/// Builds the image, unless the engine already has it.
+/// Builds the image, unless the engine (Docker or Podman) already has it.
 pub fn with_toolchain(
     base: &Reference,
     pinned: &Pinned,
@@ -38,7 +40,8 @@ pub fn with_toolchain(
         return Ok((connection, image));
     }
     let engine = connection.engine();
-    // Podman's service exits when it is idle, and a download may take a long time.
+    // A download may take a long time, and Podman's service exits when it is idle. So connect again
+    // afterwards.
     drop(connection);
 
     ui.note(format!("building {pinned} onto {base}, with {engine}"));
@@ -48,7 +51,7 @@ pub fn with_toolchain(
             let mut header = tar_header(EntryType::Regular, DOCKERFILE.len());
             archive.append_data(&mut header, &spec.dockerfile, DOCKERFILE.as_bytes())?;
             archive.append_dir_all("cudabox/toolchain", prefix)?;
-            // Link only the tools, because the prefix's `bin` would put a second Python on PATH.
+            // Link only the tools. The toolchain's whole `bin` would put a second Python on PATH.
             ON_PATH.iter().try_for_each(|tool| {
                 let (link, target) =
                     (format!("cudabox/bin/{tool}"), destination.join("bin").join(tool));

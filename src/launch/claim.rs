@@ -16,11 +16,13 @@ use crate::select::gpu::ChosenGpus;
 use crate::text::duration;
 use crate::ui::{TICK, Ui};
 
-/// How long to keep trying for a lease while nothing in the table changes.
+/// How long to keep trying for a lease while nothing in the lease table changes.
 const COLLISION_TIMEOUT: Duration = Duration::from_secs(2);
-/// The range of the random pause after a collision. It doubles from the first value to the second.
+/// A collision is two launches taking the same GPU at once. Each then pauses for a random time,
+/// whose limit starts at the first value and doubles up to the second.
 const BACKOFF_MICROS: (u64, u64) = (100, 10_000);
-/// How soon a waiter asks the driver again after a failed attempt, if no lease has changed.
+/// How soon a launch in the queue asks the driver again after a failed attempt, if no lease has
+/// changed.
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The GPUs that a launch has been given.
@@ -30,7 +32,7 @@ pub struct Claim {
     pub lease: Option<Lease>,
 }
 
-/// The GPUs that a new launch would get now. Takes no lease. A refusal names the holders.
+/// The GPUs that a new launch would get now. Takes no lease. An error names the GPUs' holders.
 pub fn choose_now(survey: &mut GpuSurvey) -> Result<ChosenGpus> {
     survey.identify_holders();
     survey.choose()
@@ -67,7 +69,8 @@ pub fn attempt(
                     return Err(lease::locked_by_another_program(devices::control()));
                 }
             }
-            // With `share: own`, the answer depends on a user who is not recorded yet.
+            // Another launch has taken a GPU but has not recorded its user yet. With `share: own`
+            // the choice depends on that user, so try again.
             Err(_) if survey.has_incomplete_lease() && !is_stuck => {}
             Err(_) => return Ok(None),
         }
@@ -119,8 +122,9 @@ pub fn queue(survey: &mut GpuSurvey, info: &SessionInfo, wait: Wait, ui: Ui) -> 
 /// A launch that is in the queue.
 struct Waiter {
     entry: QueueEntry,
-    /// The GPUs as they should be when their holders have ended. The waiter checks the leases
-    /// against this, and asks the driver only when its turn comes: asking wakes a laptop's GPU.
+    /// The GPUs as they are expected to be once their holders have ended. The waiter combines this
+    /// forecast with the current leases. It asks the driver only when its turn comes, because a
+    /// query wakes a laptop's sleeping GPU.
     forecast: GpuSurvey,
     /// The table in which the last attempt failed, and when.
     last_failure: Option<(LeaseTable, Instant)>,
@@ -151,7 +155,8 @@ impl Waiter {
             self.forecast = survey.after_other_sessions();
             self.forecast.set_table(survey.table.clone());
         }
-        // A waiter whose user is at the policy's limit must not keep GPUs from others.
+        // If these GPUs would put the user over the policy's limit, the waiter cannot start yet. It
+        // then withdraws its requests, so that no GPU is reserved for it.
         let (quota, count) = (self.forecast.permissions.quota, self.entry.needs().count);
         self.entry.set_requesting(quota.is_none_or(|quota| quota.held + count <= quota.most))?;
         Ok(None)
@@ -162,7 +167,9 @@ impl Waiter {
 fn needs(survey: &mut GpuSurvey) -> Result<Needs> {
     let mut later = survey.after_other_sessions();
     let mut chosen = later.try_to_choose().map_err(|_| refusal(survey))?;
+    // `--gpu-count all` takes whatever is available, so one GPU is enough to start.
     let count = if later.request == Request::Count(Count::All) { 1 } else { chosen.gpus().len() };
+    // A request for a number of GPUs can use any of them, so find every suitable one.
     if !later.lists_gpus() {
         (later.request, later.permissions.quota) = (Request::Count(Count::All), None);
         chosen = later.choose()?;
@@ -185,7 +192,8 @@ fn timed_out(survey: &mut GpuSurvey, limit: Duration) -> Error {
         .hints(sharing.map(Into::into))
 }
 
-/// Shows the position in the queue: continuously on a terminal, and otherwise once.
+/// Shows the position in the queue. On a terminal it is kept up to date, and elsewhere it is
+/// printed once.
 struct Progress {
     ui: Ui,
     spinner: ProgressBar,
@@ -203,7 +211,7 @@ impl Progress {
                 self.next_count = None;
             } else {
                 self.spinner.set_message(message);
-                // Counting costs more further back in the queue, so it is done less often there.
+                // Counting reads every earlier waiter, so a later waiter counts less often.
                 self.next_count = Some(Instant::now() + TICK * position as u32);
             }
         }

@@ -25,12 +25,13 @@ pub struct Invocation {
     /// The user's environment, with their `--env` settings applied.
     pub environment: Environment,
     pub ui: Ui,
-    /// Present if cudabox was started inside one of its own sessions.
+    /// Present if cudabox was started inside a cudabox session.
     pub(super) outer: Option<OuterSession>,
 }
 
 impl Invocation {
     pub fn new(files: Files, flags: Settings, ui: Ui) -> Result<Self> {
+        // Record the inherited files now, before a library such as NVML opens any more.
         Inherited::get();
         let (flags, outer) = (flags.anchored(&files.cwd), OuterSession::probe());
         let settings = match outer {
@@ -41,13 +42,13 @@ impl Invocation {
         Ok(Self { cwd: files.cwd, settings, environment, ui, outer })
     }
 
-    /// For a box that cudabox opens for its own purposes. It has the host's files and this
-    /// cuda-gdb, and prints nothing.
+    /// The invocation for a box that cudabox opens for its own purposes. That box has the host's
+    /// files and uses `debugger`, and its launch prints no message.
     pub fn internal(&self, debugger: &Path) -> Self {
         let mut internal = Self { ui: Ui::Silent, ..self.clone() };
         internal.settings.image = Some(ImageChoice::None);
         internal.settings.toolchain = Some(ToolchainChoice::At(debugger.into()));
-        // It is meant for the user's program, and would keep cuda-gdb's Python from starting.
+        // PYTHONHOME is meant for the user's program. With it, cuda-gdb's Python cannot start.
         internal.environment.remove(OsStr::new("PYTHONHOME"));
         internal
     }
@@ -56,7 +57,7 @@ impl Invocation {
         self.settings.image.as_ref().is_some_and(|image| *image != ImageChoice::None)
     }
 
-    /// The directory that a box on an image gets from the host.
+    /// The project's directory, which is mounted from the host when a box runs an image.
     pub fn project(&self) -> PathBuf {
         imports::project_directory(self.settings.project.as_deref(), &self.cwd)
     }
@@ -70,7 +71,8 @@ impl Invocation {
         Program::probe_with_mounts(name, &self.cwd, &self.environment, &targets)
     }
 
-    /// What a debugger or a sanitizer is to examine: a program, a script or a CUDA source file.
+    /// Finds the subject, which is what a debugger or a sanitizer examines: a program, a script or
+    /// a CUDA source file.
     pub fn subject(&self, name: &OsStr) -> Result<Subject> {
         if program::is_source(name) {
             return program::source(name, &self.cwd).map(Subject::Source);
@@ -86,7 +88,8 @@ impl Invocation {
 
     /// The GPUs that a launch may choose from, as they are now.
     pub fn survey(&self) -> Result<GpuSurvey> {
-        // Without a query, a laptop's GPU stays asleep, and a broken driver does not matter.
+        // If no GPU is wanted, the driver is not asked. A laptop's GPU then stays asleep, and a
+        // broken driver does not matter.
         let wants_gpu = self.settings.gpus != Some(Request::None);
         Ok(self.survey_of(if wants_gpu { Machine::probe()? } else { Machine::default() }))
     }
@@ -98,7 +101,8 @@ impl Invocation {
         }
     }
 
-    /// Finds or fetches cuda-gdb, for use outside a box. It stays installed while `InUse` is held.
+    /// Finds or fetches cuda-gdb, for use outside a box. It stays installed until `InUse` is
+    /// dropped.
     pub fn debugger(&self, target: &Target) -> Result<(Toolchain, Option<InUse>)> {
         let choice = self.settings.toolchain.clone().unwrap_or_default();
         let debugger = toolchain::debugger(&choice, target, self.ui)?;

@@ -1,7 +1,7 @@
 //! The one path from a [`Workload`] to a running [`Session`].
 //!
-//! The slow steps, pulling an image and fetching tools, come before the lease is taken, so that
-//! they keep no GPU from anyone.
+//! The slow steps (pulling an image and fetching tools) come before the lease is taken, so that no
+//! GPU is held during them.
 
 pub mod claim;
 mod invocation;
@@ -41,7 +41,7 @@ pub struct Launch<'a> {
     pub info: SessionInfo,
     store: StoreRoot,
     placement: Placement,
-    /// The user has chosen the session's name, so it may be in use.
+    /// The user has chosen the session's name, so another session may already have that name.
     has_chosen_name: bool,
 }
 
@@ -115,6 +115,7 @@ impl<'a> Launch<'a> {
             Toolchains::choose(self.invocation, workload, target(&survey, &gpus, &image))?;
         let were_installed = tools.are_installed();
         let mut toolchains = tools.install(self.invocation)?;
+        // A download takes time, so the GPUs' states may have changed.
         if !were_installed {
             survey = self.invocation.survey()?;
         }
@@ -122,14 +123,16 @@ impl<'a> Launch<'a> {
         let Claim { gpus, lease } = match self.try_to_claim(&mut survey)? {
             Some(claim) => claim,
             None => {
-                // Any other error should appear before the wait, and not after it.
+                // Make a plan and discard it, so that any other error appears before the wait.
                 self.plan(workload, &image, &tools, gpus)?;
                 claim::queue(&mut survey, &self.info, settings.wait.unwrap_or_default(), *ui)?
             }
         };
+        // The announcement is a socket that makes this session visible to other cudabox processes.
         let announcement = self.info.announce()?;
         // Another launch may have taken the name meanwhile.
         self.check_name()?;
+        // The tools were chosen for the expected GPUs, and the launch may have got other models.
         if gpus.capabilities() != tools.target.capabilities {
             tools = Toolchains::choose(self.invocation, workload, target(&survey, &gpus, &image))?;
             toolchains = tools.install(self.invocation)?;
@@ -164,7 +167,8 @@ impl<'a> Launch<'a> {
         check_gpu_nodes(&plan).map(|()| (plan, toolchains))
     }
 
-    /// The GPUs that the launch should get: now, or else after waiting. Fails if it will get none.
+    /// The GPUs that the launch is expected to get, either now or after waiting. Fails if the
+    /// request cannot be met.
     pub fn expected_gpus(&self) -> Result<(GpuSurvey, ChosenGpus)> {
         let mut survey = self.invocation.survey()?;
         if self.placement == Placement::Ordinary && survey.wait_for_ending_holders() {
@@ -199,7 +203,8 @@ impl<'a> Launch<'a> {
         settings.image.as_ref().map_or(Ok(None), provide)
     }
 
-    /// `exec`, `attach` and `stop` find a session by its name, so a user's names must differ.
+    /// `exec`, `attach` and `stop` find a session by its name, so one user's sessions must have
+    /// different names.
     fn check_name(&self) -> Result<()> {
         let SessionInfo { id, name, .. } = &self.info;
         let others = || lease::find_sessions(|other| other.name == *name && other.id != *id);

@@ -1,7 +1,7 @@
 //! A launch inside another session, such as `cudabox check` in a Makefile under `cudabox run make`.
 //!
-//! The outer session holds the lease and has made the box. So the inner launch takes no lease,
-//! uses the outer session's GPUs, and makes no box unless its own flags need one.
+//! The outer session holds the lease and has made the box. So the inner launch takes no lease, and
+//! uses the outer session's GPUs. It makes a second box only if its flags require that.
 
 use std::collections::BTreeSet;
 use std::{env, fs};
@@ -22,7 +22,8 @@ impl OuterSession {
     pub fn probe() -> Option<Self> {
         let gpus = match fs::read(inside::GPUS) {
             Ok(json) => serde_json::from_slice(&json).ok()?,
-            // A variable can outlive its session or reach another machine, so the lease must exist.
+            // A session with no box sets a variable instead. The variable can outlive that session
+            // or reach another machine, so it counts only if the session holds a lease here.
             Err(_) => {
                 let id = u32::from_str_radix(&env::var(SESSION_VARIABLE).ok()?, 16).ok()?;
                 Some(lease::read_table().held_by_session(SessionId(id)))
@@ -32,7 +33,8 @@ impl OuterSession {
         Some(Self { gpus })
     }
 
-    /// The outer launch has already applied what the files say about the box and its GPUs.
+    /// The settings of the inner launch. What the files say about the box and its GPUs is left out,
+    /// because the outer launch has already applied that.
     pub fn inner_settings(files: Settings, flags: Settings) -> Settings {
         let needs_box = flags.image.as_ref().is_some_and(|image| *image != ImageChoice::None)
             || flags.network.is_some()

@@ -57,7 +57,8 @@ impl GpuSurvey {
         }
     }
 
-    /// Replaces the leases. Holders are only counted, because naming them is slow.
+    /// Replaces the leases. Each GPU's holders are only counted, because finding their names is
+    /// slow.
     pub fn set_table(&mut self, table: LeaseTable) {
         self.table = table;
         self.describe_leases(|table, gpu| counted(table.holders(gpu).len(), "session"));
@@ -82,7 +83,7 @@ impl GpuSurvey {
         self.describe_leases(|table, gpu| {
             let holders = table.holders(gpu);
             let found = Vec::from_iter(sessions.iter().filter(|it| holders.contains(&it.info.id)));
-            // A session in another network namespace cannot be found.
+            // A session in another network namespace cannot be found. Then name the users instead.
             if holders.iter().all(|&id| found.iter().any(|it| it.info.id == id)) {
                 listed_briefly(&found)
             } else {
@@ -138,15 +139,16 @@ impl GpuSurvey {
         later
     }
 
-    /// For GPUs that an outer session has been granted: every rule was checked for that session.
+    /// Removes the restrictions, for a launch inside another session. Every rule was already
+    /// checked when that outer session got these GPUs.
     pub fn already_granted(mut self) -> Self {
         (self.table, self.constraints) = Default::default();
         self.permissions.display = true;
         self
     }
 
-    /// If a holder is about to end and that could improve the choice, waits for it. Returns whether
-    /// it has waited, in which case this survey is out of date.
+    /// Waits for any holder that is about to end, if its end could improve the choice. Returns true
+    /// after such a wait; this survey is then out of date.
     pub fn wait_for_ending_holders(&self) -> bool {
         let is_free = |status: &GpuStatus| status.state() == State::Free;
         let is_best = || self.try_to_choose().is_ok_and(|it| it.statuses().iter().all(is_free));

@@ -6,7 +6,7 @@ use crate::plan::{Tool, ToolFiles, Tools, Workload};
 use crate::toolchain::{self, InUse, Target, Toolchain};
 
 pub(super) struct Toolchains {
-    /// What they were chosen for.
+    /// The driver and the GPUs that these tools were chosen for.
     pub target: Target,
     debugger: Toolchain,
     compiler: Option<Toolchain>,
@@ -28,7 +28,7 @@ impl Toolchains {
         self.all().all(Toolchain::is_installed)
     }
 
-    /// Fetches what is missing. The tools stay installed while the result is held.
+    /// Fetches what is missing. The tools stay installed until the result is dropped.
     pub fn install(&self, invocation: &Invocation) -> Result<Vec<InUse>> {
         let mirror = invocation.settings.mirror.as_ref();
         self.all().filter_map(|it| it.provide(mirror, invocation.ui).transpose()).collect()

@@ -1,12 +1,14 @@
-//! Stores the lease table in the kernel, as byte-range locks on the driver's control node.
+//! Stores the lease table in the Linux kernel, as byte-range locks on the driver's control node,
+//! `/dev/nvidiactl`.
 //!
 //! Every GPU user can open that node, and the kernel removes a lock when its owner's last
-//! descriptor is closed. So the table needs no set-up and never goes stale. The locks are
-//! open-file-description locks, because ordinary POSIX locks would be dropped whenever NVML
-//! closed the same node.
+//! descriptor is closed. So the table needs no set-up and is never out of date. The locks are
+//! open-file-description locks, because ordinary POSIX locks would be dropped whenever NVML closed
+//! the same node.
 //!
-//! An entry of the table is a read lock on one byte, and its offset encodes all of its data.
-//! Other releases of cudabox share the table, so the layout must not change.
+//! An entry of the table is a read lock on one byte. That byte's offset encodes the whole entry: 2
+//! bits for the page, 29 for the row and 32 for the column. Other releases of cudabox share the
+//! table, so the layout must not change.
 //!
 //! Every lock operation takes time in proportion to the number of locks on the node. Callers
 //! should therefore search only the part of the table that they need.
@@ -29,9 +31,11 @@ pub enum Page {
     Sessions,
     /// The row is a GPU. The column is a user who holds it.
     Users,
-    /// The row is a GPU. The column is the ticket of a waiter that could use it.
+    /// The row is a GPU. The column is the ticket (the number in the queue) of a waiting launch
+    /// that could use the GPU.
     Requests,
-    /// The row is a waiter's ticket. The column is its latest heartbeat.
+    /// The row is a ticket. The column is that waiter's latest heartbeat, which shows that the
+    /// waiter is still running.
     Heartbeats,
 }
 
@@ -71,7 +75,8 @@ impl Entry {
     }
 }
 
-/// The control node, open. Its entries last until every copy of the descriptor is closed.
+/// The open control node. Entries made through it last until every copy of its descriptor is
+/// closed.
 ///
 /// A search never finds the entries that were made through the same `LockFile`.
 pub struct LockFile(File);
@@ -84,7 +89,7 @@ impl LockFile {
     /// Every entry in the range, sorted. This takes two system calls for each entry.
     pub fn all_in(&self, range: Range<u64>) -> io::Result<Vec<Entry>> {
         let mut entries = Vec::new();
-        // The kernel reports one lock at a time, so the search continues on both sides of it.
+        // The kernel reports any one lock in a range, so search again on both sides of that lock.
         let mut unsearched = vec![range];
         while let Some(range) = unsearched.pop() {
             if let Some(lock) = self.find_lock(&range)? {
@@ -107,6 +112,7 @@ impl LockFile {
         mut range: Range<u64>,
     ) -> impl Iterator<Item = io::Result<Entry>> {
         let mut next = move || {
+            // The kernel may report any lock, so search before each one until none is earlier.
             let mut first: Option<Range<u64>> = None;
             while let Some(lock) =
                 self.find_lock(&(range.start..first.as_ref().map_or(range.end, |it| it.start)))?
@@ -130,6 +136,8 @@ impl LockFile {
     /// Adds an entry only if its row is empty. Returns whether it was added.
     pub fn insert_first(&self, entry: Entry) -> io::Result<bool> {
         let (row, byte) = (entry.page.row(entry.row), entry.byte());
+        // A write lock on the whole row succeeds only if the row is empty. One byte then becomes a
+        // read lock, and the rest of the row is unlocked.
         Ok(self.set_lock(F_WRLCK, row.clone())?
             && self.insert(entry)?
             && self.set_lock(F_UNLCK, row.start..byte.start)?
@@ -140,7 +148,7 @@ impl LockFile {
         self.set_lock(F_UNLCK, entry.byte()).map(drop)
     }
 
-    /// Any one lock of another owner, cut to fit the range.
+    /// Any one lock of another owner. Only the part of the lock that is inside `range` is returned.
     fn find_lock(&self, range: &Range<u64>) -> io::Result<Option<Range<u64>>> {
         let Some(lock) = self.fcntl(F_OFD_GETLK, F_WRLCK, range)? else {
             return Ok(None);

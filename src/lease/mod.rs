@@ -34,8 +34,8 @@ use crate::error::{Context, Error, Result};
 use crate::probe::gpu::Gpu;
 use crate::probe::{devices, user};
 
-/// A GPU's row in the table. It is a hash of the UUID, because a GPU's index can differ between
-/// processes.
+/// A GPU's row in the table. The row is a hash of the UUID, because a GPU's index can differ
+/// between processes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct GpuKey(u32);
 
@@ -56,14 +56,14 @@ impl fmt::Display for SessionId {
     }
 }
 
-/// The table, as a launch that has not joined the queue sees it. It is empty for a user who cannot
-/// open the control node; such a user cannot use a GPU either.
+/// Reads the table for a launch that has not joined the queue. The result is empty if the user
+/// cannot open the control node; such a user cannot use a GPU either.
 pub fn read_table() -> LeaseTable {
     let file = open(devices::control()).ok();
     file.and_then(|file| LeaseTable::read(&file, Ticket::LAST).ok()).unwrap_or_default()
 }
 
-/// Whose GPUs a launch may share: nobody's, those that only its own user holds, or anybody's.
+/// Which held GPUs a launch may share: none, those that only the same user holds, or any.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Share {
     #[default]
@@ -120,7 +120,8 @@ impl Lease {
                 return Ok(None);
             }
         }
-        // Counted after taking, so that two simultaneous launches cannot both pass the limit.
+        // The GPUs are counted after they are taken, so that two simultaneous launches cannot
+        // exceed the limit together.
         if let Some(max_gpus) = max_gpus {
             let table = LeaseTable::read_holders(&lease.0).context(FAILURE)?;
             let mut held = table.held_by_user(user::uid());
@@ -140,7 +141,8 @@ impl Lease {
         let is_taken = file.insert_first(session)?
             || match share {
                 Share::None => false,
-                // The user is checked after joining: the holder may have changed since the choice.
+                // Add our entry first, and check the users afterwards: another user may have taken
+                // the GPU since it was chosen.
                 Share::Own => {
                     file.insert(session)? && file.all_in(Page::Users.row(gpu.0))? == [user]
                 }

@@ -15,7 +15,7 @@ impl SessionName {
         character.is_ascii_alphanumeric() || "_-.".contains(character)
     }
 
-    /// A name made from the program's, such as `bitreverse-3f2a`.
+    /// A name made from the program's file name and `suffix`, such as `bitreverse-3f2a`.
     pub fn after(program: &Path, suffix: u16) -> Self {
         let stem = program.file_stem().unwrap_or_default().to_string_lossy();
         let stem = stem.chars().filter(|&c| Self::allows(c));

@@ -1,4 +1,10 @@
-//! This process's entry in the queue for GPUs. It counts only while its heartbeat is renewed.
+//! This process's entry in the queue for GPUs.
+//!
+//! Each launch in the queue (a *waiter*) has a *ticket*, which is its number in the queue. It also
+//! renews a *heartbeat*, a timestamp in the lease table. A waiter with an old heartbeat is skipped.
+//!
+//! Waiters with the same needs form a *group*. A waiter's *predecessor* is the nearest earlier
+//! waiter in its group.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -19,9 +25,9 @@ use crate::sys::poll;
 
 /// Other waiters treat this one as suspended if a heartbeat is more than half a second late.
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
-/// How often the first waiter of a group checks its GPUs. It must poll, because the kernel can wait
-/// for one lock but not for any of several. The interval starts short, so that a queue of short
-/// jobs keeps the GPUs busy, and then grows.
+/// How often the first waiter of a group checks its GPUs. That waiter must poll, because Linux can
+/// wait for one lock but not for any of several. The interval starts short, so that a queue of
+/// short jobs keeps the GPUs busy. It then grows to the maximum.
 const MIN_POLL_INTERVAL: Duration = Duration::from_millis(1);
 const MAX_POLL_INTERVAL: Duration = Duration::from_millis(25);
 /// More than the number of launches that could join the queue at the same moment.
@@ -32,19 +38,20 @@ const FAILURE: &str = "cannot wait in the queue for a GPU";
 /// What a launch is waiting for.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Needs {
-    /// Every GPU that it could use.
+    /// Every GPU that the launch could use.
     pub gpus: BTreeSet<GpuKey>,
-    /// How many of those it needs.
+    /// How many of those GPUs the launch needs.
     pub count: usize,
     pub share: Share,
-    /// Whether the policy limits the number of GPUs that its user may hold.
+    /// Whether the policy limits the number of GPUs that the launch's user may hold.
     pub has_quota: bool,
 }
 
 impl Needs {
     fn group(&self, file: &LockFile) -> io::Result<Group> {
         let depends_on_user = self.has_quota || self.share == Share::Own;
-        // Containers can share a network namespace and still have separate control nodes.
+        // Containers can share a network namespace and still have separate control nodes, and so
+        // separate queues. The node's identity keeps their groups apart.
         let node = rustix::fs::fstat(file)?;
         Ok(Group::of((self, depends_on_user.then(user::uid), node.st_dev, node.st_ino)))
     }
@@ -63,7 +70,7 @@ pub struct QueueEntry {
     /// The time in the heartbeat that is in the table now.
     heartbeat_time: AtomicU32,
     next_heartbeat: Instant,
-    /// Heartbeats since we last had a predecessor.
+    /// The number of heartbeats since we last had a predecessor.
     heartbeats_alone: u32,
     poll_interval: Duration,
     group: Group,
@@ -133,7 +140,7 @@ impl QueueEntry {
         Ok(())
     }
 
-    /// A cheap check before [`Self::read_table`]. If it is false, we cannot be served now.
+    /// A cheap check before [`Self::read_table`]. False means that we cannot get our GPUs now.
     pub fn may_be_served(&self) -> Result<bool> {
         if self.predecessor.is_some() {
             return Ok(false);
@@ -159,8 +166,8 @@ impl QueueEntry {
         Ok(self.waiters_ahead().context(FAILURE)?.len() + 1)
     }
 
-    /// Sleeps until it is worth checking the table again, or for at most `limit`.
-    /// The caller must call this again promptly, because it also renews the heartbeat.
+    /// Sleeps until the table should be checked again, or for at most `limit`. This function also
+    /// renews the heartbeat, so the caller must call it again promptly.
     pub fn sleep(&mut self, limit: Duration) -> Result<()> {
         let mut timeout = limit.min(self.next_heartbeat.saturating_duration_since(Instant::now()));
         if self.predecessor.is_none() {
@@ -170,7 +177,7 @@ impl QueueEntry {
         let wakeup = self.predecessor.as_ref().and_then(|it| poll::readable(&it.connection));
         let [was_woken] = poll::wait([wakeup], Some(timeout)).context(FAILURE)?;
         if was_woken {
-            // If it only closed the connection to wake us, it is still our predecessor.
+            // The predecessor may have closed the connection only to wake us, so try to reconnect.
             self.predecessor = self.predecessor.take().and_then(|it| self.group.follow(it.ticket));
             if self.predecessor.is_none() {
                 self.find_predecessor().context(FAILURE)?;
@@ -188,7 +195,7 @@ impl QueueEntry {
     pub fn keep_alive_during<T>(&self, work: impl FnOnce() -> T) -> T {
         let (running, finished) = mpsc::channel::<()>();
         thread::scope(|scope| {
-            // Without the thread, the worst result is that a later waiter is served first.
+            // If the thread cannot start, the worst result is that a later waiter is served first.
             let _ = thread::Builder::new().spawn_scoped(scope, move || {
                 // If renewing fails, the next call of `sleep` reports the same error.
                 while self.renew_heartbeat().is_ok()
@@ -212,15 +219,17 @@ impl QueueEntry {
         Ok(())
     }
 
-    /// Replaces a predecessor that has been suspended, because suspension closes no socket.
+    /// Replaces a predecessor that has been suspended. A suspended process keeps its socket open,
+    /// so only its heartbeat shows this.
     fn check_predecessor(&mut self) -> io::Result<()> {
         let should_search = match &self.predecessor {
             Some(predecessor) => {
                 self.heartbeats_alone = 0;
                 !waiters::is_active(&self.file, predecessor.ticket)?
             }
-            // An earlier waiter may have resumed, or may have opened its socket only just now.
-            // Searching is costly and only saves polling, so the time between searches doubles.
+            // An earlier waiter may have resumed, or may have opened its socket only just now. A
+            // search is costly, and its only benefit is that we can stop polling. So the time
+            // between searches doubles.
             None => {
                 self.heartbeats_alone += 1;
                 self.heartbeats_alone.is_power_of_two()

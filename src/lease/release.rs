@@ -1,8 +1,11 @@
 //! The end of a lease.
 //!
-//! After a debugging session, the driver needs about 50 ms to tear down its helper process. cudabox
-//! returns to the user at once, as bare cuda-gdb does, while init holds the lease until that is
-//! done. An end notice lets the next launch wait for that moment instead of being refused.
+//! After a debugging session, the driver needs about 50 ms to end its helper process. cudabox
+//! returns to the user at once, as cuda-gdb does outside a box. Init (the box's first process)
+//! holds the lease until the driver has finished.
+//!
+//! During that time, init listens on a socket called the *end notice*. The next launch can then
+//! wait for the lease to end, instead of being refused.
 
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -29,7 +32,8 @@ impl HeldLease {
         let _ = net::listen(&self.end_notice, 1024);
     }
 
-    /// Ends the lease now, although cudabox, which may be suspended, has a copy of its descriptor.
+    /// Ends the lease now. Closing the descriptor would not be enough: cudabox has a copy of it,
+    /// and may be suspended.
     pub fn release(self) {
         let (l_type, l_whence) = (libc::F_UNLCK as _, libc::SEEK_SET as _);
         let whole_file = libc::flock { l_type, l_whence, l_start: 0, l_len: 0, l_pid: 0 };
@@ -38,14 +42,15 @@ impl HeldLease {
     }
 }
 
-/// A socket that is named after a session, and refuses connections until the session is ending.
+/// Creates a session's end notice: a socket that refuses connections until the session is ending.
 pub fn end_notice(session: SessionId) -> io::Result<OwnedFd> {
     let socket = new_socket()?;
     net::bind(&socket, &address(session)?)?;
     Ok(socket)
 }
 
-/// Waits until each of these sessions that is ending has ended. Returns whether there was one.
+/// Waits for those of `sessions` that are ending, for at most [`MAX_WAIT`]. Returns whether any of
+/// them was ending.
 pub fn wait_for_ending(sessions: impl IntoIterator<Item = SessionId>) -> bool {
     let deadline = Instant::now() + MAX_WAIT;
     let Ok(mut socket) = new_socket() else {

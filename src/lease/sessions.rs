@@ -1,4 +1,5 @@
-//! Announces and lists sessions. Each one listens on an abstract socket whose name describes it.
+//! Announces and lists sessions. To *announce* itself, a session listens on an abstract Unix socket
+//! whose name describes the session.
 //!
 //! A socket name has at most 107 bytes, and disappears with its session. No data is sent: a client
 //! connects only to ask the kernel which user and process own the socket.
@@ -20,7 +21,7 @@ use crate::sys::socket::peer_credentials;
 
 const PREFIX: &str = "cudabox/1/";
 
-/// What a session reports about itself. Any user can announce a session, so this can be false.
+/// What a session reports about itself. Any user can announce a session, so the data can be false.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SessionInfo {
     pub id: SessionId,
@@ -88,7 +89,8 @@ fn seconds_now() -> u64 {
 pub struct ListedSession {
     pub info: SessionInfo,
     pub uid: u32,
-    /// The process that announced it, unless that is in a PID namespace that we cannot see.
+    /// The process that announced the session. `None` if that process is in a PID namespace that we
+    /// cannot see.
     pub pid: Option<Pid>,
 }
 
@@ -110,7 +112,7 @@ pub fn list_sessions() -> Vec<ListedSession> {
     find_sessions(|_| true)
 }
 
-/// The sessions that match, oldest first. Only these are connected to.
+/// The sessions that match, oldest first. No connection is made to the other sessions.
 pub fn find_sessions(matches: impl Fn(&SessionInfo) -> bool) -> Vec<ListedSession> {
     let table = fs::read("/proc/net/unix").unwrap_or_default();
     let table = String::from_utf8_lossy(&table);

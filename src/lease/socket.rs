@@ -20,7 +20,8 @@ pub fn connect(name: &str) -> io::Result<OwnedFd> {
     Ok(socket)
 }
 
-/// Closes every pending connection. A listener whose backlog is full cannot be connected to.
+/// Closes every pending connection. If they were left, the backlog would fill up and nobody else
+/// could connect.
 pub fn close_connections(listener: &UnixListener) {
     while listener.accept().is_ok() {}
 }

@@ -1,4 +1,5 @@
-//! A snapshot of the lease table: who holds each GPU, and which GPUs are reserved for waiters.
+//! A snapshot of the lease table: who holds each GPU, and which GPUs are reserved for waiters (the
+//! launches in the queue).
 
 use std::collections::BTreeSet;
 use std::io;
@@ -15,7 +16,7 @@ pub struct LeaseTable {
 }
 
 impl LeaseTable {
-    /// Reads the table. Only the waiters that are ahead of `position` in the queue can reserve GPUs.
+    /// Reads the table. Only the waiters ahead of `position` in the queue can reserve GPUs.
     pub(super) fn read(file: &LockFile, position: Ticket) -> io::Result<Self> {
         let mut table = Self::read_holders(file)?;
         let is_held = |gpu| table.is_held(gpu);
@@ -61,7 +62,8 @@ impl LeaseTable {
         self.gpus_of(Page::Users, uid)
     }
 
-    /// The GPUs that the position must neither take nor share, because earlier waiters need them.
+    /// The GPUs that the table's reader must neither take nor share, because earlier waiters need
+    /// them.
     pub fn reserved(&self) -> &BTreeSet<GpuKey> {
         &self.reserved
     }

@@ -16,7 +16,7 @@ impl Ticket {
     /// Later than every waiter: the position of a launch that has not joined the queue.
     pub const LAST: Self = Self(ROWS);
 
-    /// The entry which says that this waiter could use the GPU.
+    /// The entry which says that the waiter with this ticket could use the GPU.
     pub fn request_for(self, gpu: GpuKey) -> Entry {
         Entry { page: Page::Requests, row: gpu.0, column: self.0 }
     }
@@ -26,7 +26,7 @@ impl Ticket {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Heartbeat {
     pub ticket: Ticket,
-    /// The value of [`now`] when it was written. The table keeps only the low 24 bits.
+    /// The value of [`now`] when the heartbeat was written. The table keeps only the low 24 bits.
     pub time: u32,
     pub gpu_count: u8,
 }
@@ -68,7 +68,7 @@ pub fn is_active(file: &LockFile, ticket: Ticket) -> io::Result<bool> {
     Ok(entry.is_some_and(|entry| Heartbeat::from_entry(entry).is_recent(now())))
 }
 
-/// The waiters before `ticket` that are not suspended, in order. They are read only on demand.
+/// The waiters before `ticket` that are not suspended, in order. Each is read only on demand.
 pub fn active_before(
     file: &LockFile,
     ticket: Ticket,
@@ -81,9 +81,9 @@ pub fn active_before(
 
 /// The GPUs that must be left to the waiters before `ticket`.
 ///
-/// - A held GPU is reserved if any of them could use it. Otherwise a stream of launches that
-///   share it could keep it held for ever.
-/// - The first waiter reserves every free GPU that it could use, until it has enough.
+/// - A held GPU is reserved if any of those waiters could use it. Otherwise new launches could
+///   keep sharing that GPU, and it would never become free.
+/// - The first waiter reserves every free GPU that it could use, even if it needs more to start.
 /// - A later waiter reserves free GPUs only if there are enough for it to start now.
 ///
 /// Reading stops once every requested GPU is reserved, which is usually after the first waiter.
@@ -128,7 +128,8 @@ pub fn reserved_gpus(
 mod tests {
     use super::*;
 
-    /// Its heartbeat's age in tenths of a second, how many GPUs it needs, and those it could use.
+    /// A waiter's heartbeat age in tenths of a second, how many GPUs it needs, and which it could
+    /// use.
     type Waiter = (u32, u8, &'static [u32]);
 
     /// GPU 0 is held, and the others are free.

@@ -1,11 +1,13 @@
-//! Lets a waiter sleep until the one before it leaves the queue.
+//! Lets a waiter (a launch in the queue for GPUs) sleep until the waiter before it leaves.
 //!
-//! Waiters with the same needs form a *group*. Only the first of a group can be served next, so
-//! only that one polls the lease table. Each waiter listens on an abstract socket, and the next one
-//! in its group connects to it. The kernel ends the connection when the listener exits or is killed.
+//! Waiters with the same needs form a *group*. Only the first waiter of a group can be served next,
+//! so only that waiter polls the lease table. Each waiter listens on an abstract socket, and the
+//! next waiter in the group connects to that socket. The kernel ends the connection when the
+//! listener exits or is killed.
 //!
-//! These sockets only save work: the lease table alone decides who is served. A waiter that can
-//! reach no earlier one, as in another network namespace or behind an older release, polls.
+//! These sockets only save work: the lease table alone decides who is served. A waiter also polls
+//! if it cannot connect to any earlier waiter. That happens if the earlier waiters are in another
+//! network namespace, or run an older release.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::fd::OwnedFd;
@@ -25,12 +27,13 @@ impl Group {
         Self(hasher.finish())
     }
 
-    /// Opens the socket of the waiter with this ticket. `None` if its name is taken.
+    /// Opens the socket of the waiter with this ticket (its number in the queue). `None` if the
+    /// socket's name is in use.
     pub fn listen(self, ticket: Ticket) -> Option<UnixListener> {
         socket::listen(&self.socket_name(ticket)).ok()
     }
 
-    /// Connects to the waiter with this ticket. `None` if it is not in this group.
+    /// Connects to the waiter with this ticket. `None` if that waiter is not in this group.
     pub fn follow(self, ticket: Ticket) -> Option<Predecessor> {
         let connection = socket::connect(&self.socket_name(ticket)).ok()?;
         Some(Predecessor { ticket, connection })

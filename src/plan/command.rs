@@ -1,4 +1,4 @@
-//! Turns a workload into the command lines that init runs.
+//! Turns a workload into the command lines that init (the box's first process) runs.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -28,7 +28,7 @@ impl Commands {
     ) -> Result<Self> {
         let workload = inputs.workload;
         let mut debugger = vec![OsString::from(&tools.debugger.path)];
-        // The program's PYTHONHOME would keep the pinned debugger's own Python from starting.
+        // PYTHONHOME is meant for the program. With it, the pinned debugger's Python cannot start.
         if tools.debugger.is_pinned && environment.contains_key(OsStr::new("PYTHONHOME")) {
             debugger.extend(["-eiex", "set python ignore-environment on"].map(Into::into));
         }
@@ -39,10 +39,11 @@ impl Commands {
         };
         argv.extend(workload.tool_arguments.clone());
 
+        // The position of the user's program in `argv`. It is above 0 only if a tool comes first.
         let index = if workload.subject.is_some() { argv.len() } else { 0 };
         let mut compile = None;
         match &workload.subject {
-            // A tool needs the interpreter of a script. The kernel finds that by itself.
+            // For a script, a tool must be given the interpreter. Without a tool, Linux reads `#!`.
             Some(Subject::Program(program)) if index > 0 => argv.extend(program.argv.clone()),
             Some(Subject::Program(program)) => argv.push(program.name.clone()),
             Some(Subject::Source(source)) => {

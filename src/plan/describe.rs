@@ -1,4 +1,5 @@
-//! Describes a plan: in one line for a launch, and in full for `--dry-run`.
+//! Describes a plan (every decision about a box): in one line for a launch, and in full for
+//! `--dry-run`.
 
 use super::{Plan, TmpPlan};
 use crate::config::RuntimeChoice;

@@ -12,7 +12,7 @@ use crate::probe::libraries::Environment;
 use crate::protocol::inside;
 use crate::select::gpu::Preemption;
 
-/// Set in a session that has no box, so that a cudabox started inside it can find its GPUs.
+/// Set in a session that has no box, so that a nested cudabox can find that session's GPUs.
 pub const SESSION_VARIABLE: &str = "CUDABOX_SESSION";
 pub(super) const MPS_DIRECTORY: &str = "CUDA_MPS_PIPE_DIRECTORY";
 pub(super) const VISIBLE_DEVICES: &str = "CUDA_VISIBLE_DEVICES";
@@ -39,7 +39,7 @@ pub(super) fn with_default_path(mut environment: Environment) -> Environment {
 /// An environment, and a record of how it was changed.
 pub(super) struct Variables {
     pub environment: Environment,
-    /// For `--dry-run`. These never hold a value of the user's, which may be secret.
+    /// For `--dry-run`. These lines never show the value of a user's variable, which may be secret.
     pub changes: Vec<String>,
 }
 
@@ -63,7 +63,8 @@ impl Variables {
     }
 
     pub fn select_gpus(&mut self, inputs: &PlanInputs, others_are_hidden: bool) {
-        // The outer session has set it, and the command that started this one may have narrowed it.
+        // A nested launch keeps CUDA_VISIBLE_DEVICES. The outer session has set that variable, and
+        // the command that started this launch may have removed GPUs from it.
         let is_inherited = inputs.placement == Placement::Nested
             && inputs.settings.gpus.is_none()
             && !inputs.is_boxed();
@@ -88,16 +89,18 @@ impl Variables {
         if !inputs.settings.sets("HOME") {
             self.set("HOME", home);
         }
-        // The host's driver must come before any cuda-compat copy, which GeForce cards refuse.
+        // The host's driver must come before any cuda-compat driver in the image, because GeForce
+        // cards do not work with cuda-compat.
         if inputs.image.as_ref().is_some_and(|image| !image.imports.driver.is_empty()) {
             self.prepend("LD_LIBRARY_PATH", inside::DRIVER.as_ref());
         }
     }
 
-    /// Keeps the box from joining the host's MPS server, unless the user asks to. Under cuda-gdb
-    /// an MPS client waits for all the other clients, which looks like a hang.
+    /// Keeps the box from joining the host's MPS (Multi-Process Service) server, unless the user
+    /// asks for that. Under cuda-gdb an MPS client waits for all the other clients, which looks
+    /// like a hang.
     ///
-    /// Returns a note if the user may expect otherwise.
+    /// Returns a note if the result may surprise the user.
     pub fn avoid_mps(
         &mut self,
         inputs: &PlanInputs,
@@ -141,7 +144,8 @@ impl Variables {
     }
 }
 
-/// Uses numbers where possible, because some frameworks read this variable as integers.
+/// The value of `CUDA_VISIBLE_DEVICES`. It has numbers instead of UUIDs where possible, because
+/// some frameworks read the variable as integers.
 pub(super) fn visible_devices(gpus: &[&Gpu], others_are_hidden: bool) -> String {
     let by_number = others_are_hidden && gpus.iter().all(|gpu| gpu.mig.is_none());
     let names: Vec<_> = if by_number {

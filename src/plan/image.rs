@@ -17,7 +17,7 @@ use crate::sys::fs::file_name;
 const SYSTEM_DIRECTORIES: [&str; 11] =
     ["/", "/bin", "/etc", "/lib", "/lib64", "/opt", "/run", "/sbin", "/usr", "/usr/local", "/var"];
 
-/// An image that an engine has.
+/// An image that an engine (Docker or Podman) has.
 #[derive(Clone, Debug, Default)]
 pub struct Image {
     pub name: String,
@@ -33,7 +33,7 @@ pub struct ImageInputs {
     pub imports: Imports,
 }
 
-/// What a box needs in addition, because it runs an image.
+/// The additional things that a box needs when it runs an image.
 #[derive(Default)]
 pub(super) struct ImagePlan {
     pub mounts: Vec<Mount>,
@@ -59,10 +59,10 @@ impl ImagePlan {
                 .hint("start from your project's directory"));
         }
         let mut plan = Self::default();
-        // A project under /tmp is shown by the plan for /tmp.
+        // For a project under /tmp, `TmpPlan` decides how the box sees it.
         plan.mounts.extend((!project.starts_with(TMP)).then(|| Mount::writable(project, project)));
 
-        // Init runs on the host's libraries, whatever the image has.
+        // Init (the box's first process) uses the host's libraries, so that it starts in any image.
         if let Some(loader) = &imports.loader {
             plan.mounts.push(Mount::read_only(loader, inside::path(inside::LOADER)));
             for library in &imports.own_libraries {
@@ -98,8 +98,8 @@ impl ImagePlan {
                 .cause(format!("its files are spread over {}", root.display()))
                 .hint("use a pinned toolchain: add --toolchain 12 or 13"));
         }
-        // Pinned and Nix toolchains work only at their own paths. Any other toolkit is moved, so
-        // that it does not cover the image's own.
+        // Pinned and Nix toolchains work only at their original paths. Any other toolkit is mounted
+        // at a new path, so that it does not hide a toolkit in the image.
         let (source, target) = if tool.is_pinned {
             (root, root.to_owned())
         } else if root.starts_with(NIX_STORE) {

@@ -1,4 +1,4 @@
-//! What a plan is made from.
+//! The inputs of a plan, which holds every decision about a box.
 
 use std::ffi::{OsStr, OsString};
 use std::fmt;
@@ -39,9 +39,10 @@ pub struct PlanInputs<'a> {
 pub enum Placement {
     #[default]
     Ordinary,
-    /// It runs inside another session, and uses that session's GPUs.
+    /// The session runs inside another session, and uses that session's GPUs.
     Nested,
-    /// It is a container that outlives cudabox, so it shares nothing temporary with the host.
+    /// The session is a container that outlives cudabox, so it shares no temporary files with the
+    /// host.
     Devcontainer,
 }
 
@@ -111,8 +112,9 @@ impl PlanInputs<'_> {
         self.environment.get(OsStr::new(name)).filter(|value| !value.is_empty())
     }
 
-    /// The box's environment before cudabox changes it. An image gets its own variables, and only
-    /// those of the user's that were passed with `--env`.
+    /// The box's environment before cudabox changes it. A box that runs an image starts with the
+    /// image's variables. Of the user's variables, it gets only those in `--env` and
+    /// `always_passed`.
     pub(super) fn starting_environment(&self) -> Environment {
         let Some(ImageInputs { image, .. }) = &self.image else {
             return self.environment.clone();

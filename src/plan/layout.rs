@@ -16,18 +16,21 @@ use crate::probe::mounts::{Mount, SHARED_MEMORY};
 use crate::probe::tmp::{Entry, HOME, TMP};
 use crate::protocol::inside;
 
-/// A box starts with the host's files or an image's, and a fresh `/dev`. This is what it gets on top.
+/// A box starts with the files of the host or of an image, and a fresh `/dev`. The layout is what
+/// the runtime adds to those.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Layout {
-    /// Parents come before their children.
+    /// Sorted so that a directory is mounted before anything inside it.
     pub mounts: Vec<Mount>,
     pub devices: Vec<PathBuf>,
     pub network: Network,
-    /// Even a container must have the host's process IDs. A bubblewrap box always has them.
+    /// The box must have the host's process IDs, even if it is a container. A bubblewrap box always
+    /// has them.
     pub needs_host_pids: bool,
     /// The ID of the image, if there is one.
     pub image: Option<String>,
-    /// Init must be started through the host's dynamic loader, which is among the mounts.
+    /// Init (the box's first process) must be started through the host's dynamic loader, which is
+    /// among the mounts.
     pub has_loader: bool,
 }
 
@@ -102,7 +105,9 @@ impl LayoutInputs<'_> {
         let TmpPlan::Private(shared) = self.tmp else {
             let mut mounts = vec![Mount::writable(TMP, target)];
             mounts.extend(home.map(|home| Mount::writable(home, inside::HOME)));
-            // A runtime would create a missing target on the host, and block other users' X servers.
+            // Hide the X server's sockets behind an empty directory, but only if the host has their
+            // directory. If it is missing, the runtime would create it on the host, and that would
+            // block other users' X servers.
             if self.facts.has_x_socket_directory {
                 let empty = paths.file("x11");
                 mounts.push(Mount::writable(&empty, self.under_tmp_target(X_SOCKETS.as_ref())));
@@ -120,7 +125,8 @@ impl LayoutInputs<'_> {
         mounts
     }
 
-    /// Where the box's `/tmp` is mounted. Among the host's files, `/tmp` may be a link.
+    /// Where the box's `/tmp` is mounted. The host's `/tmp` may be a symbolic link, so a box with
+    /// the host's files uses the real path.
     fn tmp_target(&self) -> &Path {
         if self.inputs.image.is_some() { TMP.as_ref() } else { &self.facts.real_tmp }
     }
@@ -129,7 +135,8 @@ impl LayoutInputs<'_> {
         path.strip_prefix(TMP).map_or_else(|_| path.into(), |rest| self.tmp_target().join(rest))
     }
 
-    /// With the host's `/tmp`, an image's home is not `/tmp/home`. Mounts in the home move with it.
+    /// An image's home is usually `/tmp/home`, but is elsewhere if the box has the host's `/tmp`.
+    /// This moves a mount's target in the same way.
     fn in_moved_home(&self, target: &Path) -> PathBuf {
         let rest = target.strip_prefix(HOME).ok().filter(|_| self.inputs.image.is_some());
         rest.map_or_else(|| target.into(), |rest| self.tmp.image_home().join(rest))
@@ -150,7 +157,8 @@ fn covering_mount<'a>(path: &Path, mounts: &'a [Mount]) -> Option<&'a Mount> {
 }
 
 /// The mount points that must exist in the private directory `backing`, each with the source that
-/// is mounted on it. An engine would create them as root, and the user could not remove them.
+/// is mounted on it. cudabox creates them first. Otherwise Docker or Podman would create them as
+/// root, and the user could not remove them.
 fn mount_points(mounts: &[Mount], backing: &Path) -> Vec<(PathBuf, PathBuf)> {
     let mount_point = |(index, mount): (usize, &Mount)| {
         let parent = covering_mount(&mount.target, &mounts[..index])?;
@@ -160,7 +168,8 @@ fn mount_points(mounts: &[Mount], backing: &Path) -> Vec<(PathBuf, PathBuf)> {
     mounts.iter().enumerate().filter_map(mount_point).collect()
 }
 
-/// Refuses a `--mount` that would bring back what the box hides, or cover what it needs.
+/// Refuses a `--mount` that would expose something that the box hides, or cover something that the
+/// box needs.
 fn check(mount: &Mount, display_sockets: &[PathBuf], tmp: &Path) -> Result<()> {
     let Mount { source, target, .. } = mount;
     let touches_dev = |path: &Path| {

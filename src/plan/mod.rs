@@ -1,4 +1,5 @@
-//! Decides everything about a box, as data. `--dry-run` prints the plan that a launch would execute.
+//! Makes the *plan*: every decision about a box, as data. A launch executes the plan, and
+//! `--dry-run` prints it.
 //!
 //! Nothing here reads or writes anything: the inputs are a [`PlanInputs`] and a [`HostFacts`].
 
@@ -58,7 +59,7 @@ pub struct Plan {
     pub host_setup: HostSetup,
     pub job: Job,
     pub streams: Streams,
-    /// How the environment differs from the user's. It holds none of the user's values.
+    /// How the box's environment differs from the user's. No value of a user's variable is shown.
     pub environment_changes: Vec<String>,
     /// Anything about this box that the user might not expect.
     pub notes: Vec<String>,
@@ -157,7 +158,8 @@ impl Plan {
     }
 }
 
-/// What init creates inside the box. `tools` has the paths that the box sees.
+/// What init (the box's first process) creates inside the box. `tools` has the paths that the box
+/// sees.
 fn box_setup(inputs: &PlanInputs, tools: &Tools, tmpdir: &TmpdirPlan, image: ImagePlan) -> Setup {
     let (paths, is_boxed) = (inputs.paths(), inputs.is_boxed());
     let bin = paths.own_directory(is_boxed).join("bin");
@@ -168,6 +170,7 @@ fn box_setup(inputs: &PlanInputs, tools: &Tools, tmpdir: &TmpdirPlan, image: Ima
     let lock_link =
         |lock: &PathBuf| Some((tmpdir.path.as_ref()?.join(lock.file_name()?), lock.clone()));
     let links = image.links.into_iter().chain(tmpdir.locks.iter().filter_map(lock_link));
+    // A launcher is a small script that puts one tool on the box's PATH.
     let launchers = tools.debugger.programs.iter().map(|(name, it)| (bin.join(name), it.clone()));
     let as_text = |(path, target): (PathBuf, PathBuf)| (path.into(), target.into());
 

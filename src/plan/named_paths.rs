@@ -4,7 +4,8 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-/// Variables whose values no program uses as a path to work on, or that cudabox replaces.
+/// Variables that are not searched: either no program works on a path in them, or cudabox replaces
+/// them.
 const IGNORED: [&str; 8] = [
     "_",
     "BASH_FUNC_*",
@@ -16,7 +17,7 @@ const IGNORED: [&str; 8] = [
     "XAUTHORITY",
 ];
 
-/// Variables in which a login, a scheduler or a shell keeps its sockets, tickets and temporary
+/// Variables in which a login, a scheduler or a shell names its sockets, credentials and temporary
 /// directories. A `*` stands for any text.
 const LOGIN: [&str; 23] = [
     "*AUTHORITY",
@@ -46,7 +47,7 @@ const LOGIN: [&str; 23] = [
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct NamedPath {
-    /// Absolute. It may not exist.
+    /// An absolute path, which might not exist.
     pub path: PathBuf,
     pub source: Source,
 }
@@ -109,7 +110,7 @@ fn paths_in(argument: &[u8]) -> Vec<&Path> {
     paths.into_iter().map(|path| OsStr::from_bytes(path).as_ref()).collect()
 }
 
-/// The argument without its `key=`, `-o` or `@`. In `--set=key=VALUE`, both keys go.
+/// The argument without its `key=`, `-o` or `@`. For `--set=key=VALUE`, the result is `VALUE`.
 fn value_of(argument: &[u8]) -> &[u8] {
     let mut value = argument;
     loop {

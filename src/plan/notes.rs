@@ -1,4 +1,5 @@
-//! The notes that follow the launch line: anything about a box that the user might not expect.
+//! The notes that a launch prints after its first line: anything about the box that the user might
+//! not expect.
 
 use std::ffi::OsStr;
 

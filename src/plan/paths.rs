@@ -29,7 +29,8 @@ impl SessionPaths {
     pub const ARTIFACTS: &str = "artifacts";
     /// In a session's directory: the files that the command wrote in its image, outside any mount.
     pub const IMAGE: &str = "image";
-    /// In a session's directory: the socket to which init connects from a container.
+    /// In a session's directory: the socket to which init (the box's first process) connects from a
+    /// container. For a devcontainer, this is a directory that holds the permit for its next start.
     pub const CONTROL: &str = "control";
     /// In a session's directory: the socket to which `exec` and `attach` connect.
     pub const CLIENTS: &str = "clients";

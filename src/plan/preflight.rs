@@ -22,7 +22,7 @@ pub fn preflight(
         Some(driver::DEBUGGER) => {
             return Err(driver.lacks(driver::DEBUGGER).hint(NO_GPU_HINT));
         }
-        // CUDA reports this too, but wrongly blames the driver's version.
+        // CUDA also reports a missing library, but wrongly gives the driver's version as the cause.
         Some(name) => notes.push(format!("the driver's {name} is missing: CUDA will not start")),
         None => {}
     }

@@ -1,4 +1,4 @@
-//! Table tests of whole plans, for a made-up host.
+//! Table tests of whole plans (every decision about a box), for an imaginary host.
 
 use super::*;
 use crate::config::{Settings, Variable};
@@ -16,7 +16,7 @@ use crate::probe::tmpdir::UserTmpdir;
 const STORE: &str = "/var/tmp/cudabox-7";
 const PRIVATE_TMPDIR: &str = "/var/tmp/cudabox-7/0000002a";
 
-/// A launch, with everything that a test does not set left ordinary.
+/// A launch. Whatever a test does not set has an ordinary default.
 #[derive(Default)]
 struct Case {
     /// As typed in a shell: `[cd DIRECTORY] [NAME=VALUE]… PROGRAM [ARGUMENT]…`.
@@ -116,7 +116,7 @@ fn route(path: &Path) -> Option<Route> {
     })
 }
 
-/// The entries that a private `/tmp` shares, or why the box has the host's.
+/// `Ok` has the entries that a private `/tmp` shares. `Err` says why the box has the host's `/tmp`.
 fn tmp_of(case: Case) -> Result<String, String> {
     match case.plan().unwrap().tmp.unwrap() {
         TmpPlan::Private(shared) => Ok(crate::text::listed(shared.keys().map(|it| it.display()))),

@@ -1,8 +1,10 @@
 //! Decides whether a box gets a private `/tmp` or the host's.
 //!
-//! A directory of the host can be bound into a private `/tmp`, and everything inside it then works
-//! as usual. But a bound entry itself cannot be removed or renamed, and new files beside it would
-//! not reach the host. So a launch that names any other path under `/tmp` gets the host's `/tmp`.
+//! A directory in the host's `/tmp` can be bind-mounted into a private `/tmp`, and everything
+//! inside that directory then works as usual. This is done for the paths that the command needs in
+//! order to start. But the mounted entry itself cannot be removed or renamed, and new files beside
+//! it would not reach the host. So a launch that names any other path under `/tmp` gets the host's
+//! `/tmp`.
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
@@ -38,11 +40,14 @@ impl TmpPlan {
         let required: Vec<_> = required.filter_map(|it| facts.routes.get_key_value(&it)).collect();
         let named = named_paths(inputs).into_iter().filter(|named| !is_in_home(&named.path));
         let named = named.filter_map(|named| Some((facts.routes.get(&named.path)?, named)));
+        // The files of a login, and sockets that a variable names, are shared one by one. They are
+        // never a reason to use the host's whole `/tmp`.
         let (of_login, named): (Vec<_>, Vec<_>) = named.partition(|(route, named)| {
             named.source == Source::Login || (route.is_socket && named.source != Source::Argument)
         });
 
-        // A toolchain that a dry run has not fetched yet will be a directory.
+        // A missing entry counts as a directory: it may hold a toolchain that a dry run has not
+        // fetched.
         let required_entries =
             entries_of(required.iter().map(|&(_, route)| route)).map(|(name, entry)| {
                 (name, if entry == Entry::Missing { Entry::Directory } else { entry })
@@ -86,7 +91,8 @@ impl TmpPlan {
     }
 }
 
-/// Every path whose route [`TmpPlan::new`] may look up, except the targets of mounts.
+/// The paths for which [`TmpPlan::new`] may need a [`Route`], which says how a path reaches `/tmp`.
+/// The targets of mounts are not included.
 pub(super) fn paths_to_probe(inputs: &PlanInputs) -> Vec<PathBuf> {
     let named = named_paths(inputs).into_iter().map(|named| named.path);
     required_paths(inputs).into_iter().chain(named).collect()
@@ -106,7 +112,8 @@ fn named_paths(inputs: &PlanInputs) -> Vec<NamedPath> {
         let setting = inputs.settings.env.iter().rfind(|variable| variable.name == name);
         let is_replaced = workload.variables.iter().any(|(replaced, _)| name == *replaced)
             || (name == MPS_DIRECTORY && setting.is_none());
-        // A stranger's project must not be able to show the host's /tmp to its own image.
+        // With an image, variables from the project's file do not count. Otherwise a stranger's
+        // project could expose the host's /tmp to the stranger's image.
         !is_replaced && (inputs.image.is_none() || setting.is_some_and(|it| !it.is_from_project))
     };
     let users = inputs.environment.iter().filter(|(name, _)| reaches_box(name));
@@ -133,7 +140,7 @@ fn entries_of<'a>(
     routes.flat_map(|route| route.entries.clone())
 }
 
-/// If a required path needs the host's whole `/tmp`, the reason.
+/// The reason why this required path needs the host's whole `/tmp`, or `None` if it does not.
 fn reason_for_host_tmp(path: &Path, route: &Route) -> Option<String> {
     if route.ends_at_tmp {
         return Some("it is the working directory".into());
@@ -142,7 +149,7 @@ fn reason_for_host_tmp(path: &Path, route: &Route) -> Option<String> {
     route.entries.values().any(is_file).then(|| format!("{} is directly in it", path.display()))
 }
 
-/// Whether the route passes through an entry of `/tmp` that is not one of these directories.
+/// Whether the route passes through an entry of `/tmp` that is not a directory in `bound`.
 fn reaches_outside(route: &Route, bound: &Entries) -> bool {
     route.entries.iter().any(|(name, entry)| {
         // For the list `/tmp/a:/usr`, each item has its own route. The whole text is not a path.

@@ -1,7 +1,8 @@
 //! Decides the box's `TMPDIR`.
 //!
 //! cuda-gdb keeps its files in `TMPDIR`, and runs one of them. It fails if another user has created
-//! those files first, or if programs cannot run from there. So `TMPDIR` is always the user's own.
+//! those files first, or if programs cannot run from there. So the box always gets a `TMPDIR` that
+//! belongs to the user.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -12,19 +13,19 @@ use crate::probe::tmp::TMP;
 use crate::probe::tmpdir::UserTmpdir;
 use crate::protocol::inside;
 
-/// Runs of Nsight Compute take turns through a lock under this directory.
+/// Nsight Compute keeps a lock under this directory, so that its runs do not overlap.
 const PROFILER_LOCKS: &str = "nvidia";
 /// The lock that older releases of Nsight Compute use.
 const OLD_PROFILER_LOCK: &str = "nsight-compute-lock";
-/// The entries of a private `TMPDIR` that may be links to the host's.
+/// The entries of a private `TMPDIR` that may be links to the same entries on the host.
 pub const LINKED_ENTRIES: [&str; 2] = [PROFILER_LOCKS, OLD_PROFILER_LOCK];
 
-/// PyTorch keeps its compiler's cache in the temporary directory, unless this is set.
+/// PyTorch keeps its compiler's cache in the temporary directory, unless this variable is set.
 pub(super) const INDUCTOR_CACHE: &str = "TORCHINDUCTOR_CACHE_DIR";
 
 #[derive(Clone, Debug, Default)]
 pub struct TmpdirPlan {
-    /// The new value of `TMPDIR`. `None` leaves the user's own.
+    /// The new value of `TMPDIR`. `None` leaves the variable unchanged.
     pub path: Option<PathBuf>,
     /// Whether cudabox creates `path` on the host, for this session only.
     pub is_private: bool,
@@ -89,7 +90,8 @@ impl TmpdirPlan {
             self.locks.extend(share(PROFILER_LOCKS.into(), Some(0o1777)));
             self.locks.extend(share(OLD_PROFILER_LOCK.into(), None));
         }
-        // The cache holds code that the host will run, so an image does not get it.
+        // The host will run the code in this cache, so an untrusted image must not be able to write
+        // there.
         if inputs.image.is_none() && inputs.variable(INDUCTOR_CACHE).is_none() {
             self.inductor_cache = share(inductor_cache_name(inputs), Some(0o700));
         }

@@ -9,7 +9,8 @@ use crate::protocol::Setup;
 
 /// A command and everything that it needs, as plain data.
 ///
-/// The command line is `tool`, `tool_arguments`, `subject` and `arguments`, in that order.
+/// The command line is `tool`, `tool_arguments`, `subject` (the user's program) and `arguments`, in
+/// that order.
 #[derive(Clone, Default)]
 pub struct Workload {
     pub tool: Option<Tool>,
@@ -26,14 +27,15 @@ pub struct Workload {
     pub mounts: Vec<Mount>,
     /// The command writes to [`Directories::artifacts`].
     pub has_artifacts: bool,
-    /// If the box needs the host's `/tmp`, why. This follows "because" in the launch line.
+    /// The reason why the box needs the host's `/tmp`, if it does. The text follows "because" in
+    /// the line that a launch prints.
     pub host_tmp_reason: Option<&'static str>,
     /// The box must have the host's process IDs, even on Docker and Podman.
     pub needs_host_pids: bool,
     pub streams: Streams,
 }
 
-/// A program of the toolchain that runs the subject.
+/// A program of the toolchain that runs the user's program.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tool {
     Debugger,
@@ -51,10 +53,10 @@ pub enum Subject {
 /// How the command's standard streams are connected.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Streams {
-    /// The command gets no input, and its output is returned instead of shown. Otherwise it gets
-    /// the caller's streams, and the signals that cudabox receives.
+    /// If true, the command gets no input, and its output is returned instead of shown. If false,
+    /// the command gets the caller's streams, and the signals that cudabox receives.
     pub is_captured: bool,
-    /// The user types at the command, so it gets a terminal even if its output goes to a pipe.
+    /// The user types input, so the command gets a terminal even if its output goes to a pipe.
     pub is_interactive: bool,
     /// The session ends when the terminal closes, even if the command ignores SIGHUP.
     pub ends_when_terminal_closes: bool,
@@ -63,7 +65,8 @@ pub struct Streams {
     pub input_rewriter: Option<InputRewriter>,
 }
 
-/// Given the line that has been typed so far and the next key, returns text to insert before it.
+/// Given the line that has been typed so far and the next key, returns text to insert before that
+/// key.
 pub type InputRewriter = fn(line: &[u8], key: u8) -> &'static [u8];
 
 /// The session's directories that a workload may use, by their paths in the box.

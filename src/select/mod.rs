@@ -1,4 +1,4 @@
-//! Pure decisions: each GPU's state, and the choice of GPUs, toolchain and runtime.
+//! Decisions that need no I/O: each GPU's state, and the choice of GPUs and toolchain.
 
 pub mod gpu;
 pub mod toolchain;

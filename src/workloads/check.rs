@@ -18,12 +18,12 @@ pub enum SanitizerTool {
     Synccheck,
 }
 
-/// `subject` is the program or source file to check, and `arguments` are its own.
+/// `subject` is the program or source file to check. `arguments` are passed to that program.
 pub fn workload(tool: SanitizerTool, subject: Subject, arguments: &[OsString]) -> Workload {
     let tool = format!("{tool:?}").to_lowercase();
     Workload {
         tool: Some(Tool::Sanitizer),
-        // By default it exits with 0, whatever it finds.
+        // By default compute-sanitizer exits with 0, even if it finds errors.
         tool_arguments: ["--tool", &tool, "--error-exitcode", "1"].map(Into::into).into(),
         subject: Some(subject),
         arguments: arguments.into(),

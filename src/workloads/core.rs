@@ -12,7 +12,7 @@ use crate::plan::Workload;
 use crate::probe::dump;
 use crate::ui::Ui;
 
-/// A full dump can be many gigabytes.
+/// This is long because a full dump can be many gigabytes.
 const READ_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// The settings that override the user's: the box has the host's files, and no GPU.
@@ -22,7 +22,8 @@ pub fn settings() -> Settings {
 
 pub fn workload(launch: &Launch, file: &Path, options: &GdbOptions) -> Result<Workload> {
     dump::check(file)?;
-    // Releases of cuda-gdb quote paths differently, so it gets a link that has a plain name.
+    // Each release of cuda-gdb has its own rules for quoting a path. So the dump is opened through
+    // a link whose name needs no quotes.
     let link = launch.directories().scratch.join("dump");
     let mut workload = options.workload();
     let open = ["--ex".into(), format!("target cudacore {}", link.display()).into()];

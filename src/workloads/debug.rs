@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use crate::debugger::GdbOptions;
 use crate::plan::{Subject, Workload};
 
-/// `subject` is the program or source file to debug, and `arguments` are its own.
+/// `subject` is the program or source file to debug. `arguments` are passed to that program.
 pub fn workload(options: &GdbOptions, subject: Subject, arguments: &[OsString]) -> Workload {
     let mut workload = options.workload();
     workload.tool_arguments.push("--args".into());

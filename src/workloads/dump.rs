@@ -21,7 +21,7 @@ use crate::session::Outcome;
 use crate::sys::fs::entries;
 
 const FILE: &str = "CUDA_COREDUMP_FILE";
-/// What to leave out of a dump.
+/// The variable that says what to leave out of a dump.
 const FLAGS: &str = "CUDA_COREDUMP_GENERATION_FLAGS";
 /// Before CUDA 12.4, this variable leaves out the GPU's memory.
 const LIGHTWEIGHT: &str = "CUDA_ENABLE_LIGHTWEIGHT_COREDUMP";
@@ -38,12 +38,12 @@ pub enum DumpSize {
 
 /// Where one session's dumps will be.
 pub enum Dumps {
-    /// Among the session's artifacts.
+    /// Among the session's artifacts: the result files that are kept after the session.
     Artifacts,
     /// In a directory of the host that the user has chosen. Other sessions may write there too, so
     /// this session's dumps have a prefix until they are collected.
     Prefixed { directory: PathBuf, prefix: String },
-    /// The user has sent them to a pipe, or to a place that only the box can see.
+    /// The user has sent the dumps to a pipe, or to a place that only the box can see.
     Elsewhere,
 }
 
@@ -64,6 +64,7 @@ impl Dumps {
         variables.extend(unset.iter().map(|&name| (name, None)));
         let knows_flags = survey.machine.driver.is_none_or(|driver| driver.cuda >= Release(12, 4));
         match size {
+            // The user has set one of the two variables, and so has chosen what to leave out.
             DumpSize::Small if unset.len() < 2 => {}
             DumpSize::Small if knows_flags => variables.push((FLAGS, Some(SMALL_FLAGS.into()))),
             DumpSize::Small => variables.push((LIGHTWEIGHT, Some("1".into()))),
@@ -75,7 +76,7 @@ impl Dumps {
         Ok(dumps)
     }
 
-    /// Also returns the new value of the driver's variable.
+    /// Chooses where the dumps go. Also returns the new value of [`FILE`], if it must change.
     fn choose_place(launch: &Launch) -> Result<(Self, Option<PathBuf>)> {
         let invocation = launch.invocation;
         let chosen = invocation.environment.get(OsStr::new(FILE));
@@ -96,8 +97,8 @@ impl Dumps {
         Ok((Self::Prefixed { directory: on_host.with_file_name(""), prefix }, Some(prefixed)))
     }
 
-    /// The session's dumps, or `None` if they cannot be looked for. Call this even if the session
-    /// has failed, so that no dump keeps its prefix.
+    /// The session's dumps, or `None` if there is no place to search. Call this even if the session
+    /// has failed, so that the prefix is removed from every dump's name.
     pub fn collect(self, outcome: Option<&Outcome>) -> Option<Vec<PathBuf>> {
         match self {
             Self::Artifacts => Some(dump::find(outcome?.artifacts.clone())),
@@ -131,7 +132,8 @@ fn path_on_host(invocation: &Invocation, path: &Path) -> Option<PathBuf> {
 fn check_room(gpus: &ChosenGpus, directory: &Path) -> Result<()> {
     let usable_bytes = |status: &GpuStatus| {
         let memory = status.gpu.facts.as_ref().ok()?.memory?;
-        // A holder's memory may be free by the time that the program starts.
+        // If another session holds the GPU, it may release its memory before the program starts. So
+        // count all of the memory. The shift converts MiB to bytes.
         Some(if status.leased.is_some() { memory.total.0 } else { memory.free.0 } << 20)
     };
     let needed: u64 = gpus.statuses().iter().filter_map(usable_bytes).sum();

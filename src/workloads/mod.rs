@@ -1,6 +1,7 @@
 //! One module for each kind of thing that runs in a box.
 //!
-//! Each builds a [`Workload`](crate::plan::Workload), and reads the session's outcome if it needs to.
+//! Each module builds a [`Workload`](crate::plan::Workload), which says what to run. Some also read
+//! the session's outcome.
 
 pub mod check;
 pub mod core;

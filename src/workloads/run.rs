@@ -1,4 +1,4 @@
-//! Any command.
+//! The workload of `cudabox run`: any command, with no debugger or sanitizer.
 
 use std::ffi::OsString;
 
@@ -14,7 +14,7 @@ pub fn workload(
     name: &OsString,
     arguments: &[OsString],
 ) -> Result<Workload> {
-    // The toolchain's programs are on the box's PATH, even if they are not on the user's.
+    // The toolchain's programs are on the box's PATH, even if they are not on the user's PATH.
     let is_tool = ON_PATH.iter().any(|tool| name == tool);
     let program = if is_tool { Program::unchecked(name) } else { invocation.program(name)? };
     Ok(Workload {

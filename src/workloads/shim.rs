@@ -1,10 +1,13 @@
-//! cuda-gdb under an editor, which treats it as an ordinary process of the host.
+//! cuda-gdb as an editor starts it, through the shim (a script named `cuda-gdb` that runs cudabox).
+//! The editor treats cuda-gdb as an ordinary process of the host.
 //!
-//! The editor names its program only later, so the box gets the host's `/tmp`. Some editors pause
-//! the program by signalling the PID that cuda-gdb reported, so the box gets the host's PIDs.
+//! The editor names the program only after cuda-gdb has started. That program may be under `/tmp`,
+//! so the box gets the host's `/tmp`. Some editors pause the program by signalling the PID that
+//! cuda-gdb reported, so the box gets the host's PIDs.
 //!
-//! Editors also give cuda-gdb ptys of the host. The box's `/dev/pts` must stay its own, because
-//! `openpty` fails otherwise. So the host's ptys are mounted elsewhere, and their paths are rewritten.
+//! Editors also give cuda-gdb ptys of the host. The host's `/dev/pts` cannot replace the box's,
+//! because `openpty` would then fail. So the host's ptys are mounted elsewhere, and their paths are
+//! rewritten.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -16,8 +19,9 @@ const HOST_PTYS: &str = "/dev/pts";
 const MOUNTED_PTYS: &str = "/dev/cudabox/pts";
 const HOOKS_FILE: &str = "/dev/cudabox/editor.gdb";
 
-/// Rewrites a terminal that the editor names over MI. `pipe` and `$_gdb_major` both came with
-/// gdb 9, and in an older one a failing hook would prevent the run.
+/// gdb hooks that rewrite the path of a pty that the editor sets through the machine interface
+/// (MI). They need `pipe`, and a failing hook would prevent the run. So they are defined only if
+/// `$_gdb_major` exists: both were added in gdb 9.
 const HOOKS: &str = r#"if !$_isvoid($_gdb_major)
 define hook-run
 pipe show inferior-tty | sed -n 's,.*"/dev/pts/\([0-9]*\)".*,set inferior-tty /dev/cudabox/pts/\1,p' >/dev/cudabox/tty.gdb
@@ -32,8 +36,8 @@ end
 end
 "#;
 
-/// `arguments` are cuda-gdb's. `needs_host_ptys` is true if there is a box, and the editor is on
-/// this machine.
+/// `arguments` are passed to cuda-gdb. `needs_host_ptys` is true if there is a box, and the editor
+/// is on this machine.
 pub fn workload(arguments: &[OsString], needs_host_ptys: bool) -> Workload {
     let mut workload = Workload {
         tool: Some(Tool::Debugger),
@@ -62,6 +66,7 @@ pub fn workload(arguments: &[OsString], needs_host_ptys: bool) -> Workload {
 
 /// Whether the arguments put the machine interface (MI) on the standard streams.
 pub fn asks_for_mi(arguments: &[OsString]) -> bool {
+    // Join with `=` and shorten `--`, so that `--interpreter mi` and `-interpreter=mi` look alike.
     let line = debugger_arguments(arguments).join(OsStr::new("=")).display().to_string();
     let line = format!("={}", line.replace("--", "-"));
     ["=-i=mi", "=-interp=mi", "=-interpreter=mi", "=-ui=mi"].iter().any(|it| line.contains(it))
@@ -78,7 +83,7 @@ pub fn names_a_pty(arguments: &[OsString]) -> bool {
     debugger_arguments(arguments).iter().any(|argument| rewrite_ptys(argument) != *argument)
 }
 
-/// The arguments before `--args`. The rest are the program's.
+/// The arguments before `--args`. The rest belong to the program.
 fn debugger_arguments(arguments: &[OsString]) -> &[OsString] {
     let end = arguments.iter().position(|it| it == "--args" || it == "-args");
     &arguments[..end.unwrap_or(arguments.len())]
@@ -97,7 +102,8 @@ fn rewrite_ptys(text: &OsStr) -> OsString {
     OsString::from_vec([&rewritten, &text[done..]].concat())
 }
 
-/// Does the same for `new-ui mi /dev/pts/N` while it is typed, which is how Vim sends it.
+/// Like [`rewrite_ptys`], for the command `new-ui mi /dev/pts/N`, which Vim sends as typed keys.
+/// Inserts `cudabox/` before `pts`.
 fn rewrite_typed_pty(line: &[u8], key: u8) -> &'static [u8] {
     let starts_pty = key == b'p' && line.ends_with(b" /dev/");
     if starts_pty && memchr::memmem::find(line, b"new-ui ").is_some() { b"cudabox/" } else { b"" }

@@ -23,7 +23,7 @@ pub struct Permissions {
 pub struct Quota {
     /// How many GPUs the user may hold in total.
     pub most: usize,
-    /// How many the user's other sessions hold.
+    /// How many GPUs the user's other sessions hold.
     pub held: usize,
 }
 
@@ -35,7 +35,8 @@ impl Permissions {
             && self.may_share(status)
     }
 
-    /// Whether other sessions leave the GPU available: none holds it, or it may be shared.
+    /// Whether other sessions leave the GPU available: either none holds it or has reserved it, or
+    /// this launch may share it.
     pub(super) fn may_share(self, status: &GpuStatus) -> bool {
         status.leased.as_ref().is_none_or(|lease| match self.share {
             Share::None => false,
@@ -44,7 +45,7 @@ impl Permissions {
         })
     }
 
-    /// Keeps GPUs, in order, until the quota is used up. Those that the user holds do not count.
+    /// The GPUs that fit in the quota, in order. A GPU that the user already holds uses no quota.
     fn within_quota<'a>(self, statuses: &[&'a GpuStatus]) -> Vec<&'a GpuStatus> {
         let mut left = self.quota.map_or(usize::MAX, |quota| quota.most.saturating_sub(quota.held));
         let mut allowed = statuses.to_vec();
@@ -115,7 +116,8 @@ pub fn choose(
         Request::Unstated if visible.is_some() => {
             let is_asked_for = |it: &&GpuStatus| it.unusable.is_none() && it.display.is_none();
             let listed = statuses.iter().filter(is_asked_for).count();
-            // If a listed GPU is held, refuse. A display GPU must not replace it.
+            // If a GPU in CUDA_VISIBLE_DEVICES is held, refuse. Otherwise a GPU that drives a
+            // display could be chosen in its place.
             if listed > permitted.iter().copied().filter(is_asked_for).count() {
                 return Err(Refusal::TooFew { wanted: listed });
             }

@@ -22,16 +22,17 @@ pub struct Constraints {
 pub struct LeaseState {
     /// Such as `held by alice (2 sessions)`.
     pub reason: String,
-    /// The user is among its holders.
+    /// The user is among the GPU's holders.
     pub is_partly_own: bool,
-    /// The user is its only holder.
+    /// The user is the GPU's only holder.
     pub is_own: bool,
-    /// An earlier waiter needs it, so this launch may neither take nor share it.
+    /// An earlier launch in the queue needs the GPU, so this launch may neither take nor share it.
     pub is_reserved: bool,
 }
 
 impl LeaseState {
-    /// The state of a GPU that a waiter needs. `current` is `None` if nobody holds the GPU.
+    /// The state of a GPU that a launch in the queue needs. `current` is `None` if nobody holds the
+    /// GPU.
     pub fn reserved(current: Option<Self>) -> Self {
         const REASON: &str = "reserved for a waiting session";
         match current {
@@ -50,7 +51,7 @@ impl LeaseState {
     }
 }
 
-/// A list of GPUs. A box gets no GPU that is missing from one of these lists.
+/// A list of allowed GPUs. A box gets a GPU only if every list that is set includes that GPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Allowlist {
     Policy,

@@ -10,7 +10,7 @@ use crate::probe::gpu::PciAddress;
 pub struct Desktop {
     /// A graphics card that is not NVIDIA's, and could drive the display instead.
     pub integrated: Option<PciAddress>,
-    /// Under WSL2 Windows runs the desktop, so Linux cannot move or stop it.
+    /// Under WSL2, the desktop belongs to Windows, so Linux cannot move or close it.
     pub wsl: bool,
 }
 

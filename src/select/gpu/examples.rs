@@ -40,8 +40,8 @@ pub(super) fn lease_state(is_own: Option<bool>, is_reserved: bool) -> Option<Lea
     if is_reserved { Some(LeaseState::reserved(held)) } else { held }
 }
 
-/// One letter for each GPU: `-` is free, `m` is held by me and `o` by another user. `M`, `O` and
-/// `_` are the same while a waiter needs the GPU.
+/// One letter for each GPU: `-` is free, `m` is held by this user and `o` by another user. `_`, `M`
+/// and `O` mean the same, except that a launch in the queue also needs the GPU.
 fn statuses(leases: &str) -> Vec<GpuStatus> {
     let gpus = idle_gpus(leases.len() as u32);
     let lease = |(gpu, letter): (&Gpu, char)| {
@@ -115,7 +115,7 @@ fn a_gpu_must_be_on_every_allowlist() {
         (Some("1,3"), None, None, vec![1, 3]),
         (None, Some("2"), None, vec![2]),
         (None, Some(""), None, vec![]),
-        // Slurm has hidden the other cards, so its indices are not the driver's.
+        // Slurm has hidden the other cards, so Slurm's indices differ from the driver's.
         (None, Some("4,5,6,7"), None, vec![0, 1, 2, 3]),
         (None, None, Some("3,GPU-a1"), vec![1, 3]),
         (None, None, Some("2,9,1"), vec![2]),

@@ -1,4 +1,4 @@
-//! Property tests: for random machines and requests, the choice follows the table in `docs/gpus.md`.
+//! Property tests: for random machines and requests, the choice follows `docs/gpus.md`.
 
 use std::num::NonZeroUsize;
 use std::ops::Range;

@@ -60,7 +60,8 @@ impl Refusal {
         displays.retain(|it| {
             it.state() == State::Display && (is_for_one_gpu || permissions.may_share(it))
         });
-        // Other sessions are worth a mention only if their end would let this launch start.
+        // Mention other sessions only if this launch could start after they end, or if they hold a
+        // usable GPU that was asked for by name.
         let mut held = relevant.clone();
         held.retain(|it| {
             (can_wait || (is_for_one_gpu && it.unusable.is_none())) && !permissions.may_share(it)

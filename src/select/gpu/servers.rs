@@ -72,7 +72,7 @@ const COMPOSITORS: &[&str] = &[
 #[derive(Default)]
 pub struct GpuProcesses<'a> {
     pub servers: Vec<&'a Process>,
-    /// Whether one of them is an X server.
+    /// Whether `servers` includes an X server.
     pub has_x: bool,
     pub others: Vec<&'a Process>,
 }
@@ -81,7 +81,8 @@ impl<'a> GpuProcesses<'a> {
     pub fn of(facts: &'a Facts) -> Self {
         let mut found = Self::default();
         for process in facts.graphics.iter().flatten() {
-            // A graphics process with a hidden name is usually the X server. Assuming so is also safest.
+            // A graphics process whose name cannot be read is usually the X server. That is also
+            // the safest assumption.
             found.add(process, process.name.as_deref().map_or(Some(Server::X), server));
         }
         let (servers, others) = (found.servers.clone(), found.others.clone());
@@ -109,7 +110,7 @@ enum Server {
 }
 
 fn server(name: &str) -> Option<Server> {
-    // The kernel cuts a process name to 15 bytes.
+    // Linux shortens a process's name to 15 bytes.
     let truncated = name.len() == 15;
     // Nix runs `.sway-wrapped` in place of `sway`, with a dot for each wrapper.
     let bare = name.trim_start_matches('.');
@@ -118,7 +119,7 @@ fn server(name: &str) -> Option<Server> {
         let wrapped = format!("{known}-wrapped");
         lower == *known || lower.starts_with(&wrapped) || (truncated && wrapped.starts_with(&lower))
     };
-    // Only a capital `X` counts: `x` is more likely a user's own program.
+    // The name `X` counts only in upper case: `x` is more likely to be a user's program.
     if bare == "X" || X_SERVERS.iter().any(is_named) {
         Some(Server::X)
     } else {

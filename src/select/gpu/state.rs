@@ -10,13 +10,15 @@ use crate::lease::GpuKey;
 use crate::probe::gpu::{Capability, ComputeMode, Facts, Gpu, Mebibytes};
 use crate::text::listed;
 
-/// Display servers keep a few MiB on every GPU. This much or more means that they draw on it.
+/// Display servers keep a few MiB on every GPU. If they hold at least this much on one GPU, they
+/// draw on that GPU.
 const DRAWING_MEMORY: Mebibytes = Mebibytes(32);
 
-/// From this compute capability, a card can stop at a breakpoint while the X server uses it.
+/// From this compute capability, a card can preempt a kernel: it can pause at a breakpoint and
+/// still serve the X server.
 const HARDWARE_PREEMPTION: Capability = Capability(6, 0);
 
-/// From this compute capability, cuda-gdb can do the same in software.
+/// From this compute capability, cuda-gdb can preempt a kernel in software.
 const SOFTWARE_PREEMPTION: Capability = Capability(3, 5);
 
 /// What a breakpoint in a kernel would do to the desktop on the same card.
@@ -52,7 +54,7 @@ impl fmt::Display for State {
 pub struct GpuStatus {
     pub gpu: Gpu,
     pub unusable: Option<String>,
-    /// The list that excludes it, if any.
+    /// The list that excludes the GPU, if any.
     pub excluded_by: Option<Allowlist>,
     pub display: Option<String>,
     /// Present exactly when `display` is.
@@ -85,7 +87,8 @@ impl GpuStatus {
         rows.into_iter().find_map(|(state, reason)| Some((state, reason?.as_str())))
     }
 
-    /// The reason for its state. The holders are added if that state is not `leased`.
+    /// The reason for the GPU's state. If the GPU is held but its state is not `leased`, the
+    /// holders are added.
     pub fn reason(&self) -> String {
         match self.leased.as_ref().filter(|_| self.state() != State::Leased) {
             Some(lease) => format!("{}; {}", self.reason_for_state(), lease.reason),

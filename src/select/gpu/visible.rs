@@ -11,8 +11,9 @@ pub struct Visible {
 }
 
 impl Visible {
-    /// Like CUDA, stops at the first entry that names no GPU. If the UUID of a failed GPU cannot be
-    /// read, any UUID might name that GPU, so no UUID stops the list.
+    /// Like CUDA, ignores the list from the first entry that names no GPU. There is one exception.
+    /// If the UUID of a failed GPU cannot be read, any UUID might name that GPU, so every UUID is
+    /// accepted.
     pub fn parse(text: &str, gpus: &[Gpu]) -> Self {
         let ids = text.split(',').map_while(|entry| entry.parse::<GpuId>().ok());
         let may_name = |id: &GpuId, gpu: &Gpu| {

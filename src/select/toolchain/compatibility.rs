@@ -11,7 +11,7 @@ pub struct Target {
     pub driver: Option<Driver>,
     /// The compute capability of each GPU in the box.
     pub capabilities: Vec<Capability>,
-    /// The tools will run in a container image, and not among the host's own files.
+    /// The tools will run in a container image, and not with the host's files.
     pub is_for_image: bool,
 }
 
@@ -78,7 +78,8 @@ fn check_gpu(gpu: Capability, release: Release) -> Result<(), Incompatibility> {
 }
 
 impl Platform {
-    /// Checks that this platform runs the pinned packages, which need glibc `needed` or later.
+    /// Checks that this platform can run the pinned (downloaded) tools, which need glibc `needed`
+    /// or later.
     pub fn check(self, needed: Release) -> Result<(), Incompatibility> {
         match self.glibc {
             _ if !self.is_x86_64 => Err(Incompatibility::NotX86_64),

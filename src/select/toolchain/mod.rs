@@ -57,12 +57,13 @@ pub fn debugger(
 ) -> Result<Selection> {
     let mut search = Search::new("cuda-gdb", target);
     let found = match choice {
-        // The host's cuda-gdb may need libraries that the image lacks. A pinned one includes them.
+        // The host's cuda-gdb may need libraries that the image lacks. A pinned cuda-gdb comes with
+        // its libraries.
         ToolchainChoice::Auto if target.is_for_image => {
             match search.among_pinned(&NEWEST_FIRST, pinned) {
                 Ok(Some(series)) => Some(Source::Pinned(series)),
                 Ok(None) => search.on_host(host),
-                // There is no usable cache, but a host tool does not need one.
+                // The cache for pinned tools cannot be used, but a host tool needs no cache.
                 Err(error) => Some(search.on_host(host).ok_or(error)?),
             }
         }
@@ -111,7 +112,7 @@ pub fn compiler(
         order.reverse();
     }
     let mut search = Search::new("nvcc", target);
-    // An image gets tools from the host only if its debugger already comes from there.
+    // A box that runs an image gets the host's nvcc only if it also has the host's cuda-gdb.
     let found = if target.is_for_image && debugger.is_pinned {
         search.among_pinned(&order, pinned)?.map(Source::Pinned)
     } else {

@@ -1,4 +1,4 @@
-//! Tables of machines and candidates, and the tool that each must get.
+//! Table tests: machines and candidate tools, with the tool that must be chosen in each case.
 
 use std::cell::Cell;
 
