@@ -101,7 +101,7 @@ impl Verb {
             _ => {}
         }
         let files = self.read_configuration();
-        let command = self.launch().map(|(_, command)| command.to_vec()).unwrap_or_default();
+        let command = self.box_arguments().map(|(_, command)| command.to_vec()).unwrap_or_default();
         let status = remote::send(&self, &files)?.map_or_else(|| self.run_here(files), Ok);
         status.map_err(|error| usage_hints::add_to_error(error, &command))
     }
@@ -132,12 +132,12 @@ impl Verb {
     fn read_configuration(&self) -> Result<Files> {
         Files::read(match self {
             Self::Core(_) | Self::Gpus(_) | Self::Build(_) | Self::Shim(_) => Ui::Normal,
-            _ => self.launch().map_or(Ui::Silent, |(options, _)| options.ui()),
+            _ => self.box_arguments().map_or(Ui::Silent, |(options, _)| options.ui()),
         })
     }
 
     /// For a verb that takes the options of a box: those options, and the user's command.
-    fn launch(&self) -> Option<(&BoxOptions, &[OsString])> {
+    fn box_arguments(&self) -> Option<(&BoxOptions, &[OsString])> {
         match self {
             Self::Debug(it) => Some((&it.options, &it.program.command)),
             Self::Check(it) => Some((&it.options, &it.program.command)),
@@ -156,7 +156,7 @@ impl Verb {
             Self::Stop(it) => Some(it.remote.clone()),
             Self::Core(it) => Some(it.remote.clone()),
             Self::Shim(_) => Some(HostOption::default()),
-            _ => self.launch().map(|(options, _)| options.remote.clone()),
+            _ => self.box_arguments().map(|(options, _)| options.remote.clone()),
         }
     }
 }

@@ -23,7 +23,7 @@ pub fn send(verb: &Verb, files: &Result<Files>) -> Result<Option<u8>> {
     else {
         return Ok(None);
     };
-    let launch = verb.launch();
+    let launch = verb.box_arguments();
     let options = launch.map(|(options, _)| options);
     let flags = options
         .map(|it| it.settings())

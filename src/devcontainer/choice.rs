@@ -25,9 +25,9 @@ pub fn choose(survey: &mut GpuSurvey, state: &DevcontainerState) -> Result<Chose
 /// The GPUs of a running container, if a rebuilt container would be allowed to have them too.
 pub fn same_as_running(survey: &GpuSurvey, state: &DevcontainerState) -> Option<ChosenGpus> {
     let mut later = survey.after_other_sessions();
-    let own = last_gpus(&later, state, |_| true);
-    let has_all = own.len() == state.last_gpus().len();
-    later.request = if own.is_empty() { Request::None } else { Request::Named(own) };
+    let last = last_gpus(&later, state, |_| true);
+    let has_all = last.len() == state.last_gpus().len();
+    later.request = if last.is_empty() { Request::None } else { Request::Named(last) };
     later.try_to_choose().ok().filter(|_| has_all)
 }
 

@@ -33,7 +33,7 @@ impl DevcontainerState {
     pub fn of(project: &Path) -> Result<Self> {
         let hash = Sha256::digest(project.as_os_str().as_bytes());
         let id = u32::from_be_bytes([hash[0], hash[1], hash[2], hash[3]]);
-        let name = SessionName::after(project, id as u16);
+        let name = SessionName::for_program(project, id as u16);
         let info = SessionInfo { id: SessionId(id), ..SessionInfo::new(Some(name), project) };
         Ok(Self { paths: SessionPaths::new(&root()?, &info.name, info.id), info })
     }

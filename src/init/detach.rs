@@ -19,16 +19,20 @@ use crate::sys::poll::{Interest, readable, wait};
 
 /// Reading the symbols of a large program can take this long, and must not be interrupted.
 const ATTACH_TIMEOUT: Duration = Duration::from_secs(120);
-const DETACH_TIMEOUT: Duration = Duration::from_secs(5);
+const DETACH_TIMEOUT: Duration = Duration::from_secs(30);
 const QUIT_TIMEOUT: Duration = Duration::from_secs(20);
 const RETRY_INTERVAL: Duration = Duration::from_millis(50);
 
-/// Prepares the debugger for the detach. Init stops the process with SIGURG, which does no harm if
-/// it is still pending afterwards. The hook turns `continue` into a detach, because a user's script
-/// may continue the process after each stop.
-const PREPARE: &str = "handle SIGURG stop nopass\ndefine hook-continue\ndetach\nend\n";
+/// Turns `continue` into a detach, because a user's script may continue the process after each stop.
+const CONTINUE_HOOK: &str = "define hook-continue\ndetach\nend\n";
+/// This command fails while the process is running.
+const CHECK_STOPPED: &str = "output $pc";
+/// Init stops the process with SIGURG, which does no harm if it is still pending after the detach.
+const STOP_ON_SIGNAL: &str = "handle SIGURG stop nopass";
+/// To detach, cuda-gdb lets the process run briefly. A stop during that time crashes the process.
+const IGNORE_SIGNAL: &str = "handle SIGURG nostop noprint";
 /// Detaches only from a stopped process: `0 * $pc` adds nothing, but fails while the process runs.
-const DETACH_IF_STOPPED: &str = "eval \"detach inferiors %d\", $_inferior + 0 * (long) $pc\n";
+const DETACH_IF_STOPPED: &str = "eval \"detach inferiors %d\", $_inferior + 0 * (long) $pc";
 
 pub struct Attachment {
     target: Pid,
@@ -41,13 +45,15 @@ pub struct Attachment {
     pub console: Option<OwnedFd>,
     /// The debugger has finished attaching, and has written to the hidden terminal.
     is_ready: bool,
+    /// The number that identifies the latest command on the hidden terminal.
+    token: u32,
 }
 
 impl Attachment {
     pub fn new(target: Pid, session_end: Option<OwnedFd>) -> io::Result<Self> {
         let control = Pty::open()?;
         ioctl_fionbio(&control.1, true)?;
-        Ok(Self { target, session_end, control, console: None, is_ready: false })
+        Ok(Self { target, session_end, control, console: None, is_ready: false, token: 0 })
     }
 
     /// Adds the hidden terminal to the debugger's command line. `pipe … | :` discards the message
@@ -63,8 +69,10 @@ impl Attachment {
     }
 
     /// The debugger would block if nobody read its output.
-    pub fn discard_output(&mut self) {
-        self.is_ready |= discard(&self.control.1);
+    pub fn read_output(&mut self) -> Vec<u8> {
+        let output = read_available(&self.control.1);
+        self.is_ready |= !output.is_empty();
+        output
     }
 
     /// Tells the target's session that it need not wait for this debugger. If the debugger must
@@ -77,44 +85,73 @@ impl Attachment {
     /// Makes the debugger detach and quit. Returns when it has quit, or when the time is up.
     pub fn detach(&mut self, debugger: Pid) {
         let target = self.target;
-        let is_alive = || Stat::of(target).is_some_and(|stat| !stat.is_zombie);
         let is_running = || matches!(waitpid(Some(debugger), WaitOptions::NOHANG), Ok(None));
+        let is_alive = || Stat::of(target).is_some_and(|stat| !stat.is_zombie);
+        let is_attached = || is_traced(target) && is_alive() && is_running();
         let _ = kill_process_group(debugger, Signal::CONT);
 
-        self.repeat(ATTACH_TIMEOUT, |this| !this.is_ready && is_traced(target) && is_running());
-        let _ = write(&self.control.1, PREPARE.as_bytes());
-        self.repeat(DETACH_TIMEOUT, |this| {
-            let is_attached = is_traced(target) && is_alive() && is_running();
-            if is_attached {
-                let _ = write(&this.control.1, DETACH_IF_STOPPED.as_bytes());
+        let may_be_attaching = for_at_most(ATTACH_TIMEOUT, is_attached);
+        while !self.is_ready && may_be_attaching() {
+            self.wait_for_output();
+        }
+        let _ = write(&self.control.1, CONTINUE_HOOK.as_bytes());
+        let must_detach = for_at_most(DETACH_TIMEOUT, is_attached);
+        while must_detach() {
+            if self.execute(CHECK_STOPPED, &must_detach) {
+                self.execute(IGNORE_SIGNAL, &must_detach);
+                // cuda-gdb still has work to do after the process has stopped being traced.
+                self.execute(DETACH_IF_STOPPED, for_at_most(DETACH_TIMEOUT, is_running));
+            } else if self.execute(STOP_ON_SIGNAL, &must_detach) {
                 let _ = kill_process(target, Signal::URG);
+                std::thread::sleep(RETRY_INTERVAL);
             }
-            is_attached
-        });
+        }
         // If the debugger is still attached, it is busy with a long command, so its target is
         // stopped. SIGTERM then does no harm.
         if is_running() {
             let _ = kill_process_group(debugger, Signal::TERM);
         }
-        self.repeat(QUIT_TIMEOUT, |_| is_running());
+        let is_quitting = for_at_most(QUIT_TIMEOUT, is_running);
+        while is_quitting() {
+            self.wait_for_output();
+        }
     }
 
-    /// Calls `step` at short intervals, until it returns false or the time is up.
-    fn repeat(&mut self, timeout: Duration, mut step: impl FnMut(&Self) -> bool) {
-        let deadline = Instant::now() + timeout;
-        while Instant::now() < deadline && step(self) {
-            let next = Instant::now() + RETRY_INTERVAL;
-            while let Some(left) = next.checked_duration_since(Instant::now()) {
-                let console = self.console.as_ref().and_then(readable);
-                let _ = wait([readable(&self.control.1), console], Some(left));
-                self.discard_output();
-                self.console.as_ref().map(discard);
+    /// Gives the debugger a command, and waits for the answer for as long as `may_wait` holds.
+    /// Returns whether the command succeeded.
+    fn execute(&mut self, command: &str, may_wait: impl Fn() -> bool) -> bool {
+        self.token += 1;
+        let _ = write(&self.control.1, format!("{}{command}\n", self.token).as_bytes());
+        let (answer, mut output) = (format!("\n{}^", self.token), Vec::new());
+        while may_wait() {
+            output.extend(self.wait_for_output());
+            let start = memchr::memmem::find(&output, answer.as_bytes());
+            // The answer is `done`, `running` or `error`.
+            if let Some(&first_letter) = start.and_then(|start| output.get(start + answer.len())) {
+                return first_letter != b'e';
             }
         }
+        false
+    }
+
+    /// Waits briefly, and returns what the debugger has written to the hidden terminal. What it has
+    /// written to the user's terminal is discarded.
+    fn wait_for_output(&mut self) -> Vec<u8> {
+        let console = self.console.as_ref().and_then(readable);
+        let _ = wait([readable(&self.control.1), console], Some(RETRY_INTERVAL));
+        self.console.as_ref().map(read_available);
+        self.read_output()
     }
 }
 
-/// Reads from a non-blocking descriptor. Returns whether there was anything to read.
-fn discard(source: &OwnedFd) -> bool {
-    read(source, &mut [0; 16384]).is_ok_and(|count| count > 0)
+/// A condition that holds while `condition` does, but not for longer than `timeout` from now.
+fn for_at_most(timeout: Duration, condition: impl Fn() -> bool) -> impl Fn() -> bool {
+    let deadline = Instant::now() + timeout;
+    move || Instant::now() < deadline && condition()
+}
+
+/// Reads from a non-blocking descriptor.
+fn read_available(source: &OwnedFd) -> Vec<u8> {
+    let mut chunk = [0; 16384];
+    read(source, &mut chunk).map_or(Vec::new(), |count| chunk[..count].into())
 }

@@ -53,7 +53,7 @@ impl Listeners {
     }
 
     /// The descriptor that tells a client when the session is about to end.
-    pub fn end_notice_for_client(&self) -> Option<BorrowedFd<'_>> {
+    pub fn session_end_for_client(&self) -> Option<BorrowedFd<'_>> {
         self.attachments_peer.as_ref().map(AsFd::as_fd)
     }
 

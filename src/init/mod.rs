@@ -92,7 +92,7 @@ impl Init {
         // held until the teardown is done.
         if is_teardown_pending {
             let lease = self.listeners.take().and_then(|listeners| listeners.lease);
-            lease.iter().for_each(|lease| lease.announce_end());
+            lease.iter().for_each(|lease| lease.open_end_notice());
             self.report(exit);
             reap::kill_descendants(|_| false);
             lease.into_iter().for_each(|lease| lease.release());
@@ -195,8 +195,10 @@ impl Init {
                 processes: list_descendants(self.main_init),
                 pid_namespace: pid_namespace("self"),
             };
-            let end_notice = original.listeners.as_ref().and_then(Listeners::end_notice_for_client);
-            let sent = self.channel.send(&FromInit::Details(details.into()), end_notice.as_slice());
+            let session_end =
+                original.listeners.as_ref().and_then(Listeners::session_end_for_client);
+            let sent =
+                self.channel.send(&FromInit::Details(details.into()), session_end.as_slice());
             // The copy must not keep the main init's sockets or its lease open.
             drop(original);
             if sent.is_ok() {

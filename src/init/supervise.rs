@@ -132,7 +132,7 @@ impl Init {
             requests.extend(self.receive_request()?);
         }
         if let Some(attachment) = &mut self.attachment {
-            attachment.discard_output();
+            attachment.read_output();
             requests.extend(session_end.then(|| match attachment.allow_session_end() {
                 true => Request::TargetSessionEnded,
                 false => Request::Stop,

@@ -16,7 +16,7 @@ impl SessionName {
     }
 
     /// A name made from the program's file name and `suffix`, such as `bitreverse-3f2a`.
-    pub fn after(program: &Path, suffix: u16) -> Self {
+    pub fn for_program(program: &Path, suffix: u16) -> Self {
         let stem = program.file_stem().unwrap_or_default().to_string_lossy();
         let stem = stem.chars().filter(|&c| Self::allows(c));
         let stem: String = stem.skip_while(|c| !c.is_ascii_alphanumeric()).take(24).collect();
@@ -57,14 +57,14 @@ mod tests {
             ("/x/-a b\n'c", "abc-3f2a"),
             ("/x/日本", "box-3f2a"),
         ] {
-            assert_eq!(Ok(SessionName::after(program.as_ref(), 0x3f2a)), name.parse());
+            assert_eq!(Ok(SessionName::for_program(program.as_ref(), 0x3f2a)), name.parse());
         }
     }
 
     #[test]
     fn mutations_of_a_path_always_yield_a_valid_name() {
         crate::fuzz::text(&["./a b/name-1.cu"], |text| {
-            assert!(SessionName::after(text.as_ref(), 1).0.parse::<SessionName>().is_ok());
+            assert!(SessionName::for_program(text.as_ref(), 1).0.parse::<SessionName>().is_ok());
         });
     }
 }

@@ -28,7 +28,7 @@ pub struct HeldLease {
 
 impl HeldLease {
     /// Tells other launches that the lease is about to end.
-    pub fn announce_end(&self) {
+    pub fn open_end_notice(&self) {
         let _ = net::listen(&self.end_notice, 1024);
     }
 

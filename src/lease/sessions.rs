@@ -37,7 +37,7 @@ impl SessionInfo {
     pub fn new(name: Option<SessionName>, program: &Path) -> Self {
         Self {
             id: SessionId(fastrand::u32(1..)),
-            name: name.unwrap_or_else(|| SessionName::after(program, fastrand::u16(..))),
+            name: name.unwrap_or_else(|| SessionName::for_program(program, fastrand::u16(..))),
             program: sanitized(&file_name(program)),
             is_waiting: false,
             since: 0,

@@ -20,7 +20,7 @@ use crate::protocol::{
 use crate::runtime::Runtime;
 use crate::ui::Ui;
 
-const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 /// The name that the client socket had in cudabox 0.1. It identifies a session of that release.
 const VERSION_1_SOCKET: &str = "door";
 
@@ -59,7 +59,7 @@ impl SessionClient {
 
     /// Returns `None` if init speaks another version of the protocol.
     fn greet(channel: Channel) -> io::Result<Option<Self>> {
-        channel.0.set_read_timeout(Some(GREETING_TIMEOUT))?;
+        channel.0.set_read_timeout(Some(ANSWER_TIMEOUT))?;
         if channel.receive::<Hello>()?.0.version != VERSION {
             return Ok(None);
         }
@@ -108,7 +108,7 @@ impl SessionClient {
         let exit = run(channel, &job, streams)?;
         if !exit.is_teardown_pending() {
             let mut no_signals = CaughtSignals::new(Streams { is_captured: true, ..streams })?;
-            init.wait(&mut no_signals, GREETING_TIMEOUT, Ui::Quiet);
+            init.wait(&mut no_signals, ANSWER_TIMEOUT, Ui::Quiet);
         }
         Ok(exit.pass_to_caller())
     }

@@ -43,7 +43,7 @@ impl SignalSet {
     const NUMBERS: std::ops::RangeInclusive<i32> = 1..=64;
 
     pub fn of(signals: impl IntoIterator<Item = Signal>) -> Self {
-        Self::matching_numbers(signals.into_iter().map(Signal::as_raw))
+        Self::from_numbers(signals.into_iter().map(Signal::as_raw))
     }
 
     pub fn contains(self, signal: Signal) -> bool {
@@ -52,7 +52,7 @@ impl SignalSet {
 
     /// The signals that this process ignores now.
     pub(super) fn ignored() -> Self {
-        Self::matching_numbers(Self::NUMBERS.filter(|&number| {
+        Self::from_numbers(Self::NUMBERS.filter(|&number| {
             // SAFETY: all zeroes is a valid action, and the call only writes the current action
             // into it.
             unsafe {
@@ -97,7 +97,7 @@ impl SignalSet {
     fn from_libc(set: &libc::sigset_t) -> Self {
         // SAFETY: the call only reads the set.
         let is_member = |&number: &i32| unsafe { libc::sigismember(set, number) } == 1;
-        Self::matching_numbers(Self::NUMBERS.filter(is_member))
+        Self::from_numbers(Self::NUMBERS.filter(is_member))
     }
 
     fn reset_action(self, number: i32) {
@@ -106,7 +106,7 @@ impl SignalSet {
         unsafe { libc::signal(number, action) };
     }
 
-    fn matching_numbers(numbers: impl Iterator<Item = i32>) -> Self {
+    fn from_numbers(numbers: impl Iterator<Item = i32>) -> Self {
         Self(numbers.fold(0, |bits, number| bits | 1 << (number - 1)))
     }
 
@@ -195,12 +195,12 @@ impl BlockedSignals {
     }
 
     /// Blocks the signals that would end cudabox.
-    pub fn begin() -> Self {
+    pub fn terminating() -> Self {
         Self::new([Signal::HUP, Signal::INT, Signal::TERM])
     }
 
     /// Whether a signal has arrived that will end cudabox once this value is dropped.
-    pub fn is_due(&self) -> bool {
+    pub fn has_pending(&self) -> bool {
         let pending = SignalSet::pending();
         not_ignored().any(|signal| pending.contains(signal))
     }

@@ -59,13 +59,13 @@ impl Dumps {
         variables.extend(file.map(|file| (FILE, Some(file.into()))));
 
         // A value that the user passes with --env is kept. A value from their shell is removed.
-        let unset: Vec<_> =
+        let not_passed: Vec<_> =
             [FLAGS, LIGHTWEIGHT].into_iter().filter(|it| !settings.sets(it)).collect();
-        variables.extend(unset.iter().map(|&name| (name, None)));
+        variables.extend(not_passed.iter().map(|&name| (name, None)));
         let knows_flags = survey.machine.driver.is_none_or(|driver| driver.cuda >= Release(12, 4));
         match size {
             // The user has set one of the two variables, and so has chosen what to leave out.
-            DumpSize::Small if unset.len() < 2 => {}
+            DumpSize::Small if not_passed.len() < 2 => {}
             DumpSize::Small if knows_flags => variables.push((FLAGS, Some(SMALL_FLAGS.into()))),
             DumpSize::Small => variables.push((LIGHTWEIGHT, Some("1".into()))),
             DumpSize::Full => match &dumps {

@@ -93,7 +93,7 @@ impl Connection {
         blocked_signals: &BlockedSignals,
     ) -> Option<T> {
         let mut work = pin!(work);
-        while !blocked_signals.is_due() {
+        while !blocked_signals.has_pending() {
             if let Ok(outcome) = timeout(TICK, &mut work).await {
                 return Some(outcome);
             }

@@ -72,7 +72,7 @@ impl Container<'_> {
                 }
             }
             for volume in volumes {
-                let may_be_new = |_: &Path, file: &Header| self.may_be_programs(file);
+                let may_be_new = |_: &Path, file: &Header| self.may_be_from_program(file);
                 self.copy(&volume.join("."), &volume, destination, may_be_new).await?;
             }
             Ok(())
@@ -113,7 +113,7 @@ impl Container<'_> {
 
     /// Whether the program may have written this file of a volume, which also holds files from the
     /// image. Podman does not report who owns each file, so with Podman every file is kept.
-    fn may_be_programs(&self, file: &Header) -> bool {
+    fn may_be_from_program(&self, file: &Header) -> bool {
         self.client.engine == Engine::Podman
             || file.uid().is_ok_and(|uid| uid == u64::from(user::uid()))
             || file.mtime().is_ok_and(|mtime| mtime >= self.started)

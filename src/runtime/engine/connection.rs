@@ -54,7 +54,7 @@ impl Connection {
 
     /// Blocks the signals that would end cudabox, from now until the connection is dropped.
     pub(super) fn blocked_signals(&self) -> &BlockedSignals {
-        self.blocked_signals.get_or_init(BlockedSignals::begin)
+        self.blocked_signals.get_or_init(BlockedSignals::terminating)
     }
 
     pub(super) fn podman_service(&self) -> Option<&PodmanService> {
