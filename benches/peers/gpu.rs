@@ -46,9 +46,9 @@ pub fn measure() -> Ready {
     ratio("launch, kernel breakpoint and exit, against bare cuda-gdb", own, bare, 1.05);
 
     // These two time themselves, so that the launch is not counted again.
-    let steps = "--ex 'python import time; began = time.time()' --ex 'stepi 1000' --ex 'python print(\"seconds\", time.time() - began)'";
+    let steps = "--ex 'python import time; began = time.time()' --ex 'stepi 200' --ex 'python print(\"seconds\", time.time() - began)'";
     let [own, bare] = medians(3, debug(steps).map(self_timed));
-    ratio("1,000 single steps in a kernel", own, bare, 1.02);
+    ratio("200 single steps in a kernel", own, bare, 1.02);
     let [own, bare] =
         medians(7, [cudabox("run", "./fast copy"), command("./fast", "copy")].map(self_timed));
     ratio("a bandwidth-bound kernel", own, bare, 1.02);

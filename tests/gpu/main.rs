@@ -129,7 +129,6 @@ fn main() -> ExitCode {
     let modules = [
         debugging::TESTS,
         diagnosis::TESTS,
-        broken_tmp::TESTS,
         sharing::TESTS,
         attach::TESTS,
         crashes::TESTS,
@@ -137,7 +136,9 @@ fn main() -> ExitCode {
     ];
     let mut trials = Vec::new();
     for runtime in ["bwrap", "docker", "podman"] {
-        for (name, test) in modules.into_iter().flatten() {
+        // An engine's daemon would not see the broken /tmp, which only one command has.
+        let broken_tmp = if runtime == "bwrap" { broken_tmp::TESTS } else { &[] };
+        for (name, test) in modules.into_iter().flatten().chain(broken_tmp) {
             trials
                 .push(trial(format!("{runtime}::{name}"), move || test(&Workspace::new(runtime)?)));
         }
