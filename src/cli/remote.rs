@@ -85,7 +85,7 @@ fn is_about_sessions(verb: &Verb) -> bool {
 }
 
 fn needs_cwd(verb: &Verb) -> bool {
-    matches!(verb, Verb::Debug(_) | Verb::Run(_) | Verb::Check(_))
+    verb.box_arguments().is_some() && !matches!(verb, Verb::Doctor(_))
 }
 
 fn streams(verb: &Verb) -> Result<Streams> {

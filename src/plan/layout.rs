@@ -180,7 +180,7 @@ fn check(mount: &Mount, display_sockets: &[PathBuf], tmp: &Path) -> Result<()> {
     let (why, hint) = if touches_dev(source) {
         ("it would bring in the host's devices", "use --gpu or --device, or mount less")
     } else if source.starts_with("/proc") {
-        ("it would bring in the host's processes", "the box has its own /proc")
+        ("it would bring in the host's processes", "the box already has a /proc")
     } else if sockets.any(|socket| socket.starts_with(source)) {
         ("it would bring in a display's socket", "mount only the entries in it that you need")
     } else if touches_dev(target) || target.starts_with("/proc") || target == tmp {

@@ -93,7 +93,7 @@ fn describe(card: &Card) -> String {
 fn driver_error(failure: &Failure) -> Error {
     match failure {
         Failure::Hung => Error::new("the NVIDIA driver does not answer")
-            .cause(format!("NVML gave no answer for {} s", nvml::PATIENCE.as_secs()))
+            .cause(format!("NVML gave no answer for {} s", nvml::TIMEOUT.as_secs()))
             .hint("`dmesg | grep NVRM` shows why; a hung driver usually needs a reboot"),
         Failure::Failed(NvmlError::LibloadingError(_)) => {
             Error::new("the NVIDIA driver's libnvidia-ml.so.1 cannot be loaded")

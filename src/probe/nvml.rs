@@ -18,7 +18,7 @@ use super::gpu::{
 use super::{pci, process};
 
 /// The timeout for an answer from NVML. Waking a sleeping card takes a second or two.
-pub const PATIENCE: Duration = Duration::from_secs(5);
+pub const TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Debug)]
 pub enum Failure {
@@ -32,7 +32,7 @@ pub fn read() -> Result<(Driver, Vec<Gpu>), Failure> {
     // join.
     let (sender, opened) = mpsc::channel();
     thread::spawn(move || drop(sender.send(open())));
-    let opened = opened.recv_timeout(PATIENCE).map_err(|_| Failure::Hung)?;
+    let opened = opened.recv_timeout(TIMEOUT).map_err(|_| Failure::Hung)?;
     let (nvml, driver, count) = opened.map_err(Failure::Failed)?;
 
     let nvml = Arc::new(nvml);
@@ -48,13 +48,13 @@ pub fn read() -> Result<(Driver, Vec<Gpu>), Failure> {
         });
     }
     drop(sender);
-    let mut gpus: Vec<Gpu> = std::iter::from_fn(|| answers.recv_timeout(PATIENCE).ok())
+    let mut gpus: Vec<Gpu> = std::iter::from_fn(|| answers.recv_timeout(TIMEOUT).ok())
         .take(count as usize)
         .flatten()
         .collect();
     for index in 0..count {
         if !gpus.iter().any(|gpu| gpu.index == index) {
-            let why = format!("NVML gave no answer in {} s", PATIENCE.as_secs());
+            let why = format!("NVML gave no answer in {} s", TIMEOUT.as_secs());
             gpus.push(unreadable_gpu(index, why));
         }
     }

@@ -15,7 +15,7 @@ use crate::tests;
 
 tests! {
     DOCKER: [each_project_gets_and_keeps_a_gpu_of_its_own, a_restart_never_reuses_a_lost_gpu, a_linked_folder_works_and_a_rebuild_applies_settings],
-    ONCE: [existing_files_are_never_overwritten],
+    ONCE: [existing_files_are_never_overwritten, the_first_releases_files_are_still_current],
 }
 
 fn project(user: &User, name: &str) -> Result<PathBuf, String> {
@@ -138,4 +138,12 @@ fn existing_files_are_never_overwritten(user: User) {
     for _ in 0..2 {
         user.cudabox("init devcontainer").succeeds();
     }
+}
+
+/// The fixture was written by release 0.1. Even the order of its keys must match.
+fn the_first_releases_files_are_still_current(user: User) {
+    let released = include_str!("../fixtures/devcontainer-0.1.json");
+    let file = user.file(".devcontainer/devcontainer.json", released);
+    user.cudabox("init devcontainer").succeeds();
+    assert_eq!(std::fs::read_to_string(file).unwrap(), released);
 }
