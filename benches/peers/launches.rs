@@ -13,7 +13,7 @@ use crate::lab::machine::{Gpu, Machine};
 use crate::lab::user::User;
 use crate::support::Ready;
 use crate::support::run::{Ended, Run};
-use crate::table::{amount, medians, ratio, timed};
+use crate::table::{amount, aside, medians, ratio, timed};
 
 pub type Measure = fn(&User) -> Ready;
 
@@ -45,9 +45,24 @@ fn tiny_root(user: &User) {
 fn against_bubblewrap(user: &User) -> Ready {
     installed(&["bwrap"])?;
     let bare = "bwrap --unshare-user-try --unshare-pid --unshare-ipc --bind / / --proc /proc --dev /dev --tmpfs /tmp true";
-    let [own, peer] = timed(201, [user.boxed("run true"), command_line(user, bare)]);
+    let [own, peer, mounts_only] =
+        timed(201, [user.boxed("run true"), command_line(user, bare), with_the_same_mounts(user)]);
     ratio("`run true` on bubblewrap, against bare bubblewrap", own, peer, 2.0);
+    aside("bubblewrap alone with a box's mounts, against the same", mounts_only, peer);
     Ok(())
+}
+
+/// bubblewrap with as many mounts as a box has. No launch can be faster than this.
+fn with_the_same_mounts(user: &User) -> Command {
+    let plan = user.boxed("run --dry-run true").succeeds().stdout;
+    let is_mount = |line: &&str| line.starts_with("mount ") || line.starts_with("device ");
+    let mut command =
+        command_line(user, "bwrap --unshare-user-try --bind / / --dev /dev --tmpfs /dev/box");
+    for number in 0..plan.lines().filter(is_mount).count() {
+        command.args(["--dev-bind", "/dev/null", &format!("/dev/box/{number}")]);
+    }
+    command.args(["--remount-ro", "/dev", "true"]);
+    command
 }
 
 fn against_apptainer(user: &User) -> Ready {
@@ -121,10 +136,10 @@ fn at_rest(user: &User) -> Ready {
     let mut session = hold(user, "head -c 1G /dev/zero; printf +");
     std::io::copy(&mut session.stdout.as_mut().unwrap().take(1 << 30), &mut std::io::sink())
         .unwrap();
-    let own = [user.pids_named("cudabox"), user.pids_named("init")].concat();
-    assert_eq!(own.len(), 2);
+    let own = ["cudabox", "box-idle", "init"].map(|name| user.pids_named(name)).concat();
+    assert_eq!(own.len(), 3);
     amount(
-        "peak memory of cudabox and init, after 1 GiB of output",
+        "peak memory of cudabox's three processes, after 1 GiB of output",
         total(&own, "VmHWM:") / 1024.0,
         "MiB",
         15.0,

@@ -22,6 +22,11 @@ pub fn ratio(name: &str, own: f64, peer: f64, target: f64) {
     println!("| {name} | {} | {target} | {} |", compared(own, peer), met(own / peer <= target));
 }
 
+/// A ratio that has no target.
+pub fn aside(name: &str, own: f64, peer: f64) {
+    println!("| {name} | {} | | |", compared(own, peer));
+}
+
 /// `own` and `peer` are in seconds.
 fn compared(own: f64, peer: f64) -> String {
     format!("{:.1} ms | {:.1} ms | {:.3}", own * 1000.0, peer * 1000.0, own / peer)

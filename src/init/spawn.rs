@@ -60,7 +60,9 @@ impl Spawner {
         let above = wanted.iter().map(|&(_, number)| number + 1).fold(3, RawFd::max);
         let copy = |(file, number)| Ok((fcntl_dupfd_cloexec(file, above)?, number));
         let descriptors: io::Result<Vec<_>> = wanted.into_iter().map(copy).collect();
-        let descriptors = descriptors.context("cannot pass an open file to the command")?;
+        let descriptors = descriptors
+            .context("cannot pass an open file to the command")
+            .map_err(|error| error.hint("raise the limit with `ulimit -n`, or close some files"))?;
         let child = ChildState {
             inheritance,
             renumbering: descriptors.iter().map(|(file, to)| (file.as_raw_fd(), *to)).collect(),

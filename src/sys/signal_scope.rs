@@ -20,6 +20,7 @@ pub const VERB: &str = "box-idle";
 
 /// Runs in the second process, until cudabox closes the pipe to that process's standard input.
 pub fn idle() {
+    let _ = rustix::thread::set_name(c"box-idle");
     let _ = io::stdin().read(&mut [0]);
 }
 

@@ -23,6 +23,7 @@ tests! {
         all_after_the_program_is_its_own,
         nohup_protects_the_command,
         a_closed_reader_ends_the_command,
+        a_failure_in_init_is_reported_with_its_cause,
         a_script_is_debugged_through_its_interpreter,
         the_shell_is_the_default_command,
     ],
@@ -137,6 +138,14 @@ fn nohup_protects_the_command(user: User) {
 fn a_closed_reader_ends_the_command(user: User) {
     let script = "cudabox run yes | head -1; echo ${PIPESTATUS[0]}";
     assert_eq!(user.command("bash").args(["-c", script]).succeeds().stdout, "y\n141\n");
+}
+
+/// Init needs two copies of each descriptor, and this limit leaves no room for them.
+fn a_failure_in_init_is_reported_with_its_cause(user: User) {
+    let script =
+        "for n in {10..69}; do eval \"exec $n</dev/null\"; done; ulimit -n 100; cudabox run true";
+    let ended = user.command("bash").args(["-c", script]).run().exits(125);
+    ended.says("Too many open files").says("ulimit -n").never_shows("killed");
 }
 
 fn a_script_is_debugged_through_its_interpreter(user: User) {

@@ -32,6 +32,7 @@ const REMOVAL_TIMEOUT: Duration = Duration::from_secs(30);
 /// Runs a session's container. The working directory must be the session's directory, which holds
 /// the container's description.
 pub fn keep_container() -> Result<()> {
+    let _ = rustix::thread::set_name(c"box-keeper");
     let directory = user::working_directory()?;
     let spec = read_spec(&directory)
         .ok_or_else(|| Error::new("cannot read the container's description"))?;
