@@ -145,7 +145,7 @@ fn a_failure_in_init_is_reported_with_its_cause(user: User) {
     let script =
         "for n in {10..69}; do eval \"exec $n</dev/null\"; done; ulimit -n 100; cudabox run true";
     let ended = user.command("bash").args(["-c", script]).run().exits(125);
-    ended.says("Too many open files").says("ulimit -n").never_shows("killed");
+    ended.says("cannot pass an open file").says("ulimit -n").never_shows("killed");
 }
 
 fn a_script_is_debugged_through_its_interpreter(user: User) {
