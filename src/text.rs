@@ -64,6 +64,15 @@ pub fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {
     items.join(", ")
 }
 
+/// `a, b and c`.
+pub fn enumerated(items: impl IntoIterator<Item = impl ToString>) -> String {
+    let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
+    match items.split_last() {
+        Some((last, first @ [_, ..])) => format!("{} and {last}", first.join(", ")),
+        _ => items.concat(),
+    }
+}
+
 /// Like [`listed`], but names at most three items: `a, b, c and 61 more`.
 pub fn listed_briefly(items: &[impl Display]) -> String {
     match items.split_at_checked(3) {

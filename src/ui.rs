@@ -85,6 +85,20 @@ pub fn error(error: &Error) {
     to_stderr(&text);
 }
 
+/// Prints the text of a report to standard error, after the program's own output.
+pub fn findings(lines: &[String]) {
+    let styled = |line: &String| match printable(line) {
+        line if line.starts_with(' ') => line,
+        line => match line.split_at_checked("hint:".len()) {
+            Some((label @ ("hint:" | "note:"), rest)) => {
+                format!("{}{rest}", style(label).for_stderr().cyan().bold())
+            }
+            _ => style(line).for_stderr().bold().to_string(),
+        },
+    };
+    to_stderr(&lines.iter().map(|line| styled(line) + "\n").collect::<String>());
+}
+
 /// Prints an error for the cudabox process that started this one. See [`error_in`].
 pub fn error_as_json(error: &Error) {
     to_stderr(&format!("\n{}\n", serde_json::to_string(error).unwrap_or_default()));
@@ -123,7 +137,7 @@ pub fn report_json(value: &impl serde::Serialize) -> Result<()> {
 
 /// Indented JSON that is safe on a terminal. [`printable`] cannot be used here, because its escapes
 /// are not valid JSON.
-fn json_text(value: &impl serde::Serialize) -> Result<String> {
+pub fn json_text(value: &impl serde::Serialize) -> Result<String> {
     let json = serde_json::to_string_pretty(value).context("cannot write JSON")?;
     Ok(escape_json_controls(&json) + "\n")
 }

@@ -6,13 +6,13 @@ use clap::Args;
 use rustix::process::Signal;
 
 use super::options::{DebuggerOptions, HostOption, ToolOptions};
+use super::report::ReportFile;
 use crate::config::Files;
 use crate::error::{Error, Result};
 use crate::launch::{Invocation, Launch};
 use crate::probe::dump;
 use crate::session::Store;
 use crate::sys::signals::status_after;
-use crate::toolchain::Target;
 use crate::ui::{self, Ui};
 use crate::workloads::core;
 
@@ -20,9 +20,11 @@ use crate::workloads::core;
 pub struct Arguments {
     /// The dump [default: the latest among your kept files]
     pub file: Option<PathBuf>,
-    /// Print where the kernel faulted, as JSON, and open no prompt
+    /// Print the findings as JSON, and open no prompt
     #[arg(long, conflicts_with_all = ["ex", "batch", "tui", "gdb_arg"])]
     json: bool,
+    #[command(flatten)]
+    report: ReportFile,
     #[command(flatten)]
     debugger: DebuggerOptions,
     #[command(flatten)]
@@ -35,11 +37,21 @@ pub fn main(arguments: &Arguments, files: Files) -> Result<u8> {
     let flags = arguments.tools.settings().then(core::settings());
     let invocation = Invocation::new(files, flags, Ui::Normal)?;
     let file = invocation.cwd.join(arguments.file.clone().map_or_else(latest_dump, Ok)?);
+    arguments.report.check()?;
+    let report = core::explain(&file);
+    if arguments.json || arguments.report.report.is_some() {
+        arguments.report.write(&report.clone()?, &invocation.cwd)?;
+    }
     if arguments.json {
-        dump::check(&file)?;
-        let (debugger, _in_use) = invocation.debugger(&Target::default())?;
-        let fault = core::read_fault(&invocation.internal(&debugger.tool.path), &file)?;
-        return ui::report_json(&fault).map(|()| 0);
+        return ui::report_json(&core::Summary::new(&file, report?)).map(|()| 0);
+    }
+    // A script that gives commands reads only their output. cuda-gdb may open a dump that has no
+    // findings.
+    if let Some(mut report) =
+        report.ok().filter(|_| arguments.debugger.gdb_options().commands.is_empty())
+    {
+        report.findings.iter_mut().for_each(|finding| finding.dump = None);
+        ui::report(report.text(&invocation.cwd))?;
     }
     let launch = Launch::new(&invocation, None, &file)?;
     let status = launch

@@ -19,7 +19,7 @@ pub struct Arguments {
 
 pub fn main(Arguments { debugger, program, options }: &Arguments, files: Files) -> Result<u8> {
     let invocation = options.invocation(files)?;
-    let (name, arguments) = program.split();
-    let workload = debug::workload(&debugger.gdb_options(), invocation.subject(name)?, arguments);
-    options.run(&options.launch(&invocation, name)?, &workload)
+    let (subject, arguments) = invocation.subject(&program.command)?;
+    let workload = debug::workload(&debugger.gdb_options(), subject, &arguments);
+    options.run(&options.launch(&invocation, program.name())?, &workload)
 }

@@ -3,13 +3,16 @@
 use std::path::PathBuf;
 
 use clap::Subcommand;
+use rustix::process::Pid;
 
 use crate::config::Files;
 use crate::error::Result;
+use crate::probe::descendants::ProcessInfo;
 use crate::protocol::INIT_VERB;
 use crate::sys::signal_scope;
 use crate::ui::{self, Ui};
-use crate::{devcontainer, doctor, init, remote, runtime};
+use crate::workloads::stacks;
+use crate::{devcontainer, doctor, init, monitor, remote, runtime};
 
 #[derive(Debug, Subcommand)]
 pub enum InternalVerb {
@@ -19,6 +22,12 @@ pub enum InternalVerb {
     /// Wait in the caller's process group, to show which signals are sent to the group
     #[command(hide = true, name = signal_scope::VERB)]
     Idle,
+    /// Run a program, and record why it crashes or where it is stopped
+    #[command(hide = true, name = monitor::VERB)]
+    Monitor(monitor::Options),
+    /// Print the host stacks of processes, as JSON
+    #[command(hide = true, name = stacks::VERB)]
+    BoxStacks { pids: Vec<i32> },
     /// Create a session's container, and remove it when it has ended
     #[command(hide = true, name = runtime::KEEPER_VERB)]
     Keeper,
@@ -60,6 +69,12 @@ impl InternalVerb {
         match self {
             Self::BoxInit { socket } => init::main(socket.as_deref())?,
             Self::Idle => signal_scope::idle(),
+            Self::Monitor(options) => return monitor::main(options),
+            Self::BoxStacks { pids } => {
+                let processes = pids.iter().filter_map(|&pid| ProcessInfo::of(Pid::from_raw(pid)?));
+                let records = stacks::host_stacks(&Vec::from_iter(processes));
+                ui::report_bytes(format!("\n{}", serde_json::json!(records)).as_bytes())?
+            }
             Self::Keeper => {
                 // The keeper is the process that drives Docker or Podman. The cudabox process that
                 // started the keeper reads this error, and shows it to the user.

@@ -17,10 +17,13 @@ mod ps;
 #[cfg(test)]
 mod reference;
 mod remote;
+mod report;
 mod run;
 mod shim;
+mod stacks;
 mod stop;
 mod usage_hints;
+mod why;
 
 use std::ffi::OsString;
 
@@ -44,13 +47,17 @@ struct Cli {
 #[derive(Debug, Subcommand)]
 #[command(defer = true)]
 enum Verb {
+    /// Run a program, and explain its crash or hang
+    Why(why::Arguments),
     /// Run cuda-gdb on a program, in a box
     Debug(debug::Arguments),
     /// Run any command in a box, or your shell if none is given
     Run(run::Arguments),
     /// Run compute-sanitizer on a program, in a box, and fail if it finds anything
     Check(check::Arguments),
-    /// Open a GPU core dump in cuda-gdb; it needs no GPU
+    /// Show where each process and kernel of a running job is; the job goes on
+    Stacks(stacks::Arguments),
+    /// Explain a GPU core dump, and open it in cuda-gdb; it needs no GPU
     Core(core::Arguments),
     /// Show each GPU, and whether a box may use it
     Gpus(ReportOptions),
@@ -109,6 +116,8 @@ impl Verb {
     fn run_here(self, files: Result<Files>) -> Result<u8> {
         let succeeded = |()| 0;
         match self {
+            Self::Why(arguments) => why::main(&arguments, files?),
+            Self::Stacks(arguments) => stacks::main(&arguments, files).map(succeeded),
             Self::Debug(arguments) => debug::main(&arguments, files?),
             Self::Run(arguments) => run::main(&arguments, files?),
             Self::Check(arguments) => check::main(&arguments, files?),
@@ -139,6 +148,7 @@ impl Verb {
     /// For a verb that takes the options of a box: those options, and the user's command.
     fn box_arguments(&self) -> Option<(&BoxOptions, &[OsString])> {
         match self {
+            Self::Why(it) => Some((&it.options, &it.program.command)),
             Self::Debug(it) => Some((&it.options, &it.program.command)),
             Self::Check(it) => Some((&it.options, &it.program.command)),
             Self::Run(it) => Some((&it.options, &it.command)),
@@ -153,6 +163,7 @@ impl Verb {
             Self::Gpus(it) | Self::Ps(it) => Some(it.remote.clone()),
             Self::Exec(it) => Some(it.remote.clone()),
             Self::Attach(it) => Some(it.remote.clone()),
+            Self::Stacks(it) => Some(it.remote.clone()),
             Self::Stop(it) => Some(it.remote.clone()),
             Self::Core(it) => Some(it.remote.clone()),
             Self::Shim(_) => Some(HostOption::default()),

@@ -20,15 +20,15 @@ use crate::ui::{self, Ui};
 
 #[derive(Debug, Args)]
 pub struct ProgramArguments {
-    /// A program, a #! script or a .cu file, followed by its own arguments
+    /// A program, a #! script, or a .py or .cu file, followed by its own arguments
     #[arg(value_names = ["PROGRAM", "ARGS"], required = true, num_args = 1.., trailing_var_arg = true)]
     pub command: Vec<OsString>,
 }
 
 impl ProgramArguments {
-    /// The program, and its arguments. clap has made sure that there is a program.
-    pub fn split(&self) -> (&OsStr, &[OsString]) {
-        (&self.command[0], &self.command[1..])
+    /// clap has made sure that there is a program.
+    pub fn name(&self) -> &OsStr {
+        &self.command[0]
     }
 }
 

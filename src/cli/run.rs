@@ -8,12 +8,15 @@ use clap::Args;
 use super::options::BoxOptions;
 use crate::config::Files;
 use crate::error::Result;
+use crate::findings::{self, Log};
 use crate::launch::Invocation;
-use crate::probe::user;
+use crate::probe::{program, user};
 use crate::session::Outcome;
-use crate::text::shell_quoted;
+use crate::ui;
 use crate::workloads::dump::{DumpSize, Dumps};
-use crate::workloads::{core, run};
+use crate::workloads::evidence::read_dump;
+use crate::workloads::run;
+use crate::workloads::sources::Sources;
 
 #[derive(Debug, Args)]
 pub struct Arguments {
@@ -32,10 +35,16 @@ pub fn main(Arguments { dump, command, options }: &Arguments, files: Files) -> R
     let invocation = options.invocation(files)?;
     let shell = user::shell(&invocation.environment);
     let (name, arguments) = command.split_first().unwrap_or((&shell, &[]));
-    let mut workload = run::workload(&invocation, name, arguments)?;
+    let is_source = dump.is_some() && (program::is_source(name) || program::is_python(name));
+    let mut workload = match is_source {
+        true => run::of_subject(invocation.subject(command)?),
+        false => run::workload(&invocation, name, arguments)?,
+    };
     workload.streams.is_interactive = command.is_empty();
     let launch = options.launch(&invocation, name)?;
     let dumps = dump.map(|size| Dumps::enable(&launch, size, &mut workload)).transpose()?;
+    // The driver aborts the process after a dump, so Python would print no traceback.
+    workload.variables.extend(dump.map(|_| ("PYTHONFAULTHANDLER", Some("1".into()))));
     let Some(dumps) = dumps.filter(|_| !options.dry_run) else {
         return options.run(&launch, &workload);
     };
@@ -48,19 +57,19 @@ pub fn main(Arguments { dump, command, options }: &Arguments, files: Files) -> R
 
 /// Says where each kernel faulted. The session has ended by now, so no GPU is held while the dumps
 /// are read.
-fn report_dumps(invocation: &Invocation, outcome: &Outcome, dumps: &[PathBuf]) {
+fn report_dumps(invocation: &Invocation, outcome: &Outcome, files: &[PathBuf]) {
     let (ui, status) = (invocation.ui, outcome.exit.status());
-    if dumps.is_empty() && status != 0 {
+    if files.is_empty() && status != 0 {
         ui.notice(format!("the command failed with status {status}, and left no GPU dump"));
         ui.notice(
-            "the fault may be in host code, or of a kind that leaves no dump: try `cudabox debug`",
+            "the fault may be in host code, or of a kind that leaves no dump: try `cudabox why`",
         );
     }
-    for file in dumps {
-        match core::read_fault(&invocation.internal(&outcome.debugger), file) {
-            Ok(fault) => fault.lines().iter().for_each(|line| ui.notice(line)),
-            Err(error) => ui.notice(error.summary()),
-        }
-        ui.notice(format!("open it with: cudabox core {}", shell_quoted(&[file.into()])));
+    let dumps: Vec<_> = files.iter().map(|file| read_dump(file)).collect();
+    let mut report = findings::explain(&Log::default(), &dumps);
+    Sources::of_session(invocation, None).add_to(&mut report);
+    for finding in report.findings.iter_mut().take(1) {
+        finding.hints.push("for the line that launched the kernel, use `cudabox why`".into());
     }
+    ui::findings(&report.text(&invocation.cwd));
 }

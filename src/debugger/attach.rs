@@ -15,7 +15,7 @@ use crate::probe::gpu::Release;
 use crate::probe::process;
 use crate::probe::yama::Yama;
 use crate::protocol::SessionDetails;
-use crate::session::SessionClient;
+use crate::session::{Place, SessionClient};
 use crate::text::table;
 use crate::ui::Ui;
 
@@ -29,27 +29,39 @@ pub fn attach(
     let client = SessionClient::connect(session)?;
     let details = &client.details;
     let target = choose(details, request, &session.info.name.to_string())?;
-    let has_our_pids = details.pid_namespace == process::pid_namespace("self");
-    let is_from_outside = details.job.attach.outside_variables.is_some()
-        && has_our_pids
-        && process::is_traceable(target.pid);
-    check(target, details, is_from_outside)?;
-
+    let Attach { argv, place } = Attach::new(details, target, options)?;
     let (pid, name) = (target.pid, &target.name);
     ui.note(format!(
         "attaching to {name} (pid {pid}{})",
-        if has_our_pids { "" } else { " inside" }
+        if details.has_our_pids() { "" } else { " inside" }
     ));
-    let mut argv = details.job.attach.debugger.clone();
-    argv.extend(
-        is_from_outside.then(|| ["-iex".into(), sysroot_command(pid)]).into_iter().flatten(),
-    );
-    argv.extend(options.argv());
-    argv.push(format!("--pid={pid}").into());
-    if is_from_outside {
-        client.attach_outside(pid, argv, options.streams())
-    } else {
-        client.attach_inside(pid, argv, options.streams())
+    client.attach(pid, place, argv, options.streams())
+}
+
+/// How cuda-gdb is started for one of a session's processes.
+pub(super) struct Attach {
+    pub argv: Vec<OsString>,
+    pub place: Place,
+}
+
+impl Attach {
+    pub fn new(
+        details: &SessionDetails,
+        target: &ProcessInfo,
+        options: &GdbOptions,
+    ) -> Result<Self> {
+        let attach = &details.job.attach;
+        let is_from_outside = attach.outside_variables.is_some()
+            && details.has_our_pids()
+            && process::is_traceable(target.pid);
+        check_target(target, is_from_outside || target.is_traceable, attach.release)?;
+        let mut argv = attach.debugger.clone();
+        if is_from_outside {
+            argv.extend(["-iex".into(), sysroot_command(target.pid)]);
+        }
+        argv.extend(options.argv());
+        argv.push(format!("--pid={}", target.pid).into());
+        Ok(Self { argv, place: if is_from_outside { Place::Outside } else { Place::Inside } })
     }
 }
 
@@ -81,20 +93,24 @@ fn choose<'a>(
 }
 
 /// Refuses an attach that would fail or hang.
-fn check(target: &ProcessInfo, details: &SessionDetails, is_from_outside: bool) -> Result<()> {
+pub(super) fn check_target(
+    target: &ProcessInfo,
+    is_traceable: bool,
+    debugger: Option<Release>,
+) -> Result<()> {
     let refusal = Error::new(format!("cannot attach to {} (pid {})", target.name, target.pid));
     if target.is_traced {
         return Err(refusal
             .cause("a debugger is already attached to it")
             .hint("use that debugger"));
     }
-    if !is_from_outside && !target.is_traceable {
+    if !is_traceable {
         let why = Yama::probe().restriction();
         let why = why.unwrap_or_else(|| Error::new("it does not allow debuggers to attach"));
         let hint = "start the program under `cudabox debug` instead";
         return Err(refusal.cause(why.message).hint(hint).hints(why.hints));
     }
-    if !target.uses_gpu && details.job.attach.release == Some(Release(13, 2)) {
+    if !target.uses_gpu && debugger == Some(Release(13, 2)) {
         return Err(refusal
             .cause(
                 "it has not started CUDA, and cuda-gdb 13.2 hangs on attaching to such a process",

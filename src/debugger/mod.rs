@@ -1,6 +1,7 @@
 //! Builds cuda-gdb's command lines, and attaches it to running processes.
 
 mod attach;
+pub mod kernels;
 mod target;
 
 use std::ffi::{OsStr, OsString};
@@ -22,11 +23,12 @@ pub struct GdbOptions {
 
 impl GdbOptions {
     /// The options for a cuda-gdb whose output cudabox reads. That cuda-gdb ignores the user's
-    /// start-up files, applies `setting`, runs the commands and exits.
-    pub fn scripted(setting: &str, commands: &[&str]) -> Self {
+    /// start-up files, applies the settings, runs the commands and exits.
+    pub fn scripted(settings: &[&str], commands: &[&str]) -> Self {
+        let settings = settings.iter().flat_map(|setting| ["-iex", setting]);
         Self {
             commands: commands.iter().map(Into::into).collect(),
-            arguments: ["-nx", "-iex", setting].map(Into::into).into(),
+            arguments: ["-nx"].into_iter().chain(settings).map(Into::into).collect(),
             is_batch: true,
             uses_tui: false,
         }

@@ -26,10 +26,10 @@ pub fn candidates(all: &[ProcessInfo], request: TargetRequest) -> Vec<&ProcessIn
     if let TargetRequest::Rank(_) = request {
         // Children inherit the rank, so choose the topmost process that is not a wrapper script.
         remove(&mut found, |process, other| is_shell(process) && !is_shell(other));
-        remove(&mut found, |process, other| descends_from(all, process, other));
+        remove(&mut found, |process, other| process.descends_from(other.pid, all));
     } else {
         // Prefer descendants: a shell, or a program such as torchrun, only waits for them.
-        remove(&mut found, |process, other| descends_from(all, other, process));
+        remove(&mut found, |process, other| other.descends_from(process.pid, all));
     }
     found
 }
@@ -38,13 +38,6 @@ pub fn candidates(all: &[ProcessInfo], request: TargetRequest) -> Vec<&ProcessIn
 fn remove(found: &mut Vec<&ProcessInfo>, loses_to: impl Fn(&ProcessInfo, &ProcessInfo) -> bool) {
     let before = found.clone();
     found.retain(|process| !before.iter().any(|other| loses_to(process, other)));
-}
-
-fn descends_from(all: &[ProcessInfo], process: &ProcessInfo, ancestor: &ProcessInfo) -> bool {
-    let parent_of = |&pid: &u32| all.iter().find(|it| it.pid == pid).map(|it| it.parent);
-    // `take` ends the walk if the parents form a cycle, which reused process IDs could cause.
-    let mut ancestors = std::iter::successors(Some(process.parent), parent_of).take(all.len());
-    ancestors.any(|pid| pid == ancestor.pid)
 }
 
 fn is_shell(process: &ProcessInfo) -> bool {

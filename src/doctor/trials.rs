@@ -66,9 +66,9 @@ fn stop_in_kernel(mut invocation: Invocation, gpu: &Uuid) -> Result<String> {
     invocation.settings.gpus = Some(Request::Named(vec![GpuId::Uuid(gpu.0.clone())]));
     invocation.settings.wait = Some(Wait::No);
     let commands = ["set cuda break_on_launch application", "run"];
-    let options = GdbOptions::scripted("set auto-load python-scripts off", &commands);
-    let subject = invocation.subject(own_program()?.as_os_str())?;
-    let workload = debug::workload(&options, subject, &[KERNEL_VERB.into()]);
+    let options = GdbOptions::scripted(&["set auto-load python-scripts off"], &commands);
+    let (subject, arguments) = invocation.subject(&[own_program()?.into(), KERNEL_VERB.into()])?;
+    let workload = debug::workload(&options, subject, &arguments);
     let output = run_captured(&invocation, workload)?.output;
     if output.contains("Switching focus to CUDA kernel") && output.contains(kernel::NAME) {
         return Ok("cuda-gdb stopped in a real kernel, inside a box".into());

@@ -36,7 +36,9 @@ pub fn resolve(job: &Job, check: ProgramCheck) -> Result<Vec<OsString>> {
     let program =
         probe(&argv[check.index], "build it in the image: cudabox run --image IMAGE make")?;
     if check.index > 0 {
-        probe(&argv[0], "a pinned toolchain needs only glibc 2.28: --toolchain 12 or 13")?;
+        if !argv.starts_with(&job.attach.cudabox) {
+            probe(&argv[0], "a pinned toolchain needs only glibc 2.28: --toolchain 12 or 13")?;
+        }
         argv.splice(check.index..=check.index, program.argv);
         // By default gdb starts the program through a shell, and an image may have none.
         if argv.starts_with(&job.attach.debugger) && !Path::new(SHELL).exists() {

@@ -20,6 +20,9 @@ pub fn create(setup: &Setup) -> Result<()> {
     for (file, text) in &setup.files {
         fs::write(file, text).context(failure(file))?;
     }
+    for (script, text) in &setup.scripts {
+        write_script(script.as_ref(), text.as_bytes()).context(failure(script))?;
+    }
     for (link, target) in &setup.links {
         symlink(target, link).context(failure(link))?;
     }
@@ -37,6 +40,9 @@ fn write_launcher(script: &Path, tool: &Path) -> io::Result<()> {
         return symlink(tool, script);
     }
     let tool = shlex::bytes::try_quote(tool.as_os_str().as_bytes()).map_err(io::Error::other)?;
-    let mut file = OpenOptions::new().write(true).create_new(true).mode(0o755).open(script)?;
-    file.write_all(&[b"#!/bin/sh\nexec ", &*tool, b" \"$@\"\n"].concat())
+    write_script(script, &[b"#!/bin/sh\nexec ", &*tool, b" \"$@\"\n"].concat())
+}
+
+fn write_script(script: &Path, text: &[u8]) -> io::Result<()> {
+    OpenOptions::new().write(true).create_new(true).mode(0o755).open(script)?.write_all(text)
 }

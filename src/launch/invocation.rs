@@ -1,6 +1,6 @@
 //! How cudabox was called: its directory, its settings and its environment.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use super::GpuSurvey;
@@ -71,19 +71,33 @@ impl Invocation {
         Program::probe_with_mounts(name, &self.cwd, &self.environment, &targets)
     }
 
+    /// A command with the interpreter put first, if it starts with a Python file that cannot be
+    /// executed by itself.
+    pub fn with_interpreter(&self, command: &[OsString]) -> Vec<OsString> {
+        let file = command.first().map(|name| (name, self.cwd.join(name)));
+        let needs_python = file.is_some_and(|(name, path)| {
+            // A name with no slash may be that of a program on PATH.
+            let is_runnable = || self.program(name).is_ok_and(|it| it.is_native && it.is_checked);
+            program::is_python(name) && (path.is_file() || self.has_image()) && !is_runnable()
+        });
+        needs_python.then(|| "python3".into()).into_iter().chain(command.iter().cloned()).collect()
+    }
+
     /// Finds the subject, which is what a debugger or a sanitizer examines: a program, a script or
-    /// a CUDA source file.
-    pub fn subject(&self, name: &OsStr) -> Result<Subject> {
-        if program::is_source(name) {
-            return program::source(name, &self.cwd).map(Subject::Source);
+    /// a CUDA source file. Also returns its arguments. `command` must not be empty.
+    pub fn subject(&self, command: &[OsString]) -> Result<(Subject, Vec<OsString>)> {
+        let mut arguments = self.with_interpreter(command);
+        let name = arguments.remove(0);
+        if program::is_source(&name) {
+            return Ok((Subject::Source(program::source(&name, &self.cwd)?), arguments));
         }
-        let program = self.program(name)?;
+        let program = self.program(&name)?;
         if !program.is_native {
             let why = Error::new("it is neither a compiled program nor a script with a #! line")
-                .hint("name the interpreter first, as in `cudabox debug python train.py`");
+                .hint("name the interpreter first, as in `cudabox debug bash run.sh`");
             return Err(program::cannot_execute(program.argv[0].as_ref(), why));
         }
-        Ok(Subject::Program(program))
+        Ok((Subject::Program(program), arguments))
     }
 
     /// The GPUs that a launch may choose from, as they are now.

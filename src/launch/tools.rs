@@ -2,7 +2,7 @@
 
 use super::Invocation;
 use crate::error::{Error, Result};
-use crate::plan::{Tool, ToolFiles, Tools, Workload};
+use crate::plan::{ToolFiles, Tools, Workload};
 use crate::toolchain::{self, InUse, Target, Toolchain};
 
 pub(super) struct Toolchains {
@@ -16,7 +16,7 @@ impl Toolchains {
     pub fn choose(invocation: &Invocation, workload: &Workload, target: Target) -> Result<Self> {
         let choice = invocation.settings.toolchain.clone().unwrap_or_default();
         let debugger = toolchain::debugger(&choice, &target, invocation.ui)?;
-        if workload.tool == Some(Tool::Sanitizer) {
+        if workload.needs_sanitizer {
             check_sanitizer(&debugger, &target)?;
         }
         let compiler =

@@ -19,10 +19,11 @@ pub(super) struct Commands {
 }
 
 impl Commands {
-    /// `tools` and `scratch` have the paths that the box sees.
+    /// `tools`, `cudabox` and `scratch` have the paths that the box sees.
     pub fn new(
         inputs: &PlanInputs,
         tools: &Tools,
+        cudabox: &[OsString],
         scratch: &Path,
         environment: &Environment,
     ) -> Result<Self> {
@@ -35,6 +36,7 @@ impl Commands {
         let mut argv = match workload.tool {
             Some(Tool::Debugger) => debugger.clone(),
             Some(Tool::Sanitizer) => vec!["compute-sanitizer".into()],
+            Some(Tool::Cudabox) => cudabox.into(),
             None => Vec::new(),
         };
         argv.extend(workload.tool_arguments.clone());

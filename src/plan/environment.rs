@@ -59,6 +59,12 @@ impl Variables {
                 None => variables.unset(name),
             }
         }
+        for (name, options) in &inputs.workload.appended_options {
+            let list = variables.environment.entry(name.into()).or_default();
+            list.push(if list.is_empty() { "" } else { " " });
+            list.push(options);
+            variables.changes.push(format!("{name} ends with {options}"));
+        }
         variables
     }
 

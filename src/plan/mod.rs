@@ -124,7 +124,11 @@ impl Plan {
         let layout = layout.transpose()?.unwrap_or_default();
 
         let scratch = paths.workload_directories(is_boxed).scratch;
-        let commands = Commands::new(inputs, &tools, &scratch, &variables.environment)?;
+        let cudabox: Vec<OsString> = match is_boxed {
+            true => layout.init_argv(inside::ROOT.as_ref()).into_iter().map(Into::into).collect(),
+            false => vec![facts.executable.clone().into()],
+        };
+        let commands = Commands::new(inputs, &tools, &cudabox, &scratch, &variables.environment)?;
         let job = Job {
             cwd: inputs.cwd.clone().into(),
             environment: variables.environment.into_iter().collect(),
@@ -135,6 +139,7 @@ impl Plan {
             ends_when_terminal_closes: workload.streams.ends_when_terminal_closes,
             attach: AttachOptions {
                 debugger: commands.debugger,
+                cudabox,
                 release: Some(tools.debugger.release),
                 outside_variables: outside_variables(inputs, &tmpdir),
             },

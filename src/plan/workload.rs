@@ -23,8 +23,12 @@ pub struct Workload {
     pub input_files: Vec<PathBuf>,
     /// Variables to set. `None` removes one.
     pub variables: Vec<(&'static str, Option<OsString>)>,
+    /// Options to add at the end of variables that hold lists of options, after a space.
+    pub appended_options: Vec<(&'static str, &'static str)>,
     pub setup: Setup,
     pub mounts: Vec<Mount>,
+    /// The toolchain must have compute-sanitizer.
+    pub needs_sanitizer: bool,
     /// The command writes to [`Directories::artifacts`].
     pub has_artifacts: bool,
     /// The reason why the box needs the host's `/tmp`, if it does. The text follows "because" in
@@ -35,11 +39,13 @@ pub struct Workload {
     pub streams: Streams,
 }
 
-/// A program of the toolchain that runs the user's program.
+/// A program that runs the user's program.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tool {
     Debugger,
     Sanitizer,
+    /// cudabox's own executable, with a hidden verb.
+    Cudabox,
 }
 
 /// The user's program.

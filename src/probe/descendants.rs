@@ -6,11 +6,11 @@ use std::path::Path;
 use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
 
-use super::process::{Stat, children, is_traceable, is_traced, name};
+use super::process::{Stat, children, environment, is_traceable, is_traced, name};
 use super::slurm::RANKS;
 use crate::sys::fs::entries;
 
-/// A process of a session, as `attach` needs to know it.
+/// A process of a session, as `attach` and `stacks` need to know it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ProcessInfo {
     pub pid: u32,
@@ -24,18 +24,12 @@ pub struct ProcessInfo {
     pub is_traceable: bool,
 }
 
-/// The living descendants of `root`, except copies of the calling process.
-pub fn list_descendants(root: Pid) -> Vec<ProcessInfo> {
-    let own_arguments = fs::read("/proc/self/cmdline").ok();
-    let describe = |process: Pid| {
-        let pid = process.as_raw_pid().unsigned_abs();
-        // A dead process has no arguments.
-        let arguments = fs::read(format!("/proc/{pid}/cmdline")).ok();
-        arguments.filter(|it| !it.is_empty() && Some(it) != own_arguments.as_ref())?;
-        let stat = Stat::of(process)?;
-        Some(ProcessInfo {
+impl ProcessInfo {
+    pub fn of(process: Pid) -> Option<Self> {
+        let (pid, stat) = (process.as_raw_pid().unsigned_abs(), Stat::of(process)?);
+        Some(Self {
             pid,
-            parent: stat.parent?.as_raw_pid().unsigned_abs(),
+            parent: stat.parent.map_or(0, |parent| parent.as_raw_pid().unsigned_abs()),
             name: name(pid, None)?,
             rank: rank(pid),
             uses_gpu: uses_gpu(pid),
@@ -43,6 +37,29 @@ pub fn list_descendants(root: Pid) -> Vec<ProcessInfo> {
             is_traced: is_traced(process),
             is_traceable: is_traceable(pid),
         })
+    }
+
+    pub fn id(&self) -> Option<Pid> {
+        Pid::from_raw(self.pid.try_into().ok()?)
+    }
+
+    /// `all` must have the processes between the two.
+    pub fn descends_from(&self, ancestor: u32, all: &[Self]) -> bool {
+        let parent_of = |&pid: &u32| all.iter().find(|it| it.pid == pid).map(|it| it.parent);
+        // `take` ends the walk if the parents form a cycle, which reused process IDs could cause.
+        let mut ancestors = std::iter::successors(Some(self.parent), parent_of).take(all.len());
+        ancestors.any(|pid| pid == ancestor)
+    }
+}
+
+/// The living descendants of `root`, except copies of the calling process.
+pub fn list_descendants(root: Pid) -> Vec<ProcessInfo> {
+    let own_arguments = fs::read("/proc/self/cmdline").ok();
+    let describe = |process: Pid| {
+        // A dead process has no arguments.
+        let arguments = fs::read(format!("/proc/{process}/cmdline")).ok();
+        arguments.filter(|it| !it.is_empty() && Some(it) != own_arguments.as_ref())?;
+        ProcessInfo::of(process)
     };
     let (mut found, mut unvisited) = (Vec::new(), children(root));
     while let Some(process) = unvisited.pop() {
@@ -54,11 +71,9 @@ pub fn list_descendants(root: Pid) -> Vec<ProcessInfo> {
 }
 
 fn rank(pid: u32) -> Option<u32> {
-    let environment = fs::read(format!("/proc/{pid}/environ")).ok()?;
-    let environment = String::from_utf8_lossy(&environment);
-    RANKS.iter().find_map(|(name, _)| {
-        let mut entries = environment.split('\0');
-        entries.find_map(|entry| entry.strip_prefix(name)?.strip_prefix('=')?.parse().ok())
+    let environment = environment(pid);
+    RANKS.iter().find_map(|(wanted, _)| {
+        environment.iter().find(|(name, _)| name == wanted)?.1.to_str()?.parse().ok()
     })
 }
 

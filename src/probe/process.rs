@@ -1,6 +1,8 @@
 //! What `/proc` says about a process.
 
+use std::ffi::{OsStr, OsString};
 use std::fs;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -8,6 +10,7 @@ use rustix::process::{Gid, Pid};
 
 use super::user;
 use crate::sys::fs::{entries, read_line};
+use crate::sys::signals::SignalSet;
 
 /// The program's file name, from `title` (the command line that NVML reports) or else from `/proc`.
 pub fn name(pid: u32, title: Option<&str>) -> Option<String> {
@@ -42,6 +45,32 @@ pub fn status(pid: Pid, field: &str) -> Option<String> {
         let value = line.strip_prefix(field)?.strip_prefix(':')?;
         Some(value.trim().to_owned())
     })
+}
+
+/// One of the sets of signals in `/proc/PID/status`, such as `SigCgt`.
+pub fn signals(pid: Pid, field: &str) -> SignalSet {
+    SignalSet(status(pid, field).and_then(|it| u64::from_str_radix(&it, 16).ok()).unwrap_or(0))
+}
+
+/// The process that a thread belongs to.
+pub fn of_thread(thread: Pid) -> Option<Pid> {
+    Pid::from_raw(status(thread, "Tgid")?.parse().ok()?)
+}
+
+/// The main thread comes first.
+pub fn threads(process: Pid) -> Vec<Pid> {
+    let names = fs::read_dir(format!("/proc/{process}/task")).into_iter().flatten().flatten();
+    names.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)).collect()
+}
+
+/// The variables that a process was started with.
+pub fn environment(pid: u32) -> Vec<(OsString, OsString)> {
+    let bytes = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
+    let variable = |entry: &[u8]| {
+        let (name, value) = entry.split_at(entry.iter().position(|&byte| byte == b'=')?);
+        Some((OsStr::from_bytes(name).into(), OsStr::from_bytes(&value[1..]).into()))
+    };
+    bytes.split(|&byte| byte == 0).filter_map(variable).collect()
 }
 
 /// The fields of `/proc/PID/stat` that cudabox uses.

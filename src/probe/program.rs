@@ -100,6 +100,10 @@ pub fn is_source(name: impl AsRef<Path>) -> bool {
     name.as_ref().extension().is_some_and(|extension| extension.eq_ignore_ascii_case("cu"))
 }
 
+pub fn is_python(name: impl AsRef<Path>) -> bool {
+    name.as_ref().extension().is_some_and(|extension| extension.eq_ignore_ascii_case("py"))
+}
+
 /// Checks that a source file can be read, and returns its real path.
 pub fn source(name: &OsStr, cwd: &Path) -> Result<PathBuf> {
     let path = absolute(name, cwd);
@@ -149,7 +153,7 @@ fn locate(name: &OsStr, cwd: &Path, environment: &Environment) -> Result<PathBuf
 fn remedy_for_data(path: &Path) -> Option<&'static str> {
     match &*path.extension()?.to_str()?.to_ascii_lowercase() {
         _ if is_source(path) => {
-            Some("`cudabox debug` and `cudabox check` compile such a file first")
+            Some("`cudabox debug`, `why` and `check` compile such a file first")
         }
         "c" | "cc" | "cpp" | "cxx" => Some("compile it first, with -g"),
         super::dump::EXTENSION => Some("open a dump with `cudabox core`"),

@@ -44,6 +44,8 @@ pub struct Setup {
     pub directories: Vec<OsString>,
     /// Each file's path and text.
     pub files: Vec<(OsString, String)>,
+    /// Like `files`, and executable.
+    pub scripts: Vec<(OsString, String)>,
     /// Each symbolic link's path and target.
     pub links: Vec<(OsString, OsString)>,
     /// The path of each script that puts a tool on `PATH`, and the tool that the script starts.
@@ -63,6 +65,8 @@ pub struct ProgramCheck {
 pub struct AttachOptions {
     /// The command line that starts cuda-gdb.
     pub debugger: Vec<OsString>,
+    /// The command line that starts cudabox's own executable in the box.
+    pub cudabox: Vec<OsString>,
     pub release: Option<Release>,
     /// The variables that a debugger outside the box needs in place of the job's. Present only if
     /// such a debugger has the same files, network and `TMPDIR` as a debugger inside.

@@ -22,7 +22,7 @@ pub const INIT_VERB: &str = "box-init";
 
 /// Raise this whenever a message changes. `exec` and `attach` may connect to the init of another
 /// build.
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 
 #[derive(Serialize, Deserialize)]
 pub enum ToInit {
@@ -81,6 +81,13 @@ pub struct SessionDetails {
     /// Numbered as they are inside the box.
     pub processes: Vec<ProcessInfo>,
     pub pid_namespace: Option<PathBuf>,
+}
+
+impl SessionDetails {
+    /// Whether the box's processes have the same IDs inside as they have for the caller.
+    pub fn has_our_pids(&self) -> bool {
+        self.pid_namespace == crate::probe::process::pid_namespace("self")
+    }
 }
 
 /// The error for an `exec` or `attach` whose command was ended because the session ended.

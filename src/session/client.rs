@@ -18,11 +18,21 @@ use crate::protocol::{
     Channel, FromInit, Hello, Job, SessionDetails, ToInit, VERSION, session_ended,
 };
 use crate::runtime::Runtime;
+use crate::text::duration;
 use crate::ui::Ui;
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a command may run if its output is captured, so that the user sees no progress.
+const CAPTURE_TIMEOUT: Duration = Duration::from_secs(30);
 /// The name that the client socket had in cudabox 0.1. It identifies a session of that release.
 const VERSION_1_SOCKET: &str = "door";
+
+/// Whether a debugger runs in the box of the process that it attaches to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Place {
+    Inside,
+    Outside,
+}
 
 /// A connection to the init (the first process) of a running session.
 pub struct SessionClient {
@@ -74,49 +84,55 @@ impl SessionClient {
     /// terminal and open files. Returns its exit status.
     pub fn exec(self, argv: Vec<OsString>, streams: Streams) -> Result<u8> {
         let job = self.job(argv, streams);
-        // Close this descriptor. Otherwise the session would treat this client as an attached
-        // debugger, and wait for it before ending.
-        drop(self.session_end);
-        run(self.channel, &job, streams).map(JobExit::pass_to_caller)
+        Ok(self.run_inside(&job, streams)?.0.pass_to_caller())
+    }
+
+    /// Like [`Self::exec`], but returns the command's output.
+    pub fn capture(self, argv: Vec<OsString>) -> Result<String> {
+        let job = self.job(argv, captured());
+        Ok(self.run_inside(&job, captured())?.1)
     }
 
     /// Like [`Self::exec`], for a debugger that attaches to `pid`. The debugger always detaches
     /// before it is ended.
-    pub fn attach_inside(self, pid: u32, argv: Vec<OsString>, streams: Streams) -> Result<u8> {
-        self.announce_attach(&self.channel, pid)?;
-        self.exec(argv, streams)
+    pub fn attach(
+        self,
+        pid: u32,
+        place: Place,
+        argv: Vec<OsString>,
+        streams: Streams,
+    ) -> Result<u8> {
+        Ok(self.run_debugger(pid, place, argv, streams)?.0.pass_to_caller())
     }
 
-    /// Like [`Self::attach_inside`], but the debugger runs outside the box, under an init of its
-    /// own.
-    pub fn attach_outside(self, pid: u32, argv: Vec<OsString>, streams: Streams) -> Result<u8> {
+    /// Like [`Self::attach`], but returns the debugger's output.
+    pub fn capture_attached(self, pid: u32, place: Place, argv: Vec<OsString>) -> Result<String> {
+        Ok(self.run_debugger(pid, place, argv, captured())?.1)
+    }
+
+    fn run_debugger(
+        self,
+        pid: u32,
+        place: Place,
+        argv: Vec<OsString>,
+        streams: Streams,
+    ) -> Result<(JobExit, String)> {
         let mut job = self.job(argv, streams);
-        job.environment.extend(job.attach.outside_variables.clone().unwrap_or_default());
-        let start = || -> io::Result<_> {
-            let (ours, inits) = UnixStream::pair()?;
-            let mut command = Runtime::unboxed_init();
-            command.stdin(OwnedFd::from(inits)).stdout(std::process::Stdio::null());
-            let init = RuntimeProcess::spawn(&Runtime::None, command, false)?;
-            let channel = Channel(ours);
-            channel.receive::<Hello>()?;
-            Ok((init, channel))
-        };
-        let (mut init, channel) = start().context("cannot start the debugger's supervisor")?;
-        self.announce_attach(&channel, pid)?;
-        // The session waits for each holder of `session_end` before it ends, so close this copy.
-        drop(self);
-        let exit = run(channel, &job, streams)?;
-        if !exit.is_teardown_pending() {
-            let mut no_signals = CaughtSignals::new(Streams { is_captured: true, ..streams })?;
-            init.wait(&mut no_signals, ANSWER_TIMEOUT, Ui::Quiet);
+        if place == Place::Inside {
+            announce_attach(&self.channel, pid, self.session_end.as_ref())?;
+            return self.run_inside(&job, streams);
         }
-        Ok(exit.pass_to_caller())
+        job.environment.extend(job.attach.outside_variables.clone().unwrap_or_default());
+        let Self { channel, session_end, .. } = self;
+        drop(channel);
+        attach_outside(pid, &job, session_end, streams)
     }
 
-    fn announce_attach(&self, init: &Channel, pid: u32) -> Result<()> {
-        let session_end = self.session_end.as_ref().map(AsFd::as_fd);
-        init.send(&ToInit::WillAttachTo(pid), session_end.as_slice())
-            .map_err(|error| JobError::from(error).into_error(session_ended))
+    fn run_inside(self, job: &Job, streams: Streams) -> Result<(JobExit, String)> {
+        // Close this descriptor. Otherwise the session would treat this client as an attached
+        // debugger, and wait for it before ending.
+        drop(self.session_end);
+        run(self.channel, job, streams)
     }
 
     fn job(&self, argv: Vec<OsString>, streams: Streams) -> Job {
@@ -127,12 +143,58 @@ impl SessionClient {
     }
 }
 
-fn run(channel: Channel, job: &Job, streams: Streams) -> Result<JobExit> {
+/// Runs a debugger that attaches to a process in no session, and returns the debugger's output.
+pub fn capture_attached(pid: u32, job: &Job) -> Result<String> {
+    Ok(attach_outside(pid, job, None, captured())?.1)
+}
+
+/// Runs a debugger outside any box, under an init of its own.
+fn attach_outside(
+    pid: u32,
+    job: &Job,
+    session_end: Option<OwnedFd>,
+    streams: Streams,
+) -> Result<(JobExit, String)> {
+    let start = || -> io::Result<_> {
+        let (ours, inits) = UnixStream::pair()?;
+        let mut command = Runtime::unboxed_init();
+        command.stdin(OwnedFd::from(inits)).stdout(std::process::Stdio::null());
+        let init = RuntimeProcess::spawn(&Runtime::None, command, false)?;
+        let channel = Channel(ours);
+        channel.receive::<Hello>()?;
+        Ok((init, channel))
+    };
+    let (mut init, channel) = start().context("cannot start the debugger's supervisor")?;
+    announce_attach(&channel, pid, session_end.as_ref())?;
+    // The session waits for each holder of `session_end` before it ends, so close this copy.
+    drop(session_end);
+    let (exit, output) = run(channel, job, streams)?;
+    if !exit.is_teardown_pending() {
+        init.wait(&mut CaughtSignals::new(captured())?, ANSWER_TIMEOUT, Ui::Quiet);
+    }
+    Ok((exit, output))
+}
+
+fn announce_attach(init: &Channel, pid: u32, session_end: Option<&OwnedFd>) -> Result<()> {
+    init.send(&ToInit::WillAttachTo(pid), session_end.map(AsFd::as_fd).as_slice())
+        .map_err(|error| JobError::from(error).into_error(session_ended))
+}
+
+/// Returns how the command ended, and its output if that is captured.
+fn run(channel: Channel, job: &Job, streams: Streams) -> Result<(JobExit, String)> {
     let mut signals = CaughtSignals::new(streams)?;
     signals.detect_scopes();
-    let exit =
-        RunningJob::start(channel, job, streams).and_then(|mut it| it.wait(&mut signals, None));
-    exit.map_err(|error| error.into_error(session_ended))?.ok_or_else(session_ended)
+    let timeout = streams.is_captured.then_some(CAPTURE_TIMEOUT);
+    let ended = RunningJob::start(channel, job, streams)
+        .and_then(|mut job| job.wait(&mut signals, timeout).map(|_| job.finish()));
+    let (exit, output) = ended.map_err(|error| error.into_error(session_ended))?;
+    let timed_out =
+        || Error::new(format!("there was no answer after {}", duration(CAPTURE_TIMEOUT)));
+    Ok((exit.ok_or_else(timed_out)?, output))
+}
+
+fn captured() -> Streams {
+    Streams { is_captured: true, ..Streams::default() }
 }
 
 fn from_other_release(failure: Error, session: &ListedSession) -> Error {

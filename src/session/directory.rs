@@ -7,6 +7,7 @@ use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 
 use super::Store;
+use super::kept::THIS_SESSION;
 use super::store::{socket_path, try_lock};
 use crate::error::{Context, Result};
 use crate::plan::{Plan, SessionPaths};
@@ -47,12 +48,12 @@ impl SessionDirectory {
 
     /// See [`Store::close_session`].
     pub fn close(self, ui: Ui) -> Option<PathBuf> {
-        self.store.close_session(&self.path, "this session", ui)
+        self.store.close_session(&self.path, THIS_SESSION, ui)
     }
 
     /// Like [`Self::close`], for a runtime that is still removing the box. The directory stays.
     pub fn keep_files_only(self, ui: Ui) -> Option<PathBuf> {
-        self.store.keep_files(&self.path, "this session", false, ui).artifacts
+        self.store.keep_files(&self.path, THIS_SESSION, false, ui).artifacts
     }
 
     /// Like [`Self::close`], but if a runtime is still running, this leaves the clean-up to a later

@@ -16,6 +16,9 @@ use crate::sys::fs::{entries, remove_tree};
 use crate::text::counted;
 use crate::ui::Ui;
 
+/// The `whose` of [`keep`] for a session that this process has run.
+pub(super) const THIS_SESSION: &str = "this session";
+
 /// One entry of the `kept` directory in the store (the user's private directory of sessions).
 ///
 /// It is a directory, or a link to a session's `TMPDIR`. A `TMPDIR` is not moved, because it may
@@ -106,6 +109,10 @@ pub(super) fn keep(
         }
         if name == SessionPaths::ARTIFACTS {
             result.artifacts = Some(files.directory.clone());
+            // The verb that ran the session reads these files, and says what the user needs to know.
+            if whose == THIS_SESSION {
+                continue;
+            }
         }
         ui.notice(format!("kept from {description} of {whose}: {files}"));
     }

@@ -1,8 +1,9 @@
 //! Finds one of the user's sessions by name.
 
+use super::SessionClient;
 use crate::error::{Error, Result};
 use crate::lease::{self, ListedSession};
-use crate::probe::user;
+use crate::probe::{process, user};
 use crate::text::listed;
 
 /// The user's session called `name`, or else their only session whose name starts with `name`.
@@ -14,6 +15,19 @@ pub fn find_own(name: &str) -> Result<ListedSession> {
 /// if the named session has just ended, its name could match the start of another session's name.
 pub fn find_own_exactly(name: &str) -> Result<ListedSession> {
     find(name, false)
+}
+
+/// The user's session that has the process with this ID on the host, and that process's ID in the
+/// box. If the process is the session's own cudabox, there is no such ID.
+pub fn find_with_process(pid: u32) -> Option<(ListedSession, Option<u32>)> {
+    lease::list_sessions().into_iter().filter(ListedSession::is_own).find_map(|session| {
+        if session.pid.is_some_and(|it| it.to_string() == pid.to_string()) {
+            return Some((session, None));
+        }
+        let details = SessionClient::connect(&session).ok()?.details;
+        let inside = process::in_namespace(pid, &details.pid_namespace)?;
+        details.processes.iter().any(|it| it.pid == inside).then_some((session, Some(inside)))
+    })
 }
 
 fn find(name: &str, allows_prefix: bool) -> Result<ListedSession> {

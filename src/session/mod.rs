@@ -24,13 +24,13 @@ use std::time::Duration;
 
 use rustix::process::Pid;
 
-pub use self::client::SessionClient;
+pub use self::client::{Place, SessionClient, capture_attached};
 use self::directory::SessionDirectory;
 pub use self::directory::create_host_files;
 pub use self::exit::JobExit;
 pub use self::inherited::Inherited;
 use self::job::{JobError, RunningJob};
-pub use self::lookup::{find_own, find_own_exactly};
+pub use self::lookup::{find_own, find_own_exactly, find_with_process};
 use self::runtime_process::RuntimeProcess;
 use self::signals::CaughtSignals;
 use self::start::{StartError, Starter};
@@ -70,7 +70,6 @@ pub struct Session {
     /// box's last process is dead.
     _lease: Option<Lease>,
     _toolchains: Vec<InUse>,
-    debugger: PathBuf,
     ui: Ui,
 }
 
@@ -88,8 +87,6 @@ pub struct Outcome {
     pub artifacts: Option<PathBuf>,
     /// What the command wrote to both streams, if they were captured.
     pub output: String,
-    /// The cuda-gdb that the session had, by its path on the host.
-    pub debugger: PathBuf,
 }
 
 impl Session {
@@ -121,17 +118,7 @@ impl Session {
         let job = hand_over(&channel, plan, &directory, announcement, lease.as_ref())
             .map_err(JobError::from)
             .and_then(|()| RunningJob::start(channel, &plan.job, plan.streams));
-        let debugger = plan.tools.debugger.path.clone();
-        Ok(Self {
-            job,
-            runtime,
-            directory,
-            signals,
-            _lease: lease,
-            _toolchains: toolchains,
-            debugger,
-            ui,
-        })
+        Ok(Self { job, runtime, directory, signals, _lease: lease, _toolchains: toolchains, ui })
     }
 
     /// Relays keys, output and signals until the command ends or the time is up.
@@ -146,8 +133,7 @@ impl Session {
 
     /// Kills whatever is still running, removes the box, and keeps the program's files.
     pub fn finish(self) -> Result<Outcome> {
-        let Self { job, mut runtime, directory, mut signals, _lease: lease, debugger, ui, .. } =
-            self;
+        let Self { job, mut runtime, directory, mut signals, _lease: lease, ui, .. } = self;
         let ended = job.map(RunningJob::finish);
         let exit = ended.as_ref().ok().and_then(|(exit, _)| *exit);
         let artifacts = if exit.is_some() && !runtime.is_container() {
@@ -172,7 +158,7 @@ impl Session {
                     .hint("its init was killed: by hand, by the engine, or for lack of memory")
             })
         })?;
-        Ok(Outcome { exit: exit.unwrap_or_else(JobExit::killed), artifacts, output, debugger })
+        Ok(Outcome { exit: exit.unwrap_or_else(JobExit::killed), artifacts, output })
     }
 }
 

@@ -4,6 +4,8 @@ pub mod command;
 pub mod fs;
 pub mod job_control;
 pub mod poll;
+pub mod ptrace;
+pub mod seccomp;
 pub mod signal_scope;
 pub mod signals;
 pub mod socket;

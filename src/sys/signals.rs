@@ -50,6 +50,19 @@ impl SignalSet {
         self.has_number(signal.as_raw())
     }
 
+    pub fn with(self, signal: Signal) -> Self {
+        Self(self.0 | Self::of([signal]).0)
+    }
+
+    /// The signals that the calling thread blocks now.
+    pub fn blocked() -> Self {
+        Self::default().change_mask(libc::SIG_BLOCK)
+    }
+
+    pub fn unblock(self) {
+        self.change_mask(libc::SIG_UNBLOCK);
+    }
+
     /// The signals that this process ignores now.
     pub(super) fn ignored() -> Self {
         Self::from_numbers(Self::NUMBERS.filter(|&number| {

@@ -38,6 +38,15 @@ pub fn open_streams() -> impl Iterator<Item = RawFd> {
         .map(|(number, _)| number)
 }
 
+/// Undoes the changes of Rust's runtime, just before this process executes another program.
+pub fn restore() {
+    ignored_signals().ignore_only();
+    for number in (0..3).filter(|&number| open_streams().all(|open| open != number)) {
+        // SAFETY: the descriptor is the runtime's `/dev/null`, which nothing owns.
+        unsafe { libc::close(number) };
+    }
+}
+
 /// Prevents child processes from inheriting any descriptor above the standard three. Returns the
 /// descriptors that they would otherwise have inherited.
 pub fn close_descriptors_on_exec() -> Vec<RawFd> {

@@ -53,6 +53,11 @@ impl Cache {
         self.0.join("packages")
     }
 
+    /// Holds the kernels that run-time compilers have built with line information.
+    pub fn kernels(&self) -> PathBuf {
+        self.0.join("kernels-with-lines")
+    }
+
     /// Holds unfinished work. Only the process that has the cache's lock may use it.
     pub(super) fn partial(&self) -> PathBuf {
         self.0.join(".partial")

@@ -32,6 +32,9 @@ impl Cache {
             }
             let _ = fs::remove_dir(self.packages());
             remove_matching(&self.path().join(toolkit::RELEASE_CACHE), ends_in_a_hash)?;
+            if self.kernels().exists() {
+                remove_tree(&self.kernels())?;
+            }
             Ok(in_use)
         };
         clean().context(format!("cannot clean {}", self.path().display()))

@@ -1,19 +1,18 @@
-//! A GPU core dump in cuda-gdb. This needs no GPU.
+//! A GPU core dump: its findings, and a cuda-gdb that has it open. This needs no GPU.
 
 use std::path::Path;
-use std::time::Duration;
 
+use serde::Serialize;
+
+use super::evidence::{read_dump, read_log};
+use super::sources::Sources;
 use crate::config::{ImageChoice, Request, Settings};
 use crate::debugger::GdbOptions;
 use crate::error::{Error, Result};
-use crate::findings::Fault;
-use crate::launch::{Invocation, Launch};
+use crate::findings::{self, Index, Report};
+use crate::launch::Launch;
 use crate::plan::Workload;
 use crate::probe::dump;
-use crate::ui::Ui;
-
-/// This is long because a full dump can be many gigabytes.
-const READ_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// The settings that override the user's: the box has the host's files, and no GPU.
 pub fn settings() -> Settings {
@@ -33,22 +32,47 @@ pub fn workload(launch: &Launch, file: &Path, options: &GdbOptions) -> Result<Wo
     Ok(workload)
 }
 
-/// Reads a dump with cuda-gdb, in a new box.
-pub fn read_fault(invocation: &Invocation, file: &Path) -> Result<Fault> {
-    let mut invocation = invocation.clone();
-    let Settings { runtime, toolchain, mirror, .. } = invocation.settings;
-    invocation.settings = Settings { runtime, toolchain, mirror, ..settings() };
-    invocation.ui = Ui::Silent;
+/// What `core --json` prints: the first finding's main facts, and then the whole report.
+#[derive(Serialize)]
+pub struct Summary {
+    dump: String,
+    exception: Option<&'static str>,
+    kernel: Option<String>,
+    file: Option<String>,
+    line: Option<u32>,
+    block: Option<Index>,
+    thread: Option<Index>,
+    #[serde(flatten)]
+    report: Report,
+}
 
-    let launch = Launch::new(&invocation, None, file)?;
-    let options = GdbOptions::scripted("set filename-display absolute", &Fault::COMMANDS);
-    let mut workload = workload(&launch, file, &options)?;
-    workload.streams.is_captured = true;
-    let output = launch.run_within(&workload, READ_TIMEOUT)?.output;
-    Fault::parse(file, &output).ok_or_else(|| {
-        Error::new(format!("cuda-gdb finds no kernel in {}", file.display()))
-            .causes(output.lines().take(4).map(Into::into))
-            .hint("a dump needs a cuda-gdb as new as the driver that wrote it: see --toolchain")
-            .hint("if cuda-gdb is new enough, the file is damaged: make or copy it again")
-    })
+impl Summary {
+    pub fn new(file: &Path, report: Report) -> Self {
+        let first = report.findings.first().cloned().unwrap_or_default();
+        let frame = first.device_frames.first().cloned().unwrap_or_default();
+        Self {
+            dump: file.display().to_string(),
+            exception: first.exception,
+            kernel: first.kernel,
+            file: frame.file,
+            line: frame.line,
+            block: first.block,
+            thread: first.thread,
+            report,
+        }
+    }
+}
+
+/// The findings in one dump. If `why` has left its log beside the dump, they have host stacks too.
+pub fn explain(file: &Path) -> Result<Report> {
+    let dump = read_dump(file);
+    if dump.kernels.clone()?.is_empty() {
+        return Err(Error::new(format!("there is no kernel in {}", file.display()))
+            .hint("if one was running, the file is damaged: make or copy it again"));
+    }
+    let mut log = read_log(file.parent().unwrap_or(file))?;
+    log.processes.retain(|process| Some(process.pid) == dump.pid);
+    let mut report = findings::explain(&log, &[dump]);
+    Sources::default().add_to(&mut report);
+    Ok(report)
 }

@@ -11,6 +11,7 @@ use indicatif::HumanBytes;
 use crate::config::TmpChoice;
 use crate::error::{Error, Result};
 use crate::launch::{Invocation, Launch};
+use crate::monitor;
 use crate::plan::Workload;
 use crate::probe::dump::{self, EXTENSION};
 use crate::probe::gpu::Release;
@@ -20,7 +21,7 @@ use crate::select::gpu::{ChosenGpus, GpuStatus};
 use crate::session::Outcome;
 use crate::sys::fs::entries;
 
-const FILE: &str = "CUDA_COREDUMP_FILE";
+pub const FILE: &str = "CUDA_COREDUMP_FILE";
 /// The variable that says what to leave out of a dump.
 const FLAGS: &str = "CUDA_COREDUMP_GENERATION_FLAGS";
 /// Before CUDA 12.4, this variable leaves out the GPU's memory.
@@ -56,6 +57,8 @@ impl Dumps {
         workload.has_artifacts = matches!(dumps, Self::Artifacts);
         let variables = &mut workload.variables;
         variables.push(("CUDA_ENABLE_COREDUMP_ON_EXCEPTION", Some("1".into())));
+        // The driver aborts the process after a dump, which would lose Python's buffered output.
+        variables.push(("PYTHONUNBUFFERED", Some("1".into())));
         variables.extend(file.map(|file| (FILE, Some(file.into()))));
 
         // A value that the user passes with --env is kept. A value from their shell is removed.
@@ -81,7 +84,7 @@ impl Dumps {
         let invocation = launch.invocation;
         let chosen = invocation.environment.get(OsStr::new(FILE));
         let Some(chosen) = chosen.filter(|_| invocation.settings.sets(FILE)) else {
-            let file = launch.directories().artifacts.join(format!("gpu-%p.{EXTENSION}"));
+            let file = launch.directories().artifacts.join(monitor::dump_name("%p"));
             return Ok((Self::Artifacts, Some(file)));
         };
         let file = invocation.cwd.join(chosen);

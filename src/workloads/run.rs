@@ -17,9 +17,9 @@ pub fn workload(
     // The toolchain's programs are on the box's PATH, even if they are not on the user's PATH.
     let is_tool = ON_PATH.iter().any(|tool| name == tool);
     let program = if is_tool { Program::unchecked(name) } else { invocation.program(name)? };
-    Ok(Workload {
-        subject: Some(Subject::Program(program)),
-        arguments: arguments.into(),
-        ..Workload::default()
-    })
+    Ok(of_subject((Subject::Program(program), arguments.into())))
+}
+
+pub fn of_subject((subject, arguments): (Subject, Vec<OsString>)) -> Workload {
+    Workload { subject: Some(subject), arguments, ..Workload::default() }
 }

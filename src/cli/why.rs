@@ -1,0 +1,66 @@
+//! `cudabox why`: runs a program, and explains its crash or hang.
+
+use std::time::Duration;
+
+use clap::Args;
+
+use super::options::{BoxOptions, ProgramArguments};
+use super::report::{ReportFile, exit_status};
+use crate::config::Files;
+use crate::error::Result;
+use crate::findings::Stop;
+use crate::text::duration;
+use crate::workloads::why::{Explanation, Why};
+
+/// The status of `timeout`, and that of a command which Ctrl-C has ended.
+const TIMED_OUT: u8 = 124;
+const INTERRUPTED: u8 = 130;
+
+#[derive(Debug, Args)]
+pub struct Arguments {
+    /// End the program after this long (90s, 10m), and say where it was; Ctrl-C does the same
+    #[arg(long, value_name = "DURATION", value_parser = parse_timeout)]
+    timeout: Option<Duration>,
+    /// Let kernels run asynchronously, at full speed; the line that launched a kernel is then unknown
+    #[arg(long = "async")]
+    is_async: bool,
+    #[command(flatten)]
+    report: ReportFile,
+    #[command(flatten)]
+    pub program: ProgramArguments,
+    #[command(flatten)]
+    pub options: BoxOptions,
+}
+
+pub fn main(arguments: &Arguments, files: Files) -> Result<u8> {
+    let Arguments { timeout, is_async, report: file, program, options } = arguments;
+    let invocation = options.invocation(files)?;
+    let (subject, program_arguments) = invocation.subject(&program.command)?;
+    file.check()?;
+    let launch = options.launch(&invocation, program.name())?;
+    let why = Why::new(&launch, subject, &program_arguments, *timeout, !is_async)?;
+    if options.dry_run {
+        return options.run(&launch, &why.workload);
+    }
+    let outcome = launch.run(&why.workload)?;
+    let Explanation { report, stop } = why.explain(&outcome)?;
+    if let Some((Stop::Timeout, timeout)) = stop.zip(*timeout) {
+        invocation.ui.notice(format!("the program was still running after {}", duration(timeout)));
+    }
+    file.publish(&report, &invocation.cwd)?;
+    let status = outcome.exit.pass_to_caller();
+    Ok(match stop {
+        Some(Stop::Timeout) => TIMED_OUT,
+        Some(Stop::Interrupt) => INTERRUPTED,
+        None => exit_status(status, &report),
+    })
+}
+
+/// As for `timeout`, a plain number is seconds.
+fn parse_timeout(text: &str) -> Result<Duration, String> {
+    let seconds = text.parse().ok().and_then(|it| Duration::try_from_secs_f64(it).ok());
+    let timeout = seconds.or_else(|| humantime::parse_duration(text).ok());
+    timeout
+        .filter(|it| !it.is_zero())
+        .ok_or_else(|| "expected a time above 0, such as 90s or 10m".into())
+}

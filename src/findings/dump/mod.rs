@@ -1,0 +1,182 @@
+//! Reads a GPU core dump: which kernel failed or is running, where, and in which threads.
+//!
+//! cuda-gdb could do this, but it takes longer, shows only one inlined call, and presents the state
+//! of a warp as the state at its fault even when the warp has since moved on.
+
+mod code;
+mod exception;
+mod lines;
+mod tables;
+
+use std::collections::BTreeMap;
+
+use self::code::{Code, Instruction};
+use self::exception::Exception;
+use self::tables::{Lane, Tables, Warp};
+use super::model::Role;
+use super::{Finding, Frame, Kind};
+use crate::error::{Error, Result};
+
+/// A kernel that failed, or one that was running. A running kernel has [`Kind::Hang`].
+#[derive(Clone, Debug)]
+pub struct KernelState {
+    pub finding: Finding,
+    /// The host thread that launched it.
+    pub launcher: Option<u32>,
+}
+
+/// The kernel that failed, or else all that were running.
+pub fn read(file: &[u8]) -> Result<Vec<KernelState>> {
+    let tables = Tables::parse(file).ok_or_else(|| {
+        Error::new("the dump is damaged").hint("if it is a copy, make or copy it again")
+    })?;
+    let dump = Dump { code: Code::new(&tables.images), tables };
+    let failure = dump.assertion().or_else(|| dump.fault()).or_else(|| dump.trap());
+    Ok(failure.map_or_else(|| dump.running_kernels(), |failure| vec![failure]))
+}
+
+struct Dump<'a> {
+    tables: Tables<'a>,
+    code: Code<'a>,
+}
+
+impl Dump<'_> {
+    fn lanes(&self) -> impl Iterator<Item = (&Warp<'_>, Lane)> {
+        self.tables.warps.iter().flat_map(|warp| warp.lanes().map(move |lane| (warp, lane)))
+    }
+
+    fn assertion(&self) -> Option<KernelState> {
+        let failed = self.lanes().filter(|(_, lane)| lane.exception == Exception::ASSERT);
+        let mut state = self.of_threads(failed, Exception::ASSERT.finding(), |lane| lane.pc)?;
+        // The threads are in the driver's own function, or just after the call of it.
+        let frames = &mut state.finding.device_frames;
+        frames.retain(|frame| !frame.is_named(|name| name.starts_with("__assert")));
+        Some(state)
+    }
+
+    fn trap(&self) -> Option<KernelState> {
+        let trap_at = |lane: &Lane| self.code.find_near(lane.pc, Instruction::Trap);
+        // A thread that has branched around a trap is also at the instruction after it.
+        let trapped = self.lanes().filter(|(warp, lane)| warp.is_broken && warp.is_active(lane));
+        let trapped = trapped.filter(|(_, lane)| trap_at(lane).is_some());
+        let finding = Finding::new(Kind::Trap, "a kernel executed a trap instruction");
+        self.of_threads(trapped, finding, |lane| trap_at(lane).unwrap_or(lane.pc))
+    }
+
+    /// For a failure whose threads are known exactly. `pc` gives a thread's failing instruction.
+    fn of_threads<'w>(
+        &self,
+        threads: impl Iterator<Item = (&'w Warp<'w>, Lane)>,
+        mut finding: Finding,
+        pc: impl Fn(&Lane) -> u64,
+    ) -> Option<KernelState> {
+        let mut count = 0;
+        let counted = threads.inspect(|_| count += 1);
+        let (warp, lane) =
+            counted.min_by_key(|(warp, lane)| (warp.block.order(), lane.thread.order()))?;
+        finding.count = count;
+        (finding.block, finding.thread) = (Some(warp.block), Some(lane.thread));
+        finding.device_frames = self.frames(pc(&lane), warp, &lane);
+        Some(self.in_grid_of(warp, finding))
+    }
+
+    /// The hardware reports a fault for a whole warp, and some instructions late. By then the warp
+    /// may have returned from the function, or ended and given its place to another warp. Only the
+    /// address of the faulting instruction is always true.
+    fn fault(&self) -> Option<KernelState> {
+        let mut faulted: Vec<_> = self
+            .tables
+            .warps
+            .iter()
+            .filter_map(|warp| {
+                let lane = warp.lanes().find(|lane| lane.exception != Exception::NONE)?;
+                Some((warp, lane))
+            })
+            .collect();
+        faulted.sort_by_key(|(warp, lane)| {
+            (warp.error_pc.is_none(), warp.block.order(), lane.thread.order())
+        });
+        let (exception, error_pc) = match faulted.first() {
+            Some((warp, lane)) => (lane.exception, warp.error_pc),
+            None => *self.tables.exited_faults.first()?,
+        };
+        let mut finding = Finding { count: faulted.len().max(1) as u64, ..exception.finding() };
+        let Some(error_pc) = error_pc else {
+            finding.notes.push("the GPU did not record which instruction faulted".into());
+            return Some(self.in_only_grid(finding));
+        };
+        finding.device_frames = self.code.frames(error_pc);
+        let kernel = self.code.kernel_at(error_pc);
+        let grids = self.tables.grids.iter();
+        let launcher = grids.filter(|it| Some(it.entry) == kernel).find_map(|it| it.launcher);
+
+        let is_unmoved = |(warp, lane): &&(&Warp, Lane)| {
+            warp.error_pc == Some(error_pc) && self.code.is_shortly_after(lane.pc, error_pc)
+        };
+        let state = match faulted.iter().find(is_unmoved) {
+            Some((warp, lane)) => {
+                let threads = || warp.lanes().map(|lane| lane.thread);
+                finding.block = Some(warp.block);
+                match threads().next().zip(threads().last()) {
+                    Some((first, last)) if first == last => finding.thread = Some(first),
+                    range => finding.thread_range = range.map(Into::into),
+                }
+                finding.device_frames = self.frames(error_pc, warp, lane);
+                self.in_grid_of(warp, finding)
+            }
+            None if kernel.is_some() => {
+                finding.kernel = kernel.and_then(|entry| self.code.kernel_name(entry));
+                KernelState { finding, launcher }
+            }
+            None => self.in_only_grid(finding),
+        };
+        Some(state)
+    }
+
+    fn running_kernels(&self) -> Vec<KernelState> {
+        // For each grid and instruction: how many threads are there, and one of them.
+        let mut places = BTreeMap::<_, BTreeMap<_, (u64, &Warp, Lane)>>::new();
+        for (warp, lane) in self.lanes() {
+            places.entry(warp.grid).or_default().entry(lane.pc).or_insert((0, warp, lane)).0 += 1;
+        }
+        let kernel = |places: BTreeMap<u64, (u64, &Warp, Lane)>| {
+            let mut places: Vec<_> = places.into_values().collect();
+            // Threads at a barrier, and a warp's inactive threads, only wait for the others.
+            places.sort_by_cached_key(|(count, warp, lane)| {
+                let at_barrier = self.code.find_near(lane.pc, Instruction::Barrier).is_some();
+                (at_barrier || !warp.is_active(lane), std::cmp::Reverse(*count))
+            });
+            let mut stacks = places.iter().map(|(_, warp, lane)| self.frames(lane.pc, warp, lane));
+            let mut finding =
+                Finding { device_frames: stacks.next()?, ..Finding::new(Kind::Hang, "") };
+            stacks.for_each(|frames| finding.relate(Role::OtherGpuThreads, frames));
+            Some(self.in_grid_of(places[0].1, finding))
+        };
+        places.into_values().filter_map(kernel).collect()
+    }
+
+    /// The frames of `pc`, and of the calls that led a thread to its present function.
+    fn frames(&self, pc: u64, warp: &Warp, lane: &Lane) -> Vec<Frame> {
+        // A return address is that of the instruction after the call.
+        let calls =
+            self.tables.return_addresses(warp, lane).into_iter().map(|it| it.saturating_sub(1));
+        std::iter::once(pc).chain(calls).flat_map(|pc| self.code.frames(pc)).collect()
+    }
+
+    fn in_grid_of(&self, warp: &Warp, mut finding: Finding) -> KernelState {
+        let grid = self.tables.grids.iter().find(|grid| grid.id == warp.grid);
+        finding.kernel = grid.and_then(|grid| self.code.kernel_name(grid.entry));
+        KernelState { finding, launcher: grid.and_then(|grid| grid.launcher) }
+    }
+
+    /// For a fault that cannot be traced to a kernel. A kernel that is running now may have started
+    /// after the fault, unless its launch was blocking.
+    fn in_only_grid(&self, mut finding: Finding) -> KernelState {
+        let grid = match &self.tables.grids[..] {
+            [only] if only.is_blocking => Some(only),
+            _ => None,
+        };
+        finding.kernel = grid.and_then(|grid| self.code.kernel_name(grid.entry));
+        KernelState { finding, launcher: grid.and_then(|grid| grid.launcher) }
+    }
+}

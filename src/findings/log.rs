@@ -1,0 +1,83 @@
+//! What the monitor has seen of a job's processes. It is kept as JSON beside the job's dumps.
+
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Assertion, Frame};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Log {
+    /// Each launch waited for its kernel to end.
+    pub has_blocking_launches: bool,
+    /// Why the monitor could not trace the job, if it could not.
+    pub trace_error: Option<String>,
+    /// Present if the monitor ended the job.
+    pub stop: Option<Stop>,
+    /// Only the processes about which there is something to say.
+    pub processes: Vec<ProcessRecord>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Stop {
+    Timeout,
+    Interrupt,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ProcessRecord {
+    pub pid: u32,
+    pub name: String,
+    pub rank: Option<u32>,
+    /// When the first sign of a failure appeared.
+    pub failed_at: Option<SystemTime>,
+    pub assertions: Vec<Assertion>,
+    /// The driver's message that it will write no dump.
+    pub dumps_off: Option<String>,
+    pub crash: Option<Crash>,
+    /// The process was still running when the monitor ended the job.
+    pub was_stopped: bool,
+    /// The stacks at the time of the failure or of the stop.
+    pub threads: Vec<ThreadStack>,
+}
+
+/// A signal that reports a bug: SIGSEGV, SIGBUS, SIGFPE, SIGILL or SIGABRT.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Crash {
+    pub signal: i32,
+    pub thread: u32,
+    /// The address that could not be accessed, if the hardware gave one.
+    pub address: Option<u64>,
+    /// The ID of the other process that sent the signal, if one did.
+    pub sender: Option<u32>,
+    /// False while the program's handler may still recover.
+    pub is_fatal: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ThreadStack {
+    pub id: u32,
+    /// It was using a processor, and not sleeping.
+    pub is_running: bool,
+    /// Innermost first.
+    pub frames: Vec<Frame>,
+}
+
+impl ProcessRecord {
+    pub(super) fn thread(&self, id: u32) -> Option<&ThreadStack> {
+        self.threads.iter().find(|thread| thread.id == id)
+    }
+
+    /// The threads that are in the user's code, or in something that it called.
+    pub(super) fn users_threads(&self) -> impl Iterator<Item = &ThreadStack> {
+        self.threads.iter().filter(|thread| has_users_code(&thread.frames))
+    }
+}
+
+/// An unnamed frame does not count: the threads of statically linked libraries have those.
+pub(super) fn has_users_code(frames: &[Frame]) -> bool {
+    frames.iter().any(|frame| frame.is_users() && frame.function.is_some())
+}

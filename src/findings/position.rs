@@ -1,0 +1,127 @@
+//! Says where each process of a job is, and merges the processes that are at the same place.
+
+use std::collections::BTreeSet;
+
+use super::dump::KernelState;
+use super::frame::base_name;
+use super::host_stack::add_launch;
+use super::model::{Role, merge};
+use super::{Finding, Frame, Kind, ProcessRecord, Report, ThreadStack};
+use crate::error::Result;
+use crate::text::{enumerated, listed_briefly};
+
+/// `kind` is [`Kind::Hang`] or [`Kind::Running`]. Each process comes with its running kernels, or
+/// with the reason why they are not known.
+pub fn positions(
+    kind: Kind,
+    processes: Vec<(ProcessRecord, Result<Vec<KernelState>>)>,
+    is_blocking: bool,
+) -> Report {
+    let mut report = Report::default();
+    let is_of_interest = |(process, kernels): &(ProcessRecord, Result<Vec<_>>)| {
+        process.users_threads().next().is_some() || kernels.as_ref().is_ok_and(|it| !it.is_empty())
+    };
+    // Launchers and helpers only wait for the others. But a job may consist only of such code.
+    let shows_all = !processes.iter().any(is_of_interest);
+    let is_alone = processes.len() == 1;
+    let (mut found, mut left_out, mut busy) = (Vec::new(), Vec::new(), BTreeSet::new());
+    for entry in processes {
+        let is_shown = shows_all || is_of_interest(&entry);
+        let (process, kernels) = entry;
+        let kernels = kernels.unwrap_or_else(|error| {
+            let (pid, cause) = (process.pid, error.summary());
+            report.notes.push(format!("the kernels of process {pid} are not known: {cause}"));
+            Vec::new()
+        });
+        if !is_shown {
+            left_out.push(format!("{} (pid {})", process.name, process.pid));
+            continue;
+        }
+        busy.extend(process.users_threads().any(is_busy).then_some(process.pid));
+        found.extend(findings_of(&process, kernels, is_blocking).into_iter().map(|mut finding| {
+            finding.ranks.extend(process.rank);
+            finding.pids.extend((process.pid != 0).then_some(process.pid));
+            Finding { kind, count: 1, ..finding }
+        }));
+    }
+
+    report.findings = merge(found, |it| {
+        let related = it.related.iter().filter(|it| it.role == Role::HostThread);
+        let stacks = [&it.host_frames].into_iter().chain(related.map(|it| &it.frames));
+        let users_frames = |frames: &Vec<Frame>| {
+            (
+                Frame::place(frames),
+                Vec::from_iter(frames.iter().filter(|it| it.is_users()).cloned()),
+            )
+        };
+        (
+            it.kernel.clone(),
+            Frame::place(&it.device_frames),
+            Vec::from_iter(stacks.map(users_frames)),
+        )
+    });
+    // The few that differ from the rest are usually the ones that the rest wait for.
+    report
+        .findings
+        .sort_by_key(|it| (it.pids.len(), it.kernel.is_none(), it.ranks.first().copied()));
+    for finding in &mut report.findings {
+        finding.message = describe(finding, is_alone, !finding.pids.is_disjoint(&busy));
+    }
+    if !left_out.is_empty() {
+        report.notes.push(format!("only library code is running in {}", listed_briefly(&left_out)));
+    }
+    report
+}
+
+fn findings_of(
+    process: &ProcessRecord,
+    kernels: Vec<KernelState>,
+    is_blocking: bool,
+) -> Vec<Finding> {
+    if !kernels.is_empty() {
+        let with_launch = |KernelState { mut finding, launcher }| {
+            add_launch(&mut finding, process, launcher, is_blocking);
+            finding
+        };
+        return kernels.into_iter().map(with_launch).collect();
+    }
+    let mut threads = process.users_threads();
+    let mut finding = Finding::default();
+    let first = threads.next().or_else(|| process.thread(process.pid));
+    finding.host_frames = first.map(|thread| thread.frames.clone()).unwrap_or_default();
+    threads.for_each(|thread| finding.relate(Role::HostThread, thread.frames.clone()));
+    vec![finding]
+}
+
+/// A thread that waits for the GPU spins in the driver, and so also uses a processor.
+fn is_busy(thread: &ThreadStack) -> bool {
+    let mut modules = thread.frames.iter().filter_map(|frame| frame.module.as_deref());
+    thread.is_running && !modules.any(|module| base_name(module).starts_with("libcuda."))
+}
+
+/// For example, `ranks 0, 1 and 3 wait at train.py:88`.
+fn describe(finding: &Finding, is_alone: bool, is_busy: bool) -> String {
+    let is_plural = finding.pids.len() > 1;
+    let subject = match (finding.ranks.len() == finding.pids.len().max(1), is_plural) {
+        (true, true) => format!("ranks {}", enumerated(&finding.ranks)),
+        (true, false) => format!("rank {}", enumerated(&finding.ranks)),
+        _ if is_alone => "the program".into(),
+        (false, true) => format!("processes {}", enumerated(&finding.pids)),
+        (false, false) => format!("process {}", enumerated(&finding.pids)),
+    };
+    let (is, waits) = if is_plural { ("are", "wait") } else { ("is", "waits") };
+    let line = |frames| {
+        let frame = Frame::main(frames)?;
+        Some(format!("at {}:{}", base_name(frame.file.as_ref()?), frame.line?))
+    };
+    if let Some(kernel) = &finding.kernel {
+        let line = line(&finding.device_frames).map(|it| format!(", {it}")).unwrap_or_default();
+        return format!("{subject} {is} in kernel {kernel}{line}");
+    }
+    let function = || Some(format!("in {}", Frame::main(&finding.host_frames)?.function.as_ref()?));
+    match line(&finding.host_frames).or_else(function) {
+        Some(place) if is_busy => format!("{subject} {is} running {place}"),
+        Some(place) => format!("{subject} {waits} {place}"),
+        None => format!("{subject} {is} at a place that is not known"),
+    }
+}

@@ -1,0 +1,99 @@
+//! At a timeout or Ctrl-C, records where every process and kernel is, and then ends the job.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use super::tracer::Tracer;
+use super::{dump_name, pipe_name};
+use crate::findings::Stop;
+use crate::probe::descendants::{ProcessInfo, list_descendants};
+use crate::probe::{dump, process};
+use crate::sys::ptrace::{self, Status};
+
+/// A dump normally arrives in about a second.
+const DUMP_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long the job has to clean up after itself.
+const EXIT_GRACE: Duration = Duration::from_secs(2);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
+
+impl Tracer<'_> {
+    pub(super) fn stop_job(mut self, reason: Stop) -> io::Result<()> {
+        let is_traced = self.log.trace_error.is_none();
+        // `cudabox exec` also starts processes under init.
+        let mut processes = list_descendants(self.init);
+        processes.retain(|info| info.is_traced || !is_traced);
+        self.log.stop = Some(reason);
+        for info in &processes {
+            let record = self.record(info);
+            record.was_stopped = true;
+            if let Some(pid) = info.id().filter(|_| record.threads.is_empty()) {
+                self.record(info).threads = self.read_stacks(pid, None);
+            }
+        }
+        self.save();
+
+        // A dump ends the process's use of the GPU, so such a process cannot go on afterwards.
+        let (dumping, others): (Vec<_>, Vec<_>) =
+            processes.iter().partition(|it| self.ask_for_dump(it));
+        self.run_until(DUMP_TIMEOUT, |tracer, aborted| {
+            let is_complete =
+                |pid| dump::check(&tracer.options.artifacts.join(dump_name(pid))).is_ok();
+            let mut pids = dumping.iter().filter_map(|info| info.id());
+            pids.all(|pid| aborted.contains(&pid) || is_complete(pid) || !is_alive(pid))
+        })?;
+        let signal = match reason {
+            // Python's faulthandler prints every thread's stack at this signal.
+            _ if !is_traced => Signal::ABORT,
+            Stop::Interrupt => Signal::INT,
+            Stop::Timeout => Signal::TERM,
+        };
+        for (processes, signal) in [(others, signal), (dumping, Signal::KILL)] {
+            processes
+                .iter()
+                .filter_map(|info| info.id())
+                .for_each(|pid| drop(kill_process(pid, signal)));
+        }
+        self.run_until(EXIT_GRACE, |tracer, _| !is_alive(tracer.program))?;
+        Ok(kill_process(self.program, Signal::KILL)?)
+    }
+
+    /// Returns false if the process has no pipe, which means that it has not started CUDA.
+    fn ask_for_dump(&self, info: &ProcessInfo) -> bool {
+        let pipe = self.options.scratch.join(pipe_name(info.pid));
+        let pipe = File::options().write(true).custom_flags(libc::O_NONBLOCK).open(pipe);
+        pipe.and_then(|mut pipe| pipe.write_all(b"1\n")).is_ok()
+    }
+
+    /// Lets the job run, and records nothing more. `is_done` is given the processes that have
+    /// aborted. Those are held, because a launcher that saw one die would kill the others in the
+    /// middle of their dumps.
+    fn run_until(
+        &mut self,
+        timeout: Duration,
+        is_done: impl Fn(&Self, &[Pid]) -> bool,
+    ) -> io::Result<()> {
+        let (began, mut aborted) = (Instant::now(), Vec::new());
+        while began.elapsed() < timeout {
+            match self.next_event() {
+                Some((thread, Status::Signal(libc::SIGABRT))) => {
+                    aborted.extend(process::of_thread(thread))
+                }
+                Some((thread, Status::Signal(libc::SIGINT))) if self.is_from_outside(thread) => {
+                    ptrace::resume(thread, Status::Other);
+                }
+                Some((thread, status)) => ptrace::resume(thread, status),
+                None if is_done(self, &aborted) => break,
+                None => drop(self.wait(Some(POLL_INTERVAL))?),
+            }
+        }
+        Ok(())
+    }
+}
+
+fn is_alive(pid: Pid) -> bool {
+    process::Stat::of(pid).is_some_and(|stat| !stat.is_zombie)
+}

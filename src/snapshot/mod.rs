@@ -1,0 +1,151 @@
+//! Reads the native and Python stacks of live processes.
+//!
+//! A process is stopped only while its stacks are copied. Looking up the names takes longer, and is
+//! done afterwards.
+
+mod module;
+mod python;
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::rc::Rc;
+
+use framehop::{CacheNative, MayAllocateDuringUnwind, Unwinder, UnwinderNative};
+use rustix::process::Pid;
+
+use self::module::{MappedModule, Modules};
+use self::python::PythonThread;
+use crate::findings::{Frame, ProcessRecord, ThreadStack, interleave, is_interpreter};
+use crate::probe::descendants::ProcessInfo;
+use crate::probe::process;
+use crate::sys::ptrace::{self, Registers};
+
+/// A runaway recursion has many thousands.
+const MAX_FRAMES: usize = 512;
+
+/// Keeps the symbols that it has read, since a job's processes have the same libraries.
+#[derive(Default)]
+pub struct StackReader {
+    modules: Modules,
+}
+
+/// A process's stacks, as addresses.
+pub struct Snapshot {
+    threads: Vec<NativeThread>,
+    python: Vec<PythonThread>,
+}
+
+struct NativeThread {
+    id: Pid,
+    pthread: Option<u64>,
+    calls: Vec<(Rc<MappedModule>, u64)>,
+}
+
+/// The threads of a process, and which of them are using a processor.
+pub struct Threads {
+    pub ids: Vec<Pid>,
+    running: Vec<Pid>,
+}
+
+impl Threads {
+    /// Call this before stopping them.
+    pub fn of(process: Pid) -> Self {
+        let ids = process::threads(process);
+        let is_running =
+            |&id: &Pid| process::status(id, "State").is_some_and(|it| it.starts_with('R'));
+        Self { running: ids.iter().copied().filter(is_running).collect(), ids }
+    }
+}
+
+impl StackReader {
+    /// Attaches to a process, copies its stacks and detaches. If it cannot be attached to, only its
+    /// Python stacks are read.
+    pub fn read_process(&mut self, info: &ProcessInfo) -> ProcessRecord {
+        let Some(pid) = info.id() else { return record_of(info) };
+        let threads = Threads::of(pid);
+        let stopped =
+            ptrace::stop(threads.ids.iter().copied().filter(|&id| ptrace::attach(id).is_ok()));
+        let snapshot = self.snapshot(pid, &threads, Registers::of);
+        stopped.into_iter().for_each(|(thread, status)| ptrace::detach(thread, status));
+        ProcessRecord { threads: snapshot.stacks(&threads), ..record_of(info) }
+    }
+
+    /// `registers` returns `None` for a thread that is not stopped.
+    pub fn snapshot(
+        &mut self,
+        process: Pid,
+        threads: &Threads,
+        registers: impl Fn(Pid) -> Option<Registers>,
+    ) -> Snapshot {
+        let modules = self.modules.of_process(process);
+        let mut unwinder = UnwinderNative::<_, MayAllocateDuringUnwind>::new();
+        modules.iter().for_each(|module| unwinder.add_module(module.for_unwinding()));
+        let module_at =
+            |address| modules.iter().find(|it| it.addresses.contains(&address)).cloned();
+        let memory = File::open(format!("/proc/{process}/mem")).ok();
+        let read = |address| {
+            let mut word = [0; 8];
+            memory.as_ref()?.read_exact_at(&mut word, address).ok()?;
+            Some(u64::from_ne_bytes(word))
+        };
+
+        let mut cache = CacheNative::new();
+        let mut unwind = |mut registers: Registers| {
+            // After a call through a bad pointer, only the caller's address is of any use.
+            if module_at(registers.pc()).is_none() {
+                registers = registers
+                    .of_caller(read)
+                    .filter(|it| module_at(it.pc()).is_some())
+                    .unwrap_or(registers);
+            }
+            let mut read = |address| read(address).ok_or(());
+            let mut frames = unwinder.iter_frames(
+                registers.pc(),
+                registers.for_unwinding(),
+                &mut cache,
+                &mut read,
+            );
+            let addresses = std::iter::from_fn(|| frames.next().ok()?).take(MAX_FRAMES);
+            let addresses = addresses.map(|address| address.address_for_lookup());
+            addresses.filter_map(|address| Some((module_at(address)?, address))).collect()
+        };
+        let threads = threads.ids.iter().map(|&id| {
+            let registers = registers(id);
+            let calls = registers.map(&mut unwind).unwrap_or_default();
+            NativeThread { id, pthread: registers.and_then(|it| it.pthread()), calls }
+        });
+        let threads = threads.collect();
+        let has_python = modules.iter().any(|module| is_interpreter(&module.path));
+        Snapshot { threads, python: if has_python { python::threads(process) } else { Vec::new() } }
+    }
+}
+
+impl Snapshot {
+    /// The main thread comes first.
+    pub fn stacks(mut self, threads: &Threads) -> Vec<ThreadStack> {
+        // A job's threads mostly wait in the same few places.
+        let mut known = HashMap::<u64, Vec<Frame>>::new();
+        let stack = |thread: NativeThread| {
+            let id = thread.id.as_raw_pid().unsigned_abs();
+            let native = thread.calls.iter().flat_map(|(module, address)| {
+                known.entry(*address).or_insert_with(|| module.frames(*address)).clone()
+            });
+            let python = self.python.iter_mut().find(|python| match thread.pthread {
+                Some(pthread) => python.pthread == pthread,
+                None => python.id == Some(id.into()),
+            });
+            let python = python.map(|it| std::mem::take(&mut it.frames)).unwrap_or_default();
+            let frames = interleave(native.collect(), python);
+            ThreadStack { id, is_running: threads.running.contains(&thread.id), frames }
+        };
+        self.threads.into_iter().map(stack).collect()
+    }
+}
+
+/// A record that has only the process's identity.
+pub fn record_of(info: &ProcessInfo) -> ProcessRecord {
+    // A data loader's workers inherit the rank's variables, but are not that rank.
+    let rank = info.rank.filter(|_| !info.is_fork);
+    ProcessRecord { pid: info.pid, name: info.name.clone(), rank, ..ProcessRecord::default() }
+}

@@ -1,0 +1,99 @@
+//! Finds where each process and kernel of a running job is, and lets the job go on.
+
+use std::ffi::OsString;
+
+use crate::debugger::kernels::{DebuggerPlace, running_kernels};
+use crate::error::{Context, Error, Result};
+use crate::findings::{Kind, ProcessRecord, Report, positions};
+use crate::lease::ListedSession;
+use crate::monitor;
+use crate::probe::descendants::ProcessInfo;
+use crate::probe::process;
+use crate::probe::yama::Yama;
+use crate::session::SessionClient;
+use crate::snapshot::StackReader;
+
+/// The hidden verb that prints the host stacks of processes in its own box.
+pub const VERB: &str = "box-stacks";
+
+/// `root` limits the report to one process, numbered as in the box, and its descendants.
+pub fn of_session(session: &ListedSession, root: Option<u32>) -> Result<Report> {
+    let client = SessionClient::connect(session)?;
+    let details = &client.details;
+    let mut processes = details.processes.clone();
+    processes.retain(|it| {
+        let is_selected = |root| it.pid == root || it.descends_from(root, &details.processes);
+        it.name != monitor::VERB && root.is_none_or(is_selected)
+    });
+    let records =
+        if details.has_our_pids() && processes.iter().all(|it| process::is_traceable(it.pid)) {
+            host_stacks(&processes)
+        } else {
+            let mut argv = details.job.attach.cudabox.clone();
+            argv.push(VERB.into());
+            argv.extend(processes.iter().map(|it| OsString::from(it.pid.to_string())));
+            let output = client.capture(argv)?;
+            let json = output.lines().last().unwrap_or_default();
+            serde_json::from_str(json)
+                .context(format!("cannot read the stacks in the box: {output}"))?
+        };
+    report(&processes, records, &DebuggerPlace::Session(session))
+}
+
+/// For processes that are in no session. `debugger` is cuda-gdb's path, if any of them uses a GPU.
+pub fn of_processes(processes: &[ProcessInfo], debugger: &std::path::Path) -> Result<Report> {
+    report(processes, host_stacks(processes), &DebuggerPlace::Host(debugger))
+}
+
+pub fn host_stacks(processes: &[ProcessInfo]) -> Vec<ProcessRecord> {
+    // A thread that does not stop in time cannot be detached from, except by the end of its tracer.
+    let read = || {
+        let mut reader = StackReader::default();
+        processes.iter().map(|info| reader.read_process(info)).collect()
+    };
+    std::thread::scope(|scope| scope.spawn(read).join()).unwrap_or_default()
+}
+
+fn report(
+    processes: &[ProcessInfo],
+    mut records: Vec<ProcessRecord>,
+    place: &DebuggerPlace,
+) -> Result<Report> {
+    let has_stacks = |record: &ProcessRecord| record.threads.iter().any(|it| !it.frames.is_empty());
+    let unreadable: Vec<_> = records.extract_if(.., |record| !has_stacks(record)).collect();
+    let obstacle = |record: &ProcessRecord| match processes.iter().find(|it| it.pid == record.pid) {
+        Some(info) if info.is_traced => {
+            Error::new("a debugger, or `cudabox why`, is attached to it")
+                .hint("use that debugger, or press Ctrl-C in `cudabox why`")
+        }
+        _ => Yama::probe().restriction().unwrap_or_else(|| {
+            Error::new("it has ended, is another user's, or does not allow debuggers to attach")
+        }),
+    };
+    let failure = |record: &ProcessRecord| {
+        let why = obstacle(record);
+        let message = format!("cannot read the stacks of {} (pid {})", record.name, record.pid);
+        Error::new(message).cause(why.message).hints(why.hints)
+    };
+    if records.is_empty() {
+        return Err(unreadable
+            .last()
+            .map_or_else(|| Error::new("the job has no process"), failure));
+    }
+
+    let kernels = std::thread::scope(|scope| {
+        let start = |record: &ProcessRecord| {
+            // A forked worker has its parent's GPU open, but cannot use it. cuda-gdb can hang on
+            // attaching to a process that has not started CUDA.
+            let info =
+                processes.iter().find(|it| it.pid == record.pid && it.uses_gpu && !it.is_fork);
+            scope.spawn(move || info.map_or(Ok(Vec::new()), |info| running_kernels(place, info)))
+        };
+        let threads: Vec<_> = records.iter().map(start).collect();
+        let panicked = |_| Err(Error::new("cudabox failed"));
+        Vec::from_iter(threads.into_iter().map(|thread| thread.join().unwrap_or_else(panicked)))
+    });
+    let mut report = positions(Kind::Running, records.into_iter().zip(kernels).collect(), false);
+    report.notes.extend(unreadable.iter().map(|record| failure(record).summary()));
+    Ok(report)
+}
