@@ -1,8 +1,8 @@
 //! cudabox beside its peers, as ratios of medians from one run.
 //!
-//! `cargo bench` measures what this machine allows, and names what it cannot. `cargo bench -- gpu`
-//! and `cargo bench -- lab` run one half: the real GPU's, or the simulated machine's.
-//! `cargo bench -- queue` runs only the simulated machine's measures of many sessions.
+//! `cargo bench` measures what this machine allows, and names what it cannot. An argument picks one
+//! part: `gpu` and `reports` need a real GPU, and `lab` uses the simulated machine. `queue` is the
+//! part of `lab` that has many sessions.
 
 mod gpu;
 #[allow(dead_code, reason = "the end-to-end suite uses the rest")]
@@ -10,6 +10,7 @@ mod gpu;
 mod lab;
 mod launches;
 mod queue;
+mod reports;
 #[allow(dead_code, reason = "the end-to-end suite uses the rest")]
 #[path = "../../tests/support/mod.rs"]
 mod support;
@@ -25,6 +26,9 @@ fn main() {
     table::heading();
     if is_wanted("gpu") {
         table::or_skipped("the real GPU", gpu::measure());
+    }
+    if is_wanted("reports") {
+        table::or_skipped("`why` and `stacks` on the real GPU", reports::measure());
     }
     if is_wanted("lab") {
         let measures = [&launches::MEASURES[..], &queue::MEASURES].concat();

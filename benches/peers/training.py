@@ -1,4 +1,8 @@
-"""A training loop: `training.py small|large STEPS [FAULTY_STEP]`. It prints a step's mean time."""
+"""A training loop: `training.py small|large [FAULTY_STEP]`.
+
+With a faulty step, it trains until that step fails. Otherwise it reads numbers of steps from
+standard input, and prints the mean time of a step for each.
+"""
 
 import sys
 import time
@@ -6,26 +10,31 @@ import time
 import torch
 
 WORDS = 1000
-WARM_UP = 5
 
 width, batch = {"small": (256, 8), "large": (1024, 32)}[sys.argv[1]]
-steps = int(sys.argv[2])
-faulty_step = int(sys.argv[3]) if len(sys.argv) > 3 else None
-
 layers = [torch.nn.TransformerEncoderLayer(width, 8, 4 * width, batch_first=True) for _ in range(4)]
 model = torch.nn.Sequential(torch.nn.Embedding(WORDS, width), *layers).cuda()
 optimizer = torch.optim.AdamW(model.parameters())
 tokens = torch.randint(WORDS, (batch, 128), device="cuda")
 
-for step in range(-WARM_UP, steps):
-    if step == 0:
-        torch.cuda.synchronize()
-        began = time.perf_counter()
-    if step == faulty_step:
-        tokens[0, 0] = WORDS
-        print("fault", time.time(), flush=True)
-    optimizer.zero_grad()
-    model(tokens).square().mean().backward()
-    optimizer.step()
-torch.cuda.synchronize()
-print("step", (time.perf_counter() - began) / steps)
+
+def train(steps: int) -> float:
+    began = time.perf_counter()
+    for _ in range(steps):
+        optimizer.zero_grad()
+        model(tokens).square().mean().backward()
+        optimizer.step()
+    torch.cuda.synchronize()
+    return (time.perf_counter() - began) / steps
+
+
+train(1)
+print("ready\n", end="", flush=True)
+if len(sys.argv) > 2:
+    train(int(sys.argv[2]) - 1)
+    tokens[0, 0] = WORDS
+    print("fault", flush=True)
+    train(1)
+else:
+    for line in sys.stdin:
+        print(train(int(line)), flush=True)

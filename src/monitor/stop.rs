@@ -52,10 +52,9 @@ impl Tracer<'_> {
             Stop::Timeout => Signal::TERM,
         };
         for (processes, signal) in [(others, signal), (dumping, Signal::KILL)] {
-            processes
-                .iter()
-                .filter_map(|info| info.id())
-                .for_each(|pid| drop(kill_process(pid, signal)));
+            for pid in processes.iter().filter_map(|info| info.id()) {
+                let _ = kill_process(pid, signal);
+            }
         }
         self.run_until(EXIT_GRACE, |tracer, _| !is_alive(tracer.program))?;
         Ok(kill_process(self.program, Signal::KILL)?)

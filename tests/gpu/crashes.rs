@@ -4,7 +4,9 @@ use serde_json::Value;
 
 use crate::support::Ready;
 use crate::support::run::Run;
-use crate::{EXAMPLES, Test, Workspace};
+use crate::{Test, Workspace};
+
+const SOURCE: &str = include_str!("../../examples/out_of_bounds.cu");
 
 pub const TESTS: &[Test] = &[
     ("check_finds_the_bad_write", check_finds_the_bad_write),
@@ -12,25 +14,24 @@ pub const TESTS: &[Test] = &[
 ];
 
 fn bad_write() -> String {
-    let line = EXAMPLES[2].1.lines().position(|line| line.contains("shifted[to]"));
+    let line = SOURCE.lines().position(|line| line.contains("shifted[to]"));
     format!("out_of_bounds.cu:{}", line.unwrap() + 1)
 }
 
 fn check_finds_the_bad_write(workspace: &Workspace) -> Ready {
     let ended = workspace.boxed("check out_of_bounds.cu").run();
-    assert_ne!(ended.prints("Invalid __global__ write").prints(&bad_write()).status, Some(0));
+    assert_ne!(ended.says("Invalid __global__ write").says(&bad_write()).status, Some(0));
 
-    let fixed = EXAMPLES[2].1.replace("shifted[to]", "if (from > 0) shifted[to]");
+    let fixed = SOURCE.replace("shifted[to]", "if (from > 0) shifted[to]");
     std::fs::write(workspace.directory.path().join("fixed.cu"), fixed).unwrap();
-    workspace.boxed("check fixed.cu").succeeds().prints("0 errors");
+    workspace.boxed("check fixed.cu").succeeds().says("0 errors");
     Ok(())
 }
 
 fn a_dump_names_the_bad_write(workspace: &Workspace) -> Ready {
     workspace.build("out_of_bounds")?;
     let ended = workspace.boxed("run --dump ./out_of_bounds").run();
-    let ended =
-        ended.says("in kernel shift_left").says(&bad_write()).says("open it with: cudabox core");
+    let ended = ended.says("shift_left, at").says(&bad_write()).says("cudabox core");
     assert_ne!(ended.status, Some(0));
 
     let fault: Value =

@@ -8,6 +8,7 @@ mod crashes;
 mod debugging;
 mod diagnosis;
 mod integrations;
+mod reports;
 mod sharing;
 #[allow(dead_code, reason = "the end-to-end suite uses the rest")]
 #[path = "../support/mod.rs"]
@@ -15,7 +16,7 @@ mod support;
 
 use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use libtest_mimic::Arguments;
@@ -27,12 +28,8 @@ use self::support::{Ready, needs_root, trial};
 
 type Test = (&'static str, fn(&Workspace) -> Ready);
 
-const EXAMPLES: [(&str, &str); 4] = [
-    ("bitreverse.cu", include_str!("../../examples/bitreverse.cu")),
-    ("endless.cu", include_str!("../../examples/endless.cu")),
-    ("out_of_bounds.cu", include_str!("../../examples/out_of_bounds.cu")),
-    ("launch_loop.cu", include_str!("../fixtures/launch_loop.cu")),
-];
+/// The directories whose files are copied into each workspace.
+const SOURCES: [&str; 3] = ["examples", "tests/fixtures", "tests/fixtures/bugs"];
 
 /// A directory that any user can read, with cudabox and the examples in it.
 struct Workspace {
@@ -59,8 +56,11 @@ impl Workspace {
         let directory = tempfile::tempdir_in("/var/tmp").unwrap();
         fs::set_permissions(&directory, fs::Permissions::from_mode(0o755)).unwrap();
         fs::copy(env!("CARGO_BIN_EXE_cudabox"), directory.path().join("cudabox")).unwrap();
-        for (name, source) in EXAMPLES {
-            fs::write(directory.path().join(name), source).unwrap();
+        let sources = SOURCES.map(|it| Path::new(env!("CARGO_MANIFEST_DIR")).join(it));
+        for entry in sources.iter().flat_map(|it| fs::read_dir(it).unwrap()).flatten() {
+            if entry.path().is_file() {
+                fs::copy(entry.path(), directory.path().join(entry.file_name())).unwrap();
+            }
         }
         Ok(Self { directory, runtime })
     }
@@ -103,9 +103,12 @@ impl Workspace {
 
     /// Builds an example with the host's own nvcc, as a user with a toolkit would.
     fn build(&self, name: &str) -> Ready {
+        self.build_with(name, "-g -G")
+    }
+
+    fn build_with(&self, name: &str, flags: &str) -> Ready {
         which::which("nvcc").map_err(|_| "needs nvcc on PATH")?;
-        let source = format!("{name}.cu");
-        self.command("nvcc").args(["-g", "-G", "-arch=native", "-o", name, &source]).succeeds();
+        self.shell(&format!("nvcc {flags} -arch=native -o {name} {name}.cu")).succeeds();
         Ok(())
     }
 }
@@ -132,6 +135,7 @@ fn main() -> ExitCode {
         sharing::TESTS,
         attach::TESTS,
         crashes::TESTS,
+        reports::TESTS,
         integrations::TESTS,
     ];
     let mut trials = Vec::new();
@@ -142,6 +146,10 @@ fn main() -> ExitCode {
             trials
                 .push(trial(format!("{runtime}::{name}"), move || test(&Workspace::new(runtime)?)));
         }
+    }
+    for bug in support::bugs::all() {
+        let name = format!("bugs::{}", bug.name);
+        trials.push(trial(name, move || reports::finds(&bug, &Workspace::new("bwrap")?)));
     }
     libtest_mimic::run(&arguments, trials).exit_code()
 }

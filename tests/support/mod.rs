@@ -1,5 +1,6 @@
 //! What both suites use: running commands, driving a terminal, and skipping by name.
 
+pub mod bugs;
 pub mod mi;
 pub mod namespace;
 pub mod run;
