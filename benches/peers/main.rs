@@ -1,8 +1,8 @@
 //! cudabox beside its peers, as ratios of medians from one run.
 //!
 //! `cargo bench` measures what this machine allows, and names what it cannot. An argument picks one
-//! part: `gpu` and `reports` need a real GPU, and `lab` uses the simulated machine. `queue` is the
-//! part of `lab` that has many sessions.
+//! part. `gpu`, `step`, `stacks` and `fault` need a real GPU, and `lab` uses the simulated machine.
+//! `queue` is the part of `lab` that has many sessions.
 
 mod gpu;
 #[allow(dead_code, reason = "the end-to-end suite uses the rest")]
@@ -27,8 +27,8 @@ fn main() {
     if is_wanted("gpu") {
         table::or_skipped("the real GPU", gpu::measure());
     }
-    if is_wanted("reports") {
-        table::or_skipped("`why` and `stacks` on the real GPU", reports::measure());
+    for (name, measure) in reports::MEASURES.into_iter().filter(|(name, _)| is_wanted(name)) {
+        table::or_skipped(name, reports::run(measure));
     }
     if is_wanted("lab") {
         let measures = [&launches::MEASURES[..], &queue::MEASURES].concat();

@@ -16,7 +16,7 @@ use crate::table::{amount, medians, ratio};
 const CUDABOX: &str = env!("CARGO_BIN_EXE_cudabox");
 const BOX: &str = "--runtime bwrap --toolchain host --gpu 0 --share";
 /// compute-sanitizer is stopped once it has taken this many times as long as `why`.
-const PATIENCE: u32 = 8;
+const PATIENCE: u32 = 6;
 
 /// A command that runs `training.py`. It is ended when this is dropped.
 struct Training {
@@ -51,13 +51,17 @@ impl Drop for Training {
     }
 }
 
-pub fn measure() -> Ready {
+/// A measure is given a directory that has `training.py`.
+type Measure = fn(&Path);
+
+pub const MEASURES: [(&str, Measure); 3] =
+    [("step", cost_of_a_step), ("stacks", stacks_of_eight_ranks), ("fault", time_to_the_report)];
+
+pub fn run(measure: Measure) -> Ready {
     installed(&["compute-sanitizer", "python3", "torchrun"])?;
     let directory = tempfile::tempdir_in("/var/tmp").unwrap();
     std::fs::write(directory.path().join("training.py"), include_str!("training.py")).unwrap();
-    cost_of_a_step(directory.path());
-    stacks_of_eight_ranks(directory.path());
-    time_to_the_report(directory.path());
+    measure(directory.path());
     Ok(())
 }
 

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use super::dump::KernelState;
 use super::host_stack::{add_launch, is_graph_launch};
 use super::model::merge;
-use super::{Crash, Finding, Frame, Kind, Log, ProcessRecord, Report, positions};
+use super::{Crash, Finding, Frame, Kind, Log, ProcessRecord, Report, ThreadStack, positions};
 use crate::error::Result;
 
 /// The highest address that is taken to come from a null pointer and a small offset.
@@ -126,6 +126,11 @@ fn host_crash(process: &ProcessRecord, crash: Crash) -> Finding {
         process.thread(crash.thread).map(|it| it.frames.clone()).unwrap_or_default();
     if !super::log::has_users_code(&finding.host_frames) {
         add_launch(&mut finding, process, None, false);
+    }
+    if finding.host_frames.len() >= ThreadStack::MAX_CALLS && crash.address.is_some() {
+        let depth = ThreadStack::MAX_CALLS;
+        let note = format!("calls are at least {depth} deep, so the stack has probably overflowed");
+        finding.notes.push(note);
     }
     finding.notes.extend(crash.address.map(|address| match address {
         ..NULL_PAGE => format!("the address is {address:#x}, as from a null pointer"),

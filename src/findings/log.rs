@@ -66,6 +66,11 @@ pub struct ThreadStack {
     pub frames: Vec<Frame>,
 }
 
+impl ThreadStack {
+    /// Deeper native calls are left out. A runaway recursion has many thousands.
+    pub const MAX_CALLS: usize = 512;
+}
+
 impl ProcessRecord {
     pub(super) fn thread(&self, id: u32) -> Option<&ThreadStack> {
         self.threads.iter().find(|thread| thread.id == id)

@@ -119,6 +119,7 @@ fn stack_lines(frames: &[Frame], cwd: &Path) -> Vec<String> {
     let mut callers: Vec<_> = callers.iter().filter(|frame| frame.is_users()).collect();
     // A recursion repeats a frame.
     callers.dedup();
+    callers.retain(|&caller| *caller != frames[main]);
     for caller in callers.iter().take(MAX_FRAMES) {
         lines.push(format!("called from {}", location(caller, cwd)));
         lines.extend(source(caller));

@@ -21,9 +21,6 @@ use crate::probe::descendants::ProcessInfo;
 use crate::probe::process;
 use crate::sys::ptrace::{self, Registers};
 
-/// A runaway recursion has many thousands.
-const MAX_FRAMES: usize = 512;
-
 /// Keeps the symbols that it has read, since a job's processes have the same libraries.
 #[derive(Default)]
 pub struct StackReader {
@@ -106,7 +103,7 @@ impl StackReader {
                 &mut cache,
                 &mut read,
             );
-            let addresses = std::iter::from_fn(|| frames.next().ok()?).take(MAX_FRAMES);
+            let addresses = std::iter::from_fn(|| frames.next().ok()?).take(ThreadStack::MAX_CALLS);
             let addresses = addresses.map(|address| address.address_for_lookup());
             addresses.filter_map(|address| Some((module_at(address)?, address))).collect()
         };

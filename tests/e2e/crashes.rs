@@ -27,7 +27,7 @@ tests! {
     ],
 }
 
-fn recorded() -> Vec<u8> {
+pub fn recorded() -> Vec<u8> {
     fs::read(format!("{SAMPLES}/out_of_bounds.nvcudmp")).unwrap()
 }
 
@@ -41,14 +41,11 @@ fn a_fault_is_saved_summed_up_and_reopened(user: User) {
     user.boxed("core").run().exits(125).says("no dump is among your kept files");
     user.file("recorded", recorded());
     let script = "test $CUDA_ENABLE_COREDUMP_ON_EXCEPTION = 1 && cp recorded $CUDA_COREDUMP_FILE; kill -ABRT $$";
-    let ended = user
-        .script("--dump", script)
-        .run()
-        .exits(134)
-        .says("Warp Illegal Address in kernel shift_left");
+    let ended = user.script("--dump", script).run().exits(134).says("illegal memory access");
     let ended =
-        ended.says(&format!("out_of_bounds.cu:{}, block (0,0,0), thread (0,0,0)", bad_line()));
-    let command = ended.stderr.split_once("open it with: ").unwrap().1.trim();
+        ended.says(&format!("shift_left, at /src/examples/out_of_bounds.cu:{}", bad_line()));
+    let ended = ended.says("one or more of (0,0,0) to (31,0,0), in block (0,0,0)");
+    let command = ended.stderr.split_once("to look further: ").unwrap().1.trim();
     user.shell(&format!("{command} --batch --ex 'print to'")).succeeds().prints("$1 = 4294967295");
 
     let mut terminal = Terminal::start(&mut user.boxed("core"));
@@ -67,9 +64,12 @@ fn a_dump_opens_with_no_driver(user: User) {
         "file": "/src/examples/out_of_bounds.cu",
         "line": bad_line(),
         "block": [0, 0, 0],
-        "thread": [0, 0, 0],
+        "thread": null,
     });
-    assert_eq!(serde_json::from_str::<Value>(&ended.stdout).unwrap(), expected);
+    let mut summary: Value = serde_json::from_str(&ended.stdout).unwrap();
+    assert_eq!(summary["findings"][0]["thread_range"], json!([[0, 0, 0], [31, 0, 0]]));
+    summary.as_object_mut().unwrap().retain(|key, _| key != "findings" && key != "notes");
+    assert_eq!(summary, expected);
 }
 
 fn a_truncated_or_foreign_file_is_refused(user: User) {
@@ -96,7 +96,7 @@ fn a_truncated_or_foreign_file_is_refused(user: User) {
 }
 
 fn a_failure_without_a_dump_is_said_to_be_one(user: User) {
-    user.boxed("run --dump false").run().exits(1).says("left no GPU dump").says("cudabox debug");
+    user.boxed("run --dump false").run().exits(1).says("left no GPU dump").says("cudabox why");
     user.boxed("run --dump true").succeeds().never_shows("dump");
 }
 
@@ -109,7 +109,7 @@ fn a_full_dump_needs_room(mut user: User) {
     let script = "test -z $CUDA_COREDUMP_GENERATION_FLAGS && cp recorded $CUDA_COREDUMP_FILE";
     let mut full = user.script("--dump=full --env CUDA_COREDUMP_FILE=big-dump", script);
     full.env("CUDA_COREDUMP_GENERATION_FLAGS", "skip_global_memory");
-    full.succeeds().says("in kernel shift_left").says("big-dump");
+    full.succeeds().says("shift_left, at").says("big-dump");
 }
 
 fn a_dump_goes_where_the_user_says_or_is_refused(user: User) {
@@ -126,7 +126,7 @@ fn another_sessions_dump_is_not_reported(user: User) {
     user.file("recorded", recorded());
     let options = "--dump --env CUDA_COREDUMP_FILE=gpu.nvcudmp";
     let innocent = RunningBox::start(&user, options, "exit 1");
-    user.script(options, "cp recorded $CUDA_COREDUMP_FILE").succeeds().says("in kernel shift_left");
+    user.script(options, "cp recorded $CUDA_COREDUMP_FILE").succeeds().says("shift_left, at");
     innocent.release().exits(1).says("left no GPU dump").never_shows("shift_left");
     assert!(user.home.join("gpu.nvcudmp").exists());
 }
@@ -143,16 +143,16 @@ fn a_dump_is_read_after_cudabox_has_been_replaced(user: User) {
         "-c",
         &format!("{upgrade}; cp recorded $CUDA_COREDUMP_FILE"),
     ]);
-    command.succeeds().says("in kernel shift_left");
+    command.succeeds().says("shift_left, at");
 }
 
 /// On a stand-in GPU it can only find that the program made no CUDA call, and fail.
 fn check_runs_the_sanitizer_and_fails_with_it(user: User) {
     user.compile("app", "int main(void) {}", &[]);
-    let ended = user.boxed("check ./app").run().prints("COMPUTE-SANITIZER");
-    assert_ne!(ended.status, Some(0));
+    user.boxed("check ./app").run().exits(125).says("nothing was checked");
+    assert_ne!(user.boxed("check --raw ./app").run().prints("COMPUTE-SANITIZER").status, Some(0));
     let plan = user.boxed("check --dry-run --tool RaceCheck ./app --tool x").succeeds();
-    plan.prints("compute-sanitizer --tool racecheck --error-exitcode 1 ").prints("/app --tool x");
+    plan.prints("compute-sanitizer --tool racecheck ").prints("/app --tool x");
 
     user.boxed("check --no-gpu ./app").run().exits(125).says("needs a GPU");
     let toolkit = crate::toolchain::fake_toolkit(&user, "cuda", "13.0");

@@ -21,8 +21,10 @@ mod lifetime;
 mod logins;
 mod machines;
 mod nested;
+mod recordings;
 mod remote;
 mod runtimes;
+mod stacks;
 mod streams;
 mod stress;
 #[path = "../support/mod.rs"]
@@ -30,6 +32,7 @@ mod support;
 mod terminal;
 mod tmp;
 mod toolchain;
+mod why;
 mod yama;
 
 use std::process::ExitCode;
@@ -120,6 +123,8 @@ fn main() -> ExitCode {
         clusters::TESTS,
         config::TESTS,
         crashes::TESTS,
+        why::TESTS,
+        stacks::TESTS,
         editors::TESTS,
         remote::TESTS,
         remote::sync::TESTS,

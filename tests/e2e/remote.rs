@@ -30,6 +30,7 @@ tests! {
     ONCE: [
         a_job_continues_while_the_local_processes_are_suspended,
         a_session_behaves_as_it_does_locally,
+        why_and_stacks_report_from_the_remote_machine,
         streams_arguments_and_secrets_arrive_unchanged,
         a_signal_to_the_whole_group_reaches_the_remote_command,
         a_signal_in_the_queue_gives_the_status_that_a_shell_reports,
@@ -103,6 +104,21 @@ fn a_session_behaves_as_it_does_locally(user: User) -> Ready {
     running.ends().exits(143);
     user.cudabox("gpus --host none").run().exits(125);
     user.has_no_process_left();
+    Ok(())
+}
+
+fn why_and_stacks_report_from_the_remote_machine(user: User) -> Ready {
+    let _sshd = connect(&user, &user, PATH)?;
+    user.compile("app", crate::why::NULL_READ, &[]);
+    user.cudabox("why --host server ./app").run().exits(139).says("program.c:2, in get");
+
+    user.file("lock.py", crate::why::DEADLOCK);
+    let mut terminal = Terminal::start(&mut user.cudabox("why --host server lock.py"));
+    terminal.shows("+\r").press(CTRL_C).shows("lock.py:6, in work").ends_with(Some(130));
+    let running = RunningBox::of(&mut user.cudabox("run --host server --name job python3 lock.py"));
+    user.cudabox("stacks --host server job").succeeds().prints("lock.py:6, in work");
+    user.cudabox("stop --host server job").succeeds();
+    running.ends();
     Ok(())
 }
 

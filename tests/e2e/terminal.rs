@@ -33,8 +33,8 @@ tests! {
 }
 
 const CTRL_P: &str = "\x10";
-const CTRL_Z: &str = "\x1a";
-const SHELL_PROMPT: &str = "ready> ";
+pub const CTRL_Z: &str = "\x1a";
+pub const SHELL_PROMPT: &str = "ready> ";
 
 const SPINNER: &str = r#"#include <stdio.h>
     #include <unistd.h>
@@ -44,7 +44,7 @@ const SPINNER: &str = r#"#include <stdio.h>
         for (;;) usleep(1000);
     }"#;
 
-fn interactive_shell(user: &User) -> Terminal {
+pub fn interactive_shell(user: &User) -> Terminal {
     let mut bash = user.command("bash");
     let mut terminal = Terminal::start(bash.args(["--norc", "-i"]).env("PS1", SHELL_PROMPT));
     terminal.shows(SHELL_PROMPT);
@@ -52,7 +52,7 @@ fn interactive_shell(user: &User) -> Terminal {
 }
 
 /// Waits until the job has the terminal. The shell would read any key that is typed before that.
-fn bring_to_foreground(terminal: &mut Terminal) -> &mut Terminal {
+pub fn bring_to_foreground(terminal: &mut Terminal) -> &mut Terminal {
     let shell = Pid::from_child(&terminal.enter("fg").child);
     eventually("the job has the terminal", || tcgetpgrp(&terminal.master) != Ok(shell));
     terminal

@@ -10,7 +10,7 @@ use crate::support::run::Ended;
 use crate::tests;
 
 tests! {
-    ONCE: [bare_cuda_gdb_cannot_attach_to_a_sibling, attach_reaches_a_grandchild_of_the_command],
+    ONCE: [bare_cuda_gdb_cannot_attach_to_a_sibling, attach_reaches_a_grandchild_of_the_command, why_and_stacks_read_a_grandchild],
 }
 
 /// Prints its process ID, and then runs until the file in its argument exists.
@@ -47,12 +47,24 @@ const ATTACH_WITH_CUDABOX: &str = r#"
         exit $status
     }"#;
 
+const WHY: &str = "cudabox why --no-gpu --runtime bwrap sh -c 'sh -c \"./crash; exit\"; exit'";
+
+const STACKS: &str = r#"
+    cudabox run --no-gpu --runtime bwrap --name job sh -c 'sh -c "./worker stop-stacks; exit"; exit' | {
+        read pid
+        cudabox stacks job
+        touch stop-stacks
+        cat
+    }"#;
+
 struct Attempts {
+    why: Ended,
+    stacks: Ended,
     without_cudabox: Ended,
     with_cudabox: Ended,
 }
 
-/// Both tests share one boot, since booting is slow.
+/// The tests share one boot, since booting is slow.
 fn attempts(user: &User) -> Result<&'static Attempts, String> {
     static ATTEMPTS: OnceLock<Attempts> = OnceLock::new();
     vm::ready()?;
@@ -61,9 +73,10 @@ fn attempts(user: &User) -> Result<&'static Attempts, String> {
         user.file(".config/cudabox/config.yaml", "toolchain: 12");
         std::os::unix::fs::symlink(user.debugger(), user.home.join("cuda-gdb")).unwrap();
         user.compile("worker", WORKER, &[]);
-        let [without_cudabox, with_cudabox] =
-            vm::run(user, [ATTACH_WITHOUT_CUDABOX, ATTACH_WITH_CUDABOX]);
-        Attempts { without_cudabox, with_cudabox }
+        user.compile("crash", crate::why::NULL_READ, &[]);
+        let [without_cudabox, with_cudabox, why, stacks] =
+            vm::run(user, [ATTACH_WITHOUT_CUDABOX, ATTACH_WITH_CUDABOX, WHY, STACKS]);
+        Attempts { why, stacks, without_cudabox, with_cudabox }
     }))
 }
 
@@ -77,5 +90,12 @@ fn bare_cuda_gdb_cannot_attach_to_a_sibling(user: User) -> Ready {
 fn attach_reaches_a_grandchild_of_the_command(user: User) -> Ready {
     let ended = attempts(&user)?.with_cudabox.clone();
     ended.exits(0).prints("$1 = 42").prints("the worker finished\nrun exited with 0");
+    Ok(())
+}
+
+fn why_and_stacks_read_a_grandchild(user: User) -> Ready {
+    let Attempts { why, stacks, .. } = attempts(&user)?;
+    why.clone().exits(139).says("program.c:2, in get");
+    stacks.clone().prints("at program.c:8").prints("the worker finished");
     Ok(())
 }
