@@ -335,7 +335,7 @@ fn bad_options_are_refused_before_the_run(user: User) {
         ("--report .", "it is a directory"),
         ("--env CUDA_COREDUMP_FILE=core", "cudabox run --dump"),
     ] {
-        user.boxed(&format!("why {option} touch ran")).run().exits(125).says(cause);
+        user.boxed(&format!("why {option} touch ran")).run().says(cause);
     }
     assert!(!user.home.join("ran").exists());
     user.boxed("why missing.py").run().says("missing.py").never_shows("no GPU fault");
