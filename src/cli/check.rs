@@ -50,7 +50,7 @@ pub fn main(arguments: &Arguments, files: Files) -> Result<u8> {
         let launch = options.launch(&invocation, program.name())?;
         let mut workload =
             check::workload(&launch, tool, &check, subject.clone(), &program_arguments);
-        copies = line_info::enable(&launch, &mut workload);
+        copies = line_info::enable(&launch, &mut workload, false);
         if wanted.len() > 1 {
             invocation.ui.note(format!("running {tool} ({} of {})", done.len() + 1, wanted.len()));
         }

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 
+use super::model::ASSERTION_FAILED;
 use super::{Finding, Frame, Index, Kind};
 
 static MESSAGE: LazyLock<Regex> = LazyLock::new(|| {
@@ -60,7 +61,7 @@ impl Assertion {
     pub(super) fn finding(&self, from_dump: Finding) -> Finding {
         let mut finding = Finding {
             kind: Kind::Assert,
-            message: format!("assertion failed on the GPU: {}", self.condition),
+            message: format!("{ASSERTION_FAILED}: {}", self.condition),
             block: Some(self.block),
             thread: Some(self.thread),
             thread_range: None,

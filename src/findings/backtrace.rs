@@ -1,10 +1,12 @@
 //! Reads where a live process's kernel is from the output of cuda-gdb.
 
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use regex::Regex;
 
 use super::dump::KernelState;
+use super::model::Role;
 use super::names::unqualified;
 use super::{Finding, Frame, Kind};
 use crate::error::{Error, Result};
@@ -18,7 +20,8 @@ pub const SETTINGS: [&str; 5] = [
     "set cuda api_failures ignore",
 ];
 /// The commands whose output [`parse`] reads.
-pub const COMMANDS: [&str; 2] = ["info cuda kernels", "backtrace"];
+pub const COMMANDS: [&str; 3] =
+    ["info cuda kernels", "info cuda threads block current", "backtrace"];
 
 const NO_KERNELS: &str = "No CUDA kernels";
 
@@ -28,6 +31,12 @@ static FRAME: LazyLock<Regex> = LazyLock::new(|| {
     let call = r"^#[0-9]+ +(?:0x[0-9a-f]+ in )?(.*?)(<<<.*>>>)? \([^()]*\)";
     let place = r"(?: at (.*?):([0-9]+))?(?: in (.*) inlined from (.*):([0-9]+))?$";
     Regex::new(&format!("{call}{place}")).expect("the pattern is valid")
+});
+
+/// A range of threads that are at one instruction: their number, and their file and line.
+static THREADS: LazyLock<Regex> = LazyLock::new(|| {
+    let pattern = r"^[* ](?: +\([0-9,]+\)){4} +([0-9]+) +0x[0-9a-f]+ +([^ ].*?) +([0-9]+) *$";
+    Regex::new(pattern).expect("the pattern is valid")
 });
 
 /// The kernel that cuda-gdb has put in focus, if any is running.
@@ -49,11 +58,36 @@ pub fn parse(output: &str) -> Result<Vec<KernelState>> {
         }
         if text(2).is_some() {
             finding.kernel = frame(1, 3, 4).function.map(|name| unqualified(&name).into());
-            return Ok(vec![KernelState { finding, launcher: None }]);
+            add_other_threads(&mut finding, output);
+            return Ok(vec![KernelState { finding, is_on_gpu: true }]);
         }
     }
     let last_line = output.lines().rfind(|it| !it.trim().is_empty() && !it.starts_with(['#', '[']));
     Err(Error::new("cuda-gdb did not show them").causes(last_line.map(Into::into)))
+}
+
+/// The thread in focus may only be waiting for another. So the line that has the fewest of the
+/// block's threads comes first.
+fn add_other_threads(finding: &mut Finding, output: &str) {
+    let mut counts = BTreeMap::<_, u64>::new();
+    for parts in output.lines().filter_map(|line| THREADS.captures(line)) {
+        let (_, [count, file, line]) = parts.extract();
+        *counts.entry((file, line.parse().ok())).or_default() +=
+            count.parse().unwrap_or(1_u32) as u64;
+    }
+    let mut places: Vec<_> = counts.into_iter().collect();
+    places.sort_by_key(|&(_, count)| count);
+    let in_focus = finding.device_frames.clone();
+    let stack = |((file, line), _): ((&str, _), _)| {
+        let is_here = |it: &Frame| it.line == line && it.file.as_deref() == Some(file);
+        match in_focus.iter().any(is_here) {
+            true => in_focus.clone(),
+            false => vec![Frame::native(None, Some(file), line)],
+        }
+    };
+    let mut stacks = places.into_iter().map(stack);
+    stacks.next().into_iter().for_each(|frames| finding.device_frames = frames);
+    stacks.for_each(|frames| finding.relate(Role::OtherGpuThreads, frames));
 }
 
 #[cfg(test)]

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::SystemTime;
 
 use super::dump::KernelState;
-use super::host_stack::{add_launch, is_graph_launch};
+use super::host_stack::{add_host_threads, add_launch, is_graph_launch};
 use super::model::merge;
 use super::{Crash, Finding, Frame, Kind, Log, ProcessRecord, Report, ThreadStack, positions};
 use crate::error::Result;
@@ -71,33 +71,22 @@ fn failures_of(
         Some(Err(error)) if !process.was_stopped => {
             let mut finding = Finding::new(Kind::Fault, "a kernel failed");
             finding.notes.push(error.summary());
-            Some(KernelState { finding, launcher: None })
+            Some(KernelState { finding, is_on_gpu: false })
         }
         _ => None,
     };
-    let launcher = kernel.as_ref().and_then(|it| it.launcher);
-    let mut from_dump = kernel.map(|it| it.finding);
-    if let Some(finding) = &mut from_dump {
-        let is_readable = |dump: &&DumpFile| dump.kernels.is_ok();
-        finding.dump = dump.filter(is_readable).map(|dump| dump.path.clone());
-        // The warp that faulted may have ended, and a later kernel of the graph taken its place.
-        let in_graph = process.threads.iter().any(|thread| is_graph_launch(&thread.frames));
-        if in_graph && finding.kind == Kind::Fault {
-            (finding.block, finding.thread, finding.thread_range) = (None, None, None);
-        }
-    }
+    // A failed assertion stops its kernel, so that kernel cannot have ended.
+    let is_on_gpu = !process.assertions.is_empty() || kernel.iter().any(|it| it.is_on_gpu);
+    let is_readable = |dump: &&DumpFile| dump.kernels.is_ok();
+    let dump = dump.filter(is_readable).map(|dump| dump.path.clone());
+    let from_dump = kernel.map(|kernel| Finding { dump, ..kernel.finding });
 
     let assertions = process.assertions.iter();
     let mut findings: Vec<_> =
         assertions.map(|it| it.finding(from_dump.clone().unwrap_or_default())).collect();
     findings.extend(from_dump.filter(|_| process.assertions.is_empty()));
-    for finding in &mut findings {
-        add_launch(finding, process, launcher, is_blocking);
-        if finding.host_frames.is_empty() && !finding.related.is_empty() && !is_blocking {
-            let note =
-                "launches did not wait for their kernels, so the launching line is not known";
-            finding.notes.push(note.into());
-        }
+    for finding in findings.iter_mut().filter(|_| !process.threads.is_empty()) {
+        add_host_side(finding, process, is_blocking, is_on_gpu);
     }
     // The driver aborts a process after writing its dump, which is not a second bug.
     let crash = process.crash.filter(|crash| crash.is_fatal && findings.is_empty());
@@ -107,6 +96,35 @@ fn failures_of(
         finding.pids.extend((process.pid != 0).then_some(process.pid));
     }
     findings
+}
+
+/// Only a blocking launch is still on the host's stack, and only until its kernel ends.
+fn add_host_side(
+    finding: &mut Finding,
+    process: &ProcessRecord,
+    is_blocking: bool,
+    is_on_gpu: bool,
+) {
+    let in_graph = process.threads.iter().any(|thread| is_graph_launch(&thread.frames));
+    // The warp that faulted may have ended, and a later kernel of the graph taken its place.
+    if in_graph && finding.kind == Kind::Fault {
+        (finding.block, finding.thread, finding.thread_range) = (None, None, None);
+    }
+    let note = match (is_blocking, is_on_gpu) {
+        (true, true) => return add_launch(finding, process),
+        (true, false) if in_graph && finding.kernel.is_some() => {
+            add_launch(finding, process);
+            let note = "the kernel had ended: it is in this graph, or ran just before the graph";
+            return finding.notes.push(note.into());
+        }
+        (true, false) => {
+            finding.hints.push("`cudabox check` gives the launching line".into());
+            "the kernel may have ended before its fault was reported"
+        }
+        (false, _) => "launches did not wait for their kernels",
+    };
+    add_host_threads(finding, process);
+    finding.notes.push(format!("{note}, so the launching line is not known"));
 }
 
 fn host_crash(process: &ProcessRecord, crash: Crash) -> Finding {
@@ -125,7 +143,7 @@ fn host_crash(process: &ProcessRecord, crash: Crash) -> Finding {
     finding.host_frames =
         process.thread(crash.thread).map(|it| it.frames.clone()).unwrap_or_default();
     if !super::log::has_users_code(&finding.host_frames) {
-        add_launch(&mut finding, process, None, false);
+        add_host_threads(&mut finding, process);
     }
     if finding.host_frames.len() >= ThreadStack::MAX_CALLS && crash.address.is_some() {
         let depth = ThreadStack::MAX_CALLS;

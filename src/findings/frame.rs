@@ -22,8 +22,8 @@ const LIBRARY_DIRECTORIES: [&str; 14] = [
     "/rustc/",
 ];
 /// The starts of the paths of the system's programs and libraries.
-const SYSTEM_DIRECTORIES: [&str; 8] =
-    ["/usr/lib", "/usr/bin/", "/usr/sbin/", "/lib/", "/lib64/", "/bin/", "/dev/cudabox/", "["];
+const SYSTEM_DIRECTORIES: [&str; 7] =
+    ["/usr/lib", "/usr/bin/", "/usr/sbin/", "/lib/", "/lib64/", "/bin/", "["];
 /// The starts of the names of libraries that conda, Nix and others install in any directory.
 const LIBRARY_NAMES: [&str; 23] = [
     "ld-linux",
@@ -121,7 +121,10 @@ impl Frame {
         let is_library_file = |file: &str| {
             // pip installs programs such as torchrun and pytest as small scripts in `bin`.
             let is_script = file.rsplit('/').nth(1) == Some("bin") && !file.ends_with(".py");
-            let is_generated = file.starts_with("<frozen ") || file.starts_with("<eval_with_key>");
+            // Such a file is the program of `python -c`, or a function that a library has generated.
+            let is_generated = file.starts_with("<frozen ")
+                || file.starts_with("<eval_with_key>")
+                || (file == "<string>" && !self.is_named(|it| it == "<module>"));
             in_library(file) || is_script || is_generated
         };
         let is_library_function = |name: &str| {
@@ -156,6 +159,11 @@ impl Frame {
         Self::main(frames).map(|it| (it.function.clone(), it.file.clone(), it.line))
     }
 
+    /// Whether the name of its executable or library starts with this.
+    pub(super) fn is_in(&self, library: &str) -> bool {
+        self.module.as_deref().is_some_and(|module| base_name(module).starts_with(library))
+    }
+
     pub(super) fn is_named(&self, is_match: impl Fn(&str) -> bool) -> bool {
         self.function.as_deref().is_some_and(is_match)
     }
@@ -176,11 +184,13 @@ mod tests {
             ("<module>", "<string>", "", true),
             ("main", "/home/a/bin/train.py", "", true),
             ("main", "", "/home/a/app", true),
+            ("main", "/home/a/k.cu", "/dev/cudabox/build/k", true),
             ("cudaCheck", "/home/a/app.cu", "/home/a/app", true),
             ("solve", "", "/home/a/libcuts.so", true),
             ("embedding", "/v/lib/python3.12/site-packages/torch/nn/functional.py", "", false),
             ("wait", "/usr/lib/python3.12/threading.py", "", false),
             ("<module>", "/v/bin/torchrun", "", false),
+            ("launcher", "<string>", "", false),
             ("_run_code", "<frozen runpy>", "", false),
             ("call", "/tmp/torchinductor_a/xy/cxy.py", "", false),
             ("cudaMemcpy", "", "/home/a/app", false),

@@ -4,7 +4,7 @@ use super::frame::base_name;
 use super::log::has_users_code;
 use super::model::Role;
 use super::names::unqualified;
-use super::{Finding, Frame, ProcessRecord};
+use super::{Finding, Frame, ProcessRecord, ThreadStack};
 
 /// The starts of the names of the functions that launch a kernel, without leading underscores.
 const LAUNCH_FUNCTIONS: [&str; 6] = [
@@ -41,49 +41,61 @@ pub fn interleave(mut native: Vec<Frame>, mut python: Vec<Frame>) -> Vec<Frame> 
 }
 
 /// The part of a stack that led to a launch, or `None` if the stack is not in a launch.
-pub(super) fn callers_of_launch(frames: &[Frame], kernel: Option<&str>) -> Option<Vec<Frame>> {
+pub(super) fn callers_of_launch(frames: &[Frame]) -> Option<&[Frame]> {
     let is_launch = |frame: &Frame| {
         let is_match = |name: &str| {
             LAUNCH_FUNCTIONS.iter().any(|it| name.trim_start_matches('_').starts_with(it))
         };
         frame.module.is_some() && frame.is_named(is_match)
     };
-    let callers = &frames[frames.iter().rposition(is_launch)? + 1..];
-    // nvcc generates a host function with the kernel's name, at the line of the kernel itself.
-    let is_generated = |frame: &Frame| {
-        frame.module.is_some() && frame.is_named(|it| Some(unqualified(it)) == kernel)
-    };
-    Some(callers[usize::from(callers.first().is_some_and(is_generated))..].into())
+    let launch = frames.iter().rposition(is_launch)?;
+    Some(&frames[launch + 1 + usize::from(kernel_in_launch(frames).is_some())..])
+}
+
+/// The kernel that a stack is launching, if nvcc compiled the launch. nvcc generates a host
+/// function with the kernel's name, which calls a stub whose name contains that name.
+pub(super) fn kernel_in_launch(frames: &[Frame]) -> Option<&str> {
+    let stub = frames.iter().rposition(|frame| frame.is_named(|it| it.contains("device_stub")))?;
+    let name = unqualified(frames.get(stub + 1)?.function.as_ref()?);
+    let (mangled, wrapper) = (format!("{}{name}", name.len()), format!("device_stub_{name}"));
+    frames[stub].is_named(|it| it.contains(&mangled) || it.ends_with(&wrapper)).then_some(name)
 }
 
 pub(super) fn is_graph_launch(frames: &[Frame]) -> bool {
     frames.iter().any(|frame| frame.is_named(|name| name.contains("GraphLaunch")))
 }
 
-/// Adds to a kernel's finding the stack of its launch, or else the places where the host is.
-///
-/// `launcher` is the thread that launched the kernel, if that is known. Only a blocking launch is
-/// still on that thread's stack: otherwise the thread may be in a later launch.
-pub(super) fn add_launch(
-    finding: &mut Finding,
-    process: &ProcessRecord,
-    launcher: Option<u32>,
-    is_blocking: bool,
-) {
-    let launcher = launcher.and_then(|id| process.thread(id));
-    let threads = launcher.map_or(&process.threads[..], std::slice::from_ref);
-    let kernel = finding.kernel.as_deref();
-    let mut launches: Vec<_> =
-        threads.iter().filter_map(|it| callers_of_launch(&it.frames, kernel)).collect();
-    if is_blocking && launches.len() == 1 {
-        finding.host_frames = launches.remove(0);
-        if has_users_code(&finding.host_frames) {
-            return;
-        }
-        finding.notes.extend(why_no_launching_line(&finding.host_frames));
+/// Adds the stack of a blocking launch whose kernel is still on the GPU, or else the places where
+/// the host is. A dump does not say which thread launched a kernel.
+pub(super) fn add_launch(finding: &mut Finding, process: &ProcessRecord) {
+    let stacks = || process.threads.iter().map(|thread| &thread.frames[..]);
+    let is_other_kernel = |frames: &&[Frame]| {
+        kernel_in_launch(frames).zip(finding.kernel.as_deref()).is_some_and(|(a, b)| a != b)
+    };
+    let possible = || stacks().filter(|frames| !is_other_kernel(frames));
+    let mut launches: Vec<_> = possible().filter_map(callers_of_launch).collect();
+    // Libraries such as cuBLAS may launch through functions that have no names.
+    if launches.is_empty() {
+        let callers = process.threads.iter().filter(|it| it.is_in_driver() && !it.is_drivers());
+        launches = callers.map(|it| &it.frames[..]).filter(|it| !is_other_kernel(it)).collect();
     }
-    for thread in process.users_threads() {
-        finding.relate(Role::HostThread, thread.frames.clone());
+    match launches[..] {
+        [only] => {
+            finding.host_frames = only.into();
+            finding.notes.extend(why_no_launching_line(only));
+        }
+        [] => {}
+        _ => finding.notes.push("any of several host threads may have launched it".into()),
+    }
+    if !has_users_code(&finding.host_frames) {
+        add_host_threads(finding, process);
+    }
+}
+
+/// Adds the places where the user's code is, with no claim that they caused the finding.
+pub(super) fn add_host_threads(finding: &mut Finding, process: &ProcessRecord) {
+    for ThreadStack { frames, .. } in process.users_threads() {
+        finding.relate(Role::HostThread, callers_of_launch(frames).unwrap_or(frames).into());
     }
 }
 

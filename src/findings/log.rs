@@ -40,6 +40,8 @@ pub struct ProcessRecord {
     pub crash: Option<Crash>,
     /// The process was still running when the monitor ended the job.
     pub was_stopped: bool,
+    /// It was seen at different lines within a moment, so it is not stuck.
+    pub is_moving: bool,
     /// The stacks at the time of the failure or of the stop.
     pub threads: Vec<ThreadStack>,
 }
@@ -69,9 +71,36 @@ pub struct ThreadStack {
 impl ThreadStack {
     /// Deeper native calls are left out. A runaway recursion has many thousands.
     pub const MAX_CALLS: usize = 512;
+
+    /// It has called the GPU's driver, or is one of the driver's own threads.
+    pub(super) fn is_in_driver(&self) -> bool {
+        self.frames.iter().any(|frame| frame.is_in("libcuda."))
+    }
+
+    /// The driver has started it, so only the C library's frames are outside the driver's.
+    pub(super) fn is_drivers(&self) -> bool {
+        let is_in_libc = |it: &&Frame| it.is_in("libc.") || it.is_in("libpthread");
+        self.frames.iter().rfind(|it| !is_in_libc(it)).is_some_and(|it| it.is_in("libcuda."))
+    }
 }
 
 impl ProcessRecord {
+    /// The driver starts one thread when a process first calls it, and another for a context. A
+    /// launcher such as torchrun calls it only to count the GPUs.
+    pub fn has_gpu_context(&self) -> bool {
+        self.threads.iter().filter(|thread| thread.is_drivers()).count() >= 2
+    }
+
+    /// Whether a later record of the same process shows it at the same lines.
+    pub fn is_at_same_place(&self, later: &Self) -> bool {
+        let lines = |thread: &ThreadStack| {
+            let frames = thread.frames.iter().filter(|it| it.is_users() || it.module.is_none());
+            frames.cloned().collect::<Vec<_>>()
+        };
+        let mut threads = self.users_threads().chain(self.thread(self.pid));
+        threads.all(|thread| later.thread(thread.id).map(lines) == Some(lines(thread)))
+    }
+
     pub(super) fn thread(&self, id: u32) -> Option<&ThreadStack> {
         self.threads.iter().find(|thread| thread.id == id)
     }

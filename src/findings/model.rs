@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize, Serializer};
 
 use super::Frame;
 
+pub(super) const ASSERTION_FAILED: &str = "assertion failed on the GPU";
+pub(super) const TRAPPED: &str = "a kernel executed a trap instruction";
+
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Report {
     /// The first in time comes first.

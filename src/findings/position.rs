@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use super::dump::KernelState;
 use super::frame::base_name;
-use super::host_stack::add_launch;
+use super::host_stack::{add_host_threads, add_launch};
 use super::model::{Role, merge};
-use super::{Finding, Frame, Kind, ProcessRecord, Report, ThreadStack};
+use super::{Finding, Frame, Kind, ProcessRecord, Report};
 use crate::error::Result;
 use crate::text::{enumerated, listed_briefly};
 
@@ -37,7 +37,7 @@ pub fn positions(
             left_out.push(format!("{} (pid {})", process.name, process.pid));
             continue;
         }
-        busy.extend(process.users_threads().any(is_busy).then_some(process.pid));
+        busy.extend(is_busy(&process).then_some(process.pid));
         found.extend(findings_of(&process, kernels, is_blocking).into_iter().map(|mut finding| {
             finding.ranks.extend(process.rank);
             finding.pids.extend((process.pid != 0).then_some(process.pid));
@@ -79,8 +79,11 @@ fn findings_of(
     is_blocking: bool,
 ) -> Vec<Finding> {
     if !kernels.is_empty() {
-        let with_launch = |KernelState { mut finding, launcher }| {
-            add_launch(&mut finding, process, launcher, is_blocking);
+        let with_launch = |KernelState { mut finding, .. }| {
+            match is_blocking {
+                true => add_launch(&mut finding, process),
+                false => add_host_threads(&mut finding, process),
+            }
             finding
         };
         return kernels.into_iter().map(with_launch).collect();
@@ -93,10 +96,9 @@ fn findings_of(
     vec![finding]
 }
 
-/// A thread that waits for the GPU spins in the driver, and so also uses a processor.
-fn is_busy(thread: &ThreadStack) -> bool {
-    let mut modules = thread.frames.iter().filter_map(|frame| frame.module.as_deref());
-    thread.is_running && !modules.any(|module| base_name(module).starts_with("libcuda."))
+fn is_busy(process: &ProcessRecord) -> bool {
+    // A thread that waits for the GPU spins in the driver, and so also uses a processor.
+    process.is_moving || process.users_threads().any(|it| it.is_running && !it.is_in_driver())
 }
 
 /// For example, `ranks 0, 1 and 3 wait at train.py:88`.

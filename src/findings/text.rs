@@ -177,8 +177,10 @@ fn source(frame: &Frame) -> Option<String> {
 fn build_hints(finding: &Finding) -> impl Iterator<Item = String> {
     let lacks_line =
         |frames| Frame::main(frames).is_some_and(|frame| frame.is_users() && frame.line.is_none());
+    let host_threads = finding.related.iter().filter(|it| it.role == Role::HostThread);
+    let host_threads = host_threads.filter_map(|it| Frame::main(&it.frames));
     // A kernel is the user's own if the user's native code launched it.
-    let launcher = finding.host_frames.first();
+    let launcher = finding.host_frames.iter().chain(host_threads).next();
     let may_be_users = launcher.is_none_or(|frame| frame.is_users() && frame.module.is_some());
     let hints = [
         (

@@ -17,8 +17,8 @@ use crate::sys::ptrace::Registers;
 
 /// The driver's messages are far shorter.
 const MAX_LINE: usize = 1 << 16;
-/// Parts of the driver's messages that it will write no dump.
-const DUMPS_OFF: [&str; 2] = ["Disabling coredump", "CUDA coredump is unsupported"];
+/// The end of the driver's message that it will write no dump.
+const DUMPS_OFF: &str = "Disabling coredump";
 
 /// The unfinished line of each thread.
 #[derive(Default)]
@@ -46,7 +46,7 @@ impl Tracer<'_> {
         let text = self.lines.add(thread, &written_bytes(thread).unwrap_or_default());
         for line in text.split(['\n', '\r']) {
             let assertion = Assertion::parse(line);
-            if assertion.is_none() && !DUMPS_OFF.iter().any(|part| line.contains(part)) {
+            if assertion.is_none() && !line.contains(DUMPS_OFF) {
                 continue;
             }
             // A launcher such as mpirun repeats the output of its ranks.

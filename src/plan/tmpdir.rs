@@ -92,7 +92,9 @@ impl TmpdirPlan {
         }
         // The host will run the code in this cache, so an untrusted image must not be able to write
         // there.
-        if inputs.image.is_none() && inputs.variable(INDUCTOR_CACHE).is_none() {
+        let is_set = inputs.variable(INDUCTOR_CACHE).is_some()
+            || inputs.workload.variables.iter().any(|(name, _)| *name == INDUCTOR_CACHE);
+        if inputs.image.is_none() && !is_set {
             self.inductor_cache = share(inductor_cache_name(inputs), Some(0o700));
         }
     }

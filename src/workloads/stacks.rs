@@ -1,6 +1,7 @@
 //! Finds where each process and kernel of a running job is, and lets the job go on.
 
 use std::ffi::OsString;
+use std::time::Duration;
 
 use crate::debugger::kernels::{DebuggerPlace, running_kernels};
 use crate::error::{Context, Error, Result};
@@ -15,6 +16,9 @@ use crate::snapshot::StackReader;
 
 /// The hidden verb that prints the host stacks of processes in its own box.
 pub const VERB: &str = "box-stacks";
+/// A process that uses a GPU is taken to be stuck if it is at the same lines in every sample.
+const EXTRA_SAMPLES: usize = 4;
+const SAMPLE_INTERVAL: Duration = Duration::from_millis(37);
 
 /// `root` limits the report to one process, numbered as in the box, and its descendants.
 pub fn of_session(session: &ListedSession, root: Option<u32>) -> Result<Report> {
@@ -49,7 +53,18 @@ pub fn host_stacks(processes: &[ProcessInfo]) -> Vec<ProcessRecord> {
     // A thread that does not stop in time cannot be detached from, except by the end of its tracer.
     let read = || {
         let mut reader = StackReader::default();
-        processes.iter().map(|info| reader.read_process(info)).collect()
+        let mut records: Vec<_> = processes.iter().map(|info| reader.read_process(info)).collect();
+        for _ in 0..EXTRA_SAMPLES {
+            let is_candidate = |it: &ProcessRecord| it.has_gpu_context() && !it.is_moving;
+            if records.iter().any(is_candidate) {
+                std::thread::sleep(SAMPLE_INTERVAL);
+            }
+            for (record, info) in records.iter_mut().zip(processes).filter(|it| is_candidate(it.0))
+            {
+                record.is_moving = !record.is_at_same_place(&reader.read_process(info));
+            }
+        }
+        records
     };
     std::thread::scope(|scope| scope.spawn(read).join()).unwrap_or_default()
 }
@@ -83,17 +98,21 @@ fn report(
 
     let kernels = std::thread::scope(|scope| {
         let start = |record: &ProcessRecord| {
-            // A forked worker has its parent's GPU open, but cannot use it. cuda-gdb can hang on
-            // attaching to a process that has not started CUDA.
-            let info =
-                processes.iter().find(|it| it.pid == record.pid && it.uses_gpu && !it.is_fork);
+            // cuda-gdb hangs on attaching to a process that has no context, and can end one that is
+            // in the middle of its calls to the driver.
+            let is_stuck = record.has_gpu_context() && !record.is_moving;
+            let info = processes.iter().find(|it| it.pid == record.pid && is_stuck);
             scope.spawn(move || info.map_or(Ok(Vec::new()), |info| running_kernels(place, info)))
         };
         let threads: Vec<_> = records.iter().map(start).collect();
         let panicked = |_| Err(Error::new("cudabox failed"));
         Vec::from_iter(threads.into_iter().map(|thread| thread.join().unwrap_or_else(panicked)))
     });
+    let moving = records.iter().filter(|record| record.is_moving).count();
     let mut report = positions(Kind::Running, records.into_iter().zip(kernels).collect(), false);
+    report.notes.extend((moving > 0).then(|| {
+        format!("kernels are not shown for the processes that are making progress ({moving} here)")
+    }));
     report.notes.extend(unreadable.iter().map(|record| failure(record).summary()));
     Ok(report)
 }

@@ -67,8 +67,8 @@ impl Why {
             ..Workload::default()
         };
         let dumps = Dumps::enable(launch, DumpSize::Small, &mut workload)?;
-        let sources =
-            Sources::of_session(launch.invocation, line_info::enable(launch, &mut workload));
+        let copies = line_info::enable(launch, &mut workload, is_blocking);
+        let sources = Sources::of_session(launch.invocation, copies);
         Ok(Self { workload, dumps, sources, is_blocking })
     }
 
@@ -109,10 +109,9 @@ fn add_limits(report: &mut Report, log: &Log, is_blocking: bool, status: u8) {
             status => format!("the program ended with status {status}"),
         };
         notes.insert(0, format!("{ending}, and no GPU fault or crash was seen"));
-        notes.push(
-            "a stray access that does not fault goes unseen here: `cudabox check` finds those"
-                .into(),
-        );
+        let unseen =
+            "a stray access can go unseen, if it does not fault or the program ends at once";
+        notes.push(format!("{unseen}: `cudabox check` finds those"));
     }
     let is_kernel_stuck = log.stop.is_some() && findings.iter().any(|it| it.kernel.is_some());
     if is_blocking && is_kernel_stuck {

@@ -256,7 +256,7 @@ fn a_stuck_kernel_is_found_through_a_dump(user: User) {
 
 fn dumps_that_a_profiler_turned_off_are_noted(user: User) {
     has_driver(&user);
-    let message = "CUDA coredump is unsupported while another tool is attached";
+    let message = "CUDA coredump is not supported with other developer tools. Disabling coredump.";
     let ended = user.boxed("why launch.py").env("STAND_IN_MESSAGE", message).run();
     ended.says("GPU dumps were turned off");
 }

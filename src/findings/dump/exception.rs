@@ -1,5 +1,6 @@
 //! The GPU's exceptions, in plain words.
 
+use crate::findings::model::ASSERTION_FAILED;
 use crate::findings::{Finding, Kind};
 
 /// A value of `CUDBGException_t`, in NVIDIA's `cudadebugger.h`.
@@ -21,7 +22,7 @@ const EXCEPTIONS: [(u32, &str, &str); 28] = [
     (8, "Warp Invalid PC", BAD_JUMP),
     (9, "Warp Hardware Stack Overflow", STACK_OVERFLOW),
     (10, "Device Illegal Address", ILLEGAL_ADDRESS),
-    (12, "Warp Assert", "assertion failed on the GPU"),
+    (12, "Warp Assert", ASSERTION_FAILED),
     (14, "Warp Illegal Address", ILLEGAL_ADDRESS),
     (17, "Cluster Out of Range Address", "out-of-range address in a cluster's shared memory"),
     (18, "Cluster Target Block Not Present", MISSING_BLOCK),

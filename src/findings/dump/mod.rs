@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 use self::code::{Code, Instruction};
 use self::exception::Exception;
 use self::tables::{Lane, Tables, Warp};
-use super::model::Role;
+use super::model::{Role, TRAPPED};
 use super::{Finding, Frame, Kind};
 use crate::error::{Error, Result};
 
@@ -21,8 +21,8 @@ use crate::error::{Error, Result};
 #[derive(Clone, Debug)]
 pub struct KernelState {
     pub finding: Finding,
-    /// The host thread that launched it.
-    pub launcher: Option<u32>,
+    /// False if the kernel had ended, or may have. The host may then be anywhere.
+    pub is_on_gpu: bool,
 }
 
 /// The kernel that failed, or else all that were running.
@@ -59,7 +59,7 @@ impl Dump<'_> {
         // A thread that has branched around a trap is also at the instruction after it.
         let trapped = self.lanes().filter(|(warp, lane)| warp.is_broken && warp.is_active(lane));
         let trapped = trapped.filter(|(_, lane)| trap_at(lane).is_some());
-        let finding = Finding::new(Kind::Trap, "a kernel executed a trap instruction");
+        let finding = Finding::new(Kind::Trap, TRAPPED);
         self.of_threads(trapped, finding, |lane| trap_at(lane).unwrap_or(lane.pc))
     }
 
@@ -103,12 +103,11 @@ impl Dump<'_> {
         let mut finding = Finding { count: faulted.len().max(1) as u64, ..exception.finding() };
         let Some(error_pc) = error_pc else {
             finding.notes.push("the GPU did not record which instruction faulted".into());
-            return Some(self.in_only_grid(finding));
+            let running = faulted.first().and_then(|(warp, _)| self.kernel_of(warp));
+            finding.notes.extend(running.map(|name| format!("kernel {name} was running then")));
+            return Some(KernelState { finding, is_on_gpu: false });
         };
         finding.device_frames = self.code.frames(error_pc);
-        let kernel = self.code.kernel_at(error_pc);
-        let grids = self.tables.grids.iter();
-        let launcher = grids.filter(|it| Some(it.entry) == kernel).find_map(|it| it.launcher);
 
         let is_unmoved = |(warp, lane): &&(&Warp, Lane)| {
             warp.error_pc == Some(error_pc) && self.code.is_shortly_after(lane.pc, error_pc)
@@ -124,11 +123,12 @@ impl Dump<'_> {
                 finding.device_frames = self.frames(error_pc, warp, lane);
                 self.in_grid_of(warp, finding)
             }
-            None if kernel.is_some() => {
+            None => {
+                let kernel = self.code.kernel_at(error_pc);
                 finding.kernel = kernel.and_then(|entry| self.code.kernel_name(entry));
-                KernelState { finding, launcher }
+                let is_on_gpu = self.tables.grids.iter().any(|grid| Some(grid.entry) == kernel);
+                KernelState { finding, is_on_gpu }
             }
-            None => self.in_only_grid(finding),
         };
         Some(state)
     }
@@ -141,12 +141,13 @@ impl Dump<'_> {
         }
         let kernel = |places: BTreeMap<u64, (u64, &Warp, Lane)>| {
             let mut places: Vec<_> = places.into_values().collect();
+            let barrier = |lane: &Lane| self.code.find_near(lane.pc, Instruction::Barrier);
             // Threads at a barrier, and a warp's inactive threads, only wait for the others.
             places.sort_by_cached_key(|(count, warp, lane)| {
-                let at_barrier = self.code.find_near(lane.pc, Instruction::Barrier).is_some();
-                (at_barrier || !warp.is_active(lane), std::cmp::Reverse(*count))
+                (barrier(lane).is_some() || !warp.is_active(lane), std::cmp::Reverse(*count))
             });
-            let mut stacks = places.iter().map(|(_, warp, lane)| self.frames(lane.pc, warp, lane));
+            let mut stacks = (places.iter())
+                .map(|(_, warp, lane)| self.frames(barrier(lane).unwrap_or(lane.pc), warp, lane));
             let mut finding =
                 Finding { device_frames: stacks.next()?, ..Finding::new(Kind::Hang, "") };
             stacks.for_each(|frames| finding.relate(Role::OtherGpuThreads, frames));
@@ -163,20 +164,14 @@ impl Dump<'_> {
         std::iter::once(pc).chain(calls).flat_map(|pc| self.code.frames(pc)).collect()
     }
 
-    fn in_grid_of(&self, warp: &Warp, mut finding: Finding) -> KernelState {
-        let grid = self.tables.grids.iter().find(|grid| grid.id == warp.grid);
-        finding.kernel = grid.and_then(|grid| self.code.kernel_name(grid.entry));
-        KernelState { finding, launcher: grid.and_then(|grid| grid.launcher) }
+    fn kernel_of(&self, warp: &Warp) -> Option<String> {
+        self.code.kernel_name(self.tables.grids.iter().find(|grid| grid.id == warp.grid)?.entry)
     }
 
-    /// For a fault that cannot be traced to a kernel. A kernel that is running now may have started
-    /// after the fault, unless its launch was blocking.
-    fn in_only_grid(&self, mut finding: Finding) -> KernelState {
-        let grid = match &self.tables.grids[..] {
-            [only] if only.is_blocking => Some(only),
-            _ => None,
-        };
-        finding.kernel = grid.and_then(|grid| self.code.kernel_name(grid.entry));
-        KernelState { finding, launcher: grid.and_then(|grid| grid.launcher) }
+    fn in_grid_of(&self, warp: &Warp, finding: Finding) -> KernelState {
+        KernelState {
+            finding: Finding { kernel: self.kernel_of(warp), ..finding },
+            is_on_gpu: true,
+        }
     }
 }

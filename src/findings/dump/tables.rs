@@ -30,13 +30,12 @@ pub struct Tables<'a> {
     backtraces: HashMap<(u32, u32), Table<'a>>,
 }
 
-/// One launch of a kernel.
+/// One launch of a kernel that had not ended. Its row has the ID of a host thread too, but that is
+/// the thread which wrote the dump.
 pub struct Grid {
     pub id: GridId,
     /// The address of the kernel.
     pub entry: u64,
-    pub is_blocking: bool,
-    pub launcher: Option<u32>,
 }
 
 /// A device's row, and the number of a grid on that device.
@@ -113,8 +112,6 @@ impl<'a> Tables<'a> {
                         tables.grids.push(Grid {
                             id: (section.sh_info(Le), row.u64(0)?),
                             entry: row.u64(24)?,
-                            is_blocking: row.u32(96)? != 0,
-                            launcher: row.u32(100).filter(|&id| id != 0),
                         });
                     }
                 }

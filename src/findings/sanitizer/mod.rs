@@ -38,7 +38,7 @@ impl Summary {
                 Record::Bug(finding) => self.add(finding, rank),
                 Record::FailedCall { finding, code, is_users, repeats_last_error } => {
                     let is_repeated = !self.codes.insert(code) && repeats_last_error;
-                    let has_failed_kernel = || self.findings.iter().any(|it| it.kernel.is_some());
+                    let has_failed_kernel = || self.findings.iter().any(|it| it.block.is_some());
                     match is_kernel_failure(code) {
                         // Only the first sign of a kernel's failure says anything.
                         true if has_failed_kernel() || self.has_message(&finding) => {}
@@ -87,8 +87,8 @@ impl Summary {
         let main = Frame::main(&finding.device_frames);
         let is_in_users_kernel = main.is_some_and(|it| it.is_users() && it.line.is_some());
         let launch = Frame::place(&finding.host_frames).filter(|_| !is_in_users_kernel);
-        let message =
-            matches!(finding.kind, Kind::Api | Kind::Other).then(|| finding.message.clone());
+        let message = matches!(finding.kind, Kind::Api | Kind::Fault | Kind::Other)
+            .then(|| finding.message.clone());
         match self.positions.entry((
             finding.kind,
             message,

@@ -1,8 +1,8 @@
 //! Turns one record of compute-sanitizer's into a finding.
 
 use super::xml::Element;
-use crate::findings::host_stack::{callers_of_launch, why_no_launching_line};
-use crate::findings::model::Role;
+use crate::findings::host_stack::{callers_of_launch, kernel_in_launch, why_no_launching_line};
+use crate::findings::model::{ASSERTION_FAILED, Role, TRAPPED};
 use crate::findings::names::unqualified;
 use crate::findings::{Finding, Frame, Index, Kind, interleave};
 
@@ -40,19 +40,14 @@ pub fn read(record: &Element) -> Record {
         "analysis" | "hazard" => Kind::Race,
         "initcheck" => Kind::Uninitialized,
         "synccheck" => Kind::Barrier,
-        "precise" | "imprecise" => Kind::Memory,
+        "precise" => Kind::Memory,
+        "imprecise" => return Record::Bug(exception(record)),
         other if other.contains("leak") => Kind::Leak,
         _ => Kind::Other,
     };
     let mut finding = Finding::new(kind, text);
     add_device_side(&mut finding, record);
-
-    let host_frames = host_frames(record);
-    let launch = callers_of_launch(&host_frames, finding.kernel.as_deref());
-    finding.host_frames = launch.unwrap_or(host_frames);
-    if finding.kernel.is_some() {
-        finding.notes.extend(why_no_launching_line(&finding.host_frames));
-    }
+    add_host_side(&mut finding, &host_frames(record));
     if kind != Kind::Api {
         return Record::Bug(finding);
     }
@@ -74,6 +69,32 @@ pub fn read(record: &Element) -> Record {
         code: what.and_then(|it| it.number("result")),
         is_users,
         repeats_last_error,
+    }
+}
+
+/// An exception that the hardware has raised. The sanitizer sees only where the warp stopped, which
+/// is some instructions later, or inside the driver's `__assertfail`.
+fn exception(record: &Element) -> Finding {
+    let name = record.child("what").and_then(|what| what.text("exception")).unwrap_or("unknown");
+    let mut finding = match name {
+        "Warp assert" => Finding::new(Kind::Assert, ASSERTION_FAILED),
+        "Trace/breakpoint trap" => Finding::new(Kind::Trap, TRAPPED),
+        name => Finding::new(Kind::Fault, format!("exception on the GPU: {name}")),
+    };
+    add_device_side(&mut finding, record);
+    finding.device_frames.clear();
+    let host_frames = host_frames(record);
+    let kernel = finding.kernel.take().filter(|name| !name.starts_with("__assert"));
+    finding.kernel = kernel.or_else(|| kernel_in_launch(&host_frames).map(Into::into));
+    add_host_side(&mut finding, &host_frames);
+    finding.hints.push("for the line on the GPU, use `cudabox why`".into());
+    finding
+}
+
+fn add_host_side(finding: &mut Finding, frames: &[Frame]) {
+    finding.host_frames = callers_of_launch(frames).unwrap_or(frames).into();
+    if finding.kernel.is_some() {
+        finding.notes.extend(why_no_launching_line(&finding.host_frames));
     }
 }
 
