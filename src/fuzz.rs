@@ -21,12 +21,15 @@ const TOKENS: [&[u8]; 12] = [
     b"99999999999999999999",
 ];
 
+pub fn rounds() -> usize {
+    std::env::var("FUZZ_ROUNDS").map_or(2000, |it| it.parse().unwrap())
+}
+
 /// Calls `check` with each mutation, and with some unchanged samples. If `check` panics, the test
 /// fails and shows the input.
 pub fn bytes(samples: &[&[u8]], check: impl Fn(&[u8])) {
-    let rounds = std::env::var("FUZZ_ROUNDS").map_or(2000, |it| it.parse().unwrap());
     let mut random = fastrand::Rng::with_seed(8);
-    for _ in 0..rounds {
+    for _ in 0..rounds() {
         let mut input = random.choice(samples).unwrap().to_vec();
         for _ in 0..random.usize(..5) {
             let start = random.usize(..=input.len());

@@ -2,8 +2,9 @@
 //!
 //! `cargo bench` measures what this machine allows, and names what it cannot. An argument picks one
 //! part. `gpu`, `step`, `stacks` and `fault` need a real GPU, and `lab` uses the simulated machine.
-//! `queue` is the part of `lab` that has many sessions.
+//! `launches`, `queue` and `evidence` are the parts of `lab`.
 
+mod evidence;
 mod gpu;
 #[allow(dead_code, reason = "the end-to-end suite uses the rest")]
 #[path = "../../tests/e2e/lab/mod.rs"]
@@ -30,11 +31,15 @@ fn main() {
     for (name, measure) in reports::MEASURES.into_iter().filter(|(name, _)| is_wanted(name)) {
         table::or_skipped(name, reports::run(measure));
     }
-    if is_wanted("lab") {
-        let measures = [&launches::MEASURES[..], &queue::MEASURES].concat();
+    let parts = [
+        ("launches", &launches::MEASURES[..]),
+        ("queue", &queue::MEASURES),
+        ("evidence", &evidence::MEASURES),
+    ];
+    let wanted = parts.into_iter().filter(|(name, _)| is_wanted("lab") || is_wanted(name));
+    let measures: Vec<_> = wanted.flat_map(|(_, measures)| measures).copied().collect();
+    if !measures.is_empty() {
         table::or_skipped("the simulated machine", in_the_lab(&measures));
-    } else if is_wanted("queue") {
-        table::or_skipped("the simulated machine", in_the_lab(&queue::MEASURES));
     }
 }
 

@@ -104,7 +104,12 @@ pub(super) fn why_no_launching_line(frames: &[Frame]) -> Option<String> {
     let is_backward =
         |frame: &Frame| frame.is_named(|it| it.starts_with("torch::autograd::Engine"));
     let operation = frames.iter().find_map(|frame| {
-        frame.function.as_ref()?.strip_prefix("torch::autograd::generated::")?.split("::").next()
+        frame
+            .function
+            .as_ref()?
+            .strip_prefix("torch::autograd::generated::")?
+            .split([':', '_'])
+            .next()
     });
     if frames.is_empty() || frames.iter().any(Frame::is_users) {
         None
@@ -115,5 +120,44 @@ pub(super) fn why_no_launching_line(frames: &[Frame]) -> Option<String> {
         ))
     } else {
         Some("no line of yours launched it: the launching thread has only library code".into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each stack is a list of `FUNCTION@MODULE`, innermost first.
+    fn launched_from(kernel: &str, stacks: &[&str]) -> Option<String> {
+        let frame = |text: &str| {
+            let (function, module) = text.split_once('@').unwrap();
+            Frame { module: Some(module.into()), ..Frame::native(Some(function), None, None) }
+        };
+        let thread = |stack: &&str| ThreadStack {
+            frames: stack.split(' ').map(frame).collect(),
+            ..ThreadStack::default()
+        };
+        let threads = stacks.iter().map(thread).collect();
+        let mut finding = Finding { kernel: Some(kernel.into()), ..Finding::default() };
+        add_launch(&mut finding, &ProcessRecord { threads, ..ProcessRecord::default() });
+        Frame::main(&finding.host_frames)?.function.clone()
+    }
+
+    #[test]
+    fn a_launch_is_named_only_if_no_other_thread_can_have_made_it() {
+        let fill = "cuLaunchKernel@libcuda.so __device_stub__Z4fillPf@app fill@app first@app";
+        let scale = "cuLaunchKernel@libcuda.so __device_stub__Z5scalePf@app scale@app second@app";
+        let inlined = "cuLaunchKernel@libcuda.so __device_stub__Z8fill_allPf@app fill@app main@app";
+        let (unnamed, drivers) = ("@libcuda.so @libcublas.so solve@app", "@libcuda.so @libc.so");
+        for (kernel, stacks, expected) in [
+            ("fill", &[scale, fill, drivers][..], Some("first")),
+            ("fill", &[scale], None),
+            ("fill", &[fill, fill], None),
+            ("fill_all", &[inlined], Some("fill")),
+            ("gemm", &[drivers, unnamed], Some("solve")),
+            ("gemm", &[unnamed, unnamed], None),
+        ] {
+            assert_eq!(launched_from(kernel, stacks).as_deref(), expected, "{stacks:?}");
+        }
     }
 }

@@ -157,7 +157,8 @@ fn python_name(frame: &Frame) -> Option<String> {
 fn location(frame: &Frame, cwd: &Path) -> String {
     let Some((file, line)) = frame.file.as_deref().zip(frame.line) else {
         let function = frame.function.as_deref().unwrap_or("a function with no name");
-        let module = frame.module.as_deref().map(|it| format!(", in {}", base_name(it)));
+        let module = frame.module.as_deref().or(frame.file.as_deref());
+        let module = module.map(|it| format!(", in {}", base_name(it)));
         return format!("{function}{}", module.unwrap_or_default());
     };
     // The path of a library's source is that of the machine that built the library.
@@ -182,12 +183,13 @@ fn build_hints(finding: &Finding) -> impl Iterator<Item = String> {
     // A kernel is the user's own if the user's native code launched it.
     let launcher = finding.host_frames.iter().chain(host_threads).next();
     let may_be_users = launcher.is_none_or(|frame| frame.is_users() && frame.module.is_some());
+    let is_native = Frame::main(&finding.host_frames).is_some_and(|it| it.module.is_some());
     let hints = [
         (
             lacks_line(&finding.device_frames) && may_be_users,
             "for the kernel's line, build with -lineinfo",
         ),
-        (lacks_line(&finding.host_frames), "for the host's line, build with -g"),
+        (lacks_line(&finding.host_frames) && is_native, "for the host's line, build with -g"),
     ];
     hints.into_iter().filter(|&(applies, _)| applies).map(|(_, hint)| hint.into())
 }

@@ -15,7 +15,7 @@ use crate::probe::{dump, process};
 use crate::sys::ptrace::{self, Status};
 
 /// A dump normally arrives in about a second.
-const DUMP_TIMEOUT: Duration = Duration::from_secs(30);
+pub(super) const DUMP_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long the job has to clean up after itself.
 const EXIT_GRACE: Duration = Duration::from_secs(2);
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
@@ -39,12 +39,7 @@ impl Tracer<'_> {
         // A dump ends the process's use of the GPU, so such a process cannot go on afterwards.
         let (dumping, others): (Vec<_>, Vec<_>) =
             processes.iter().partition(|it| self.ask_for_dump(it));
-        self.run_until(DUMP_TIMEOUT, |tracer, aborted| {
-            let is_complete =
-                |pid| dump::check(&tracer.options.artifacts.join(dump_name(pid))).is_ok();
-            let mut pids = dumping.iter().filter_map(|info| info.id());
-            pids.all(|pid| aborted.contains(&pid) || is_complete(pid) || !is_alive(pid))
-        })?;
+        self.wait_for_dumps(dumping.iter().filter_map(|info| info.id()).collect())?;
         let signal = match reason {
             // Python's faulthandler prints every thread's stack at this signal.
             _ if !is_traced => Signal::ABORT,
@@ -56,7 +51,13 @@ impl Tracer<'_> {
                 let _ = kill_process(pid, signal);
             }
         }
-        self.run_until(EXIT_GRACE, |tracer, _| !is_alive(tracer.program))?;
+        let began = Instant::now();
+        while began.elapsed() < EXIT_GRACE && is_alive(self.program) {
+            match self.next_event() {
+                Some((thread, status)) => self.resume(thread, status),
+                None => drop(self.wait(Some(POLL_INTERVAL))?),
+            }
+        }
         Ok(kill_process(self.program, Signal::KILL)?)
     }
 
@@ -67,26 +68,25 @@ impl Tracer<'_> {
         pipe.and_then(|mut pipe| pipe.write_all(b"1\n")).is_ok()
     }
 
-    /// Lets the job run, and records nothing more. `is_done` is given the processes that have
-    /// aborted. Those are held, because a launcher that saw one die would kill the others in the
-    /// middle of their dumps.
-    fn run_until(
-        &mut self,
-        timeout: Duration,
-        is_done: impl Fn(&Self, &[Pid]) -> bool,
-    ) -> io::Result<()> {
-        let (began, mut aborted) = (Instant::now(), Vec::new());
-        while began.elapsed() < timeout {
+    /// A process aborts after its dump. It is held at that signal, because a launcher that saw it
+    /// die would kill the other processes in the middle of their dumps.
+    fn wait_for_dumps(&mut self, mut pending: Vec<Pid>) -> io::Result<()> {
+        let began = Instant::now();
+        while began.elapsed() < DUMP_TIMEOUT {
             match self.next_event() {
                 Some((thread, Status::Signal(libc::SIGABRT))) => {
-                    aborted.extend(process::of_thread(thread))
+                    pending.retain(|&pid| Some(pid) != process::of_thread(thread));
                 }
                 Some((thread, Status::Signal(libc::SIGINT))) if self.is_from_outside(thread) => {
                     ptrace::resume(thread, Status::Other);
                 }
-                Some((thread, status)) => ptrace::resume(thread, status),
-                None if is_done(self, &aborted) => break,
-                None => drop(self.wait(Some(POLL_INTERVAL))?),
+                Some((thread, status)) => self.resume(thread, status),
+                None if pending.is_empty() => break,
+                None => {
+                    self.wait(Some(POLL_INTERVAL))?;
+                    let file = |pid| self.options.artifacts.join(dump_name(pid));
+                    pending.retain(|&pid| is_alive(pid) && dump::check(&file(pid)).is_err());
+                }
             }
         }
         Ok(())

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use rustix::process::{Pid, Signal};
 
+use super::exit::Exits;
 use super::stderr::Lines;
 use super::{BLOCKING, LOG, Options};
 use crate::error::Error;
@@ -33,6 +34,7 @@ pub struct Tracer<'a> {
     pub(super) handled_faults: HashMap<Pid, (Crash, Option<Registers>)>,
     /// Thousands of threads may fail an assertion, so the log is not saved for each.
     pub(super) has_unsaved_assertions: bool,
+    exits: Exits,
     signals: Signals,
     stacks: StackReader,
 }
@@ -49,6 +51,7 @@ impl<'a> Tracer<'a> {
             log: Log { has_blocking_launches, ..Log::default() },
             stopped: VecDeque::new(),
             lines: Lines::default(),
+            exits: Exits::default(),
             handled_faults: HashMap::new(),
             has_unsaved_assertions: false,
             signals,
@@ -87,7 +90,11 @@ impl<'a> Tracer<'a> {
     /// Waits for the next event. Returns whether Ctrl-C was pressed.
     pub(super) fn wait(&mut self, timeout: Option<Duration>) -> io::Result<bool> {
         let interval = self.log.trace_error.as_ref().map(|_| POLL_INTERVAL);
-        wait([readable(&self.signals)], timeout.into_iter().chain(interval).min())?;
+        let next_exit = self.exits.release_due(&self.options.artifacts);
+        wait(
+            [readable(&self.signals)],
+            [timeout, interval, next_exit].into_iter().flatten().min(),
+        )?;
         let is_pending = || process::signals(self.program, "ShdPnd").contains(Signal::INT);
         Ok(self.signals.take().contains(&Signal::INT) || (interval.is_some() && is_pending()))
     }
@@ -107,12 +114,22 @@ impl<'a> Tracer<'a> {
             Status::SystemCall => self.before_write(thread),
             Status::Ended => {
                 self.lines.forget(thread);
+                self.exits.forget(thread);
                 self.handled_faults.remove(&thread);
             }
-            Status::Suspended | Status::Other => {}
+            Status::Executed => self.exits.forget(thread),
+            Status::Other => self.exits.watch(thread, &mut self.stacks).unwrap_or(()),
+            Status::Suspended => {}
         }
-        ptrace::resume(thread, status);
+        self.resume(thread, status);
         false
+    }
+
+    /// Lets a thread go on, unless it has hit the monitor's own breakpoint.
+    pub(super) fn resume(&mut self, thread: Pid, status: Status) {
+        if status != Status::Signal(libc::SIGTRAP) || self.exits.delay(thread).is_none() {
+            ptrace::resume(thread, status);
+        }
     }
 
     /// A process's entry in the log, which is added if there is none yet.
@@ -141,13 +158,15 @@ impl<'a> Tracer<'a> {
     ) -> Vec<ThreadStack> {
         let threads = Threads::of(process);
         let is_running = |id: &Pid| {
-            current.is_none_or(|it| it.0 != *id) && self.stopped.iter().all(|it| it.0 != *id)
+            current.is_none_or(|it| it.0 != *id)
+                && !self.exits.is_delayed(*id)
+                && self.stopped.iter().all(|it| it.0 != *id)
         };
         let newly_stopped = ptrace::stop(threads.ids.iter().copied().filter(is_running));
         self.stopped.extend(newly_stopped);
         let registers =
             |id| current.filter(|it| it.0 == id).and_then(|it| it.1).or_else(|| Registers::of(id));
-        self.stacks.snapshot(process, &threads, registers).stacks(&threads)
+        self.stacks.snapshot(process, &threads, registers).stacks()
     }
 
     /// Init kills the monitor as soon as the program has ended, so each change is saved at once. A

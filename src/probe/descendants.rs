@@ -32,7 +32,7 @@ impl ProcessInfo {
             parent: stat.parent.map_or(0, |parent| parent.as_raw_pid().unsigned_abs()),
             name: name(pid, None)?,
             rank: rank(pid),
-            uses_gpu: uses_gpu(pid),
+            uses_gpu: uses_gpu(&process),
             is_fork: stat.is_fork,
             is_traced: is_traced(process),
             is_traceable: is_traceable(pid),
@@ -79,7 +79,7 @@ fn rank(pid: u32) -> Option<u32> {
 
 /// Looks for the two nodes that only CUDA opens. An open `/dev/nvidiaN` is not enough, because a
 /// program such as torchrun may open that node only to count the GPUs.
-fn uses_gpu(pid: u32) -> bool {
+pub fn uses_gpu(pid: &Pid) -> bool {
     let mut open = entries(format!("/proc/{pid}/fd")).into_iter().flat_map(fs::read_link);
     open.any(|file| file == Path::new("/dev/nvidia-uvm") || file == Path::new("/dev/dxg"))
 }

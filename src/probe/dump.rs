@@ -3,9 +3,10 @@
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
+use memmap2::Mmap;
+use object::LittleEndian;
 use object::elf::{EM_CUDA, ET_CORE, FileHeader64};
 use object::read::elf::{FileHeader, SectionHeader};
-use object::{LittleEndian, ReadCache, ReadRef};
 use rustix::fs::{Access, access};
 
 use crate::error::{Context, Error, Result};
@@ -16,16 +17,22 @@ pub const EXTENSION: &str = "nvcudmp";
 /// Checks that a file is a complete GPU core dump. On other files, cuda-gdb crashes or gives a
 /// misleading error.
 pub fn check(path: &Path) -> Result<()> {
+    open(path).map(drop)
+}
+
+/// Like [`check`], and returns the file's bytes. Its section headers alone can be 100 MB.
+pub fn open(path: &Path) -> Result<Mmap> {
     let failure = format!("cannot open {}", path.display());
     let refusal = |why: &str, hint: &str| Err(Error::new(&failure).cause(why).hint(hint));
     const MAKE_ONE: &str = "`cudabox run --dump COMMAND` makes one when a kernel faults";
     if !path.metadata().context(&failure).map_err(|it| it.hint(MAKE_ONE))?.is_file() {
         return refusal("it is not a regular file", "give the path of the dump file");
     }
-    let file = ReadCache::new(
-        File::open(path).context(&failure).map_err(|it| it.hint("ask its owner for a copy"))?,
-    );
-    let header = FileHeader64::<LittleEndian>::parse(&file)
+    let file =
+        File::open(path).context(&failure).map_err(|it| it.hint("ask its owner for a copy"))?;
+    // SAFETY: the driver only appends to a dump, so the mapped bytes stay valid.
+    let file = unsafe { Mmap::map(&file) }.context(&failure)?;
+    let header = FileHeader64::<LittleEndian>::parse(&*file)
         .ok()
         .filter(|it| it.e_type(LittleEndian) == ET_CORE);
     let Some(header) = header else {
@@ -37,13 +44,13 @@ pub fn check(path: &Path) -> Result<()> {
             "open it with `gdb PROGRAM FILE`",
         );
     }
-    let is_complete = header.section_headers(LittleEndian, &file).is_ok_and(|sections| {
+    let is_complete = header.section_headers(LittleEndian, &*file).is_ok_and(|sections| {
         let mut ranges = sections.iter().filter_map(|section| section.file_range(LittleEndian));
         !sections.is_empty()
-            && ranges.all(|(start, size)| Ok(start.saturating_add(size)) <= (&file).len())
+            && ranges.all(|(start, size)| start.saturating_add(size) <= file.len() as u64)
     });
     match is_complete {
-        true => Ok(()),
+        true => Ok(file),
         false => refusal(
             "it is truncated",
             "the disk may have been full, or a copy was interrupted: make the dump again",

@@ -35,6 +35,7 @@ pub struct Snapshot {
 
 struct NativeThread {
     id: Pid,
+    is_running: bool,
     pthread: Option<u64>,
     calls: Vec<(Rc<MappedModule>, u64)>,
 }
@@ -65,7 +66,14 @@ impl StackReader {
             ptrace::stop(threads.ids.iter().copied().filter(|&id| ptrace::attach(id).is_ok()));
         let snapshot = self.snapshot(pid, &threads, Registers::of);
         stopped.into_iter().for_each(|(thread, status)| ptrace::detach(thread, status));
-        ProcessRecord { threads: snapshot.stacks(&threads), ..record_of(info) }
+        ProcessRecord { threads: snapshot.stacks(), ..record_of(info) }
+    }
+
+    /// The address, in a process, of one of the C library's functions.
+    pub fn libc_function(&mut self, process: Pid, name: &str) -> Option<u64> {
+        let modules = self.modules.of_process(process);
+        let mut libc = modules.iter().filter(|module| module.path.contains("/libc.so"));
+        libc.find_map(|module| module.exported(name))
     }
 
     /// `registers` returns `None` for a thread that is not stopped.
@@ -110,7 +118,10 @@ impl StackReader {
         let threads = threads.ids.iter().map(|&id| {
             let registers = registers(id);
             let calls = registers.map(&mut unwind).unwrap_or_default();
-            NativeThread { id, pthread: registers.and_then(|it| it.pthread()), calls }
+            // Ctrl-C stops a traced thread before its state can be read.
+            let is_running =
+                threads.running.contains(&id) || registers.is_some_and(|it| it.was_computing());
+            NativeThread { id, is_running, pthread: registers.and_then(|it| it.pthread()), calls }
         });
         let threads = threads.collect();
         let has_python = modules.iter().any(|module| is_interpreter(&module.path));
@@ -120,7 +131,7 @@ impl StackReader {
 
 impl Snapshot {
     /// The main thread comes first.
-    pub fn stacks(mut self, threads: &Threads) -> Vec<ThreadStack> {
+    pub fn stacks(mut self) -> Vec<ThreadStack> {
         // A job's threads mostly wait in the same few places.
         let mut known = HashMap::<u64, Vec<Frame>>::new();
         let stack = |thread: NativeThread| {
@@ -134,7 +145,7 @@ impl Snapshot {
             });
             let python = python.map(|it| std::mem::take(&mut it.frames)).unwrap_or_default();
             let frames = interleave(native.collect(), python);
-            ThreadStack { id, is_running: threads.running.contains(&thread.id), frames }
+            ThreadStack { id, is_running: thread.is_running, frames }
         };
         self.threads.into_iter().map(stack).collect()
     }

@@ -11,7 +11,7 @@ use std::rc::Rc;
 use addr2line::Loader;
 use framehop::ExplicitModuleSectionInfo;
 use memmap2::{Mmap, MmapMut};
-use object::{Object, ObjectSection, ObjectSegment};
+use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol};
 use proc_maps::{MapRange, get_process_maps};
 use rustix::process::Pid;
 
@@ -88,14 +88,14 @@ impl Modules {
         };
         let metadata = path.metadata().ok().filter(|it| it.is_file())?;
         let key = (metadata.dev(), metadata.ino());
-        if !self.0.contains_key(&key) {
-            let file = File::open(path).ok()?;
-            // SAFETY: a running program has the same file mapped, and could not survive a change.
-            let bytes = Rc::new(unsafe { Mmap::map(&file) }.ok()?);
-            self.0
-                .insert(key, Rc::new(Module { bytes, file: Some(file), symbols: OnceCell::new() }));
+        if let Some(known) = self.0.get(&key) {
+            return Some(known.clone());
         }
-        self.0.get(&key).cloned()
+        let file = File::open(path).ok()?;
+        // SAFETY: a running program has the same file mapped, and could not survive a change.
+        let bytes = Rc::new(unsafe { Mmap::map(&file) }.ok()?);
+        let module = Rc::new(Module { bytes, file: Some(file), symbols: OnceCell::new() });
+        Some(self.0.entry(key).or_insert(module).clone())
     }
 }
 
@@ -135,6 +135,14 @@ impl MappedModule {
             text_segment: None,
         };
         framehop::Module::new(self.path.clone(), self.addresses.clone(), self.bias, sections)
+    }
+
+    /// The address in the process of a symbol that the module exports.
+    pub fn exported(&self, name: &str) -> Option<u64> {
+        let file = object::File::parse(&**self.module.bytes).ok()?;
+        let symbol =
+            file.dynamic_symbols().find(|it| it.name() == Ok(name) && it.is_definition())?;
+        Some(symbol.address().wrapping_add(self.bias)).filter(|it| self.addresses.contains(it))
     }
 
     /// The frames at an address of the process, innermost first. Inlined calls give several.

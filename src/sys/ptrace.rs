@@ -9,6 +9,12 @@ use rustix::process::Pid;
 /// How long a thread may take to stop. One that is in an uninterruptible call may never stop.
 const STOP_TIMEOUT: Duration = Duration::from_secs(1);
 
+/// The instruction that raises SIGTRAP.
+#[cfg(target_arch = "x86_64")]
+pub const BREAKPOINT: [u8; 1] = [0xcc];
+#[cfg(target_arch = "aarch64")]
+pub const BREAKPOINT: [u8; 4] = 0xd420_0000_u32.to_le_bytes();
+
 /// Why a traced thread has stopped running.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Status {
@@ -19,6 +25,8 @@ pub enum Status {
     Suspended,
     /// It is about to make a system call that a seccomp filter has selected.
     SystemCall,
+    /// Its process has executed another program.
+    Executed,
     /// It was interrupted, is new, or has created a thread or a process.
     Other,
 }
@@ -41,7 +49,8 @@ pub fn attach(thread: Pid) -> io::Result<()> {
 /// Attaches to a process and to all that it starts. They are killed if the tracer ends.
 pub fn attach_to_tree(process: Pid) -> io::Result<()> {
     let children = libc::PTRACE_O_TRACEFORK | libc::PTRACE_O_TRACEVFORK | libc::PTRACE_O_TRACECLONE;
-    let options = children | libc::PTRACE_O_TRACESECCOMP | libc::PTRACE_O_EXITKILL;
+    let events = libc::PTRACE_O_TRACESECCOMP | libc::PTRACE_O_TRACEEXEC;
+    let options = children | events | libc::PTRACE_O_EXITKILL;
     request(libc::PTRACE_SEIZE, process, options)
 }
 
@@ -81,6 +90,7 @@ pub fn poll(thread: Option<Pid>) -> Option<(Pid, Status)> {
         _ if !libc::WIFSTOPPED(raw) => Status::Ended,
         (0, signal) => Status::Signal(signal),
         (libc::PTRACE_EVENT_SECCOMP, _) => Status::SystemCall,
+        (libc::PTRACE_EVENT_EXEC, _) => Status::Executed,
         (libc::PTRACE_EVENT_STOP, signal) if signal != libc::SIGTRAP => Status::Suspended,
         _ => Status::Other,
     };
@@ -122,12 +132,27 @@ impl Registers {
             (result == 0 && buffer.iov_len == size).then(|| Self(registers.assume_init()))
         }
     }
+
+    /// Returns `None` unless the thread is stopped.
+    pub fn set(mut self, thread: Pid) -> Option<()> {
+        let buffer =
+            libc::iovec { iov_base: (&raw mut self.0).cast(), iov_len: size_of_val(&self.0) };
+        let (pid, set) = (thread.as_raw_pid(), libc::NT_PRSTATUS as usize);
+        // SAFETY: the call only reads the registers that `buffer` points to.
+        (unsafe { libc::ptrace(libc::PTRACE_SETREGSET, pid, set, &raw const buffer) } == 0)
+            .then_some(())
+    }
 }
 
 #[cfg(target_arch = "x86_64")]
 impl Registers {
     pub fn pc(&self) -> u64 {
         self.0.rip
+    }
+
+    /// For a thread that has hit a [`BREAKPOINT`], the registers that it had just before.
+    pub fn before_breakpoint(self) -> Self {
+        Self(libc::user_regs_struct { rip: self.0.rip.wrapping_sub(1), ..self.0 })
     }
 
     pub fn for_unwinding(&self) -> framehop::UnwindRegsNative {
@@ -145,6 +170,11 @@ impl Registers {
         (self.0.rsi, self.0.rdx)
     }
 
+    /// True if the thread is known to have been stopped outside any system call.
+    pub fn was_computing(&self) -> bool {
+        self.0.orig_rax == u64::MAX
+    }
+
     /// What `pthread_self` returns in the thread.
     pub fn pthread(&self) -> Option<u64> {
         Some(self.0.fs_base)
@@ -157,6 +187,10 @@ impl Registers {
         self.0.pc
     }
 
+    pub fn before_breakpoint(self) -> Self {
+        self
+    }
+
     pub fn for_unwinding(&self) -> framehop::UnwindRegsNative {
         framehop::UnwindRegsNative::new(self.0.regs[30], self.0.sp, self.0.regs[29])
     }
@@ -167,6 +201,10 @@ impl Registers {
 
     pub fn written_buffer(&self) -> (u64, u64) {
         (self.0.regs[1], self.0.regs[2])
+    }
+
+    pub fn was_computing(&self) -> bool {
+        false
     }
 
     pub fn pthread(&self) -> Option<u64> {

@@ -1,15 +1,13 @@
 //! Reads the files that a failed job has left: its dumps, and the monitor's log.
 
-use std::fs::{self, File};
+use std::fs;
 use std::path::Path;
-
-use memmap2::Mmap;
 
 use crate::error::{Context, Error, Result};
 use crate::findings::dump::{self, KernelState};
 use crate::findings::{DumpFile, Log};
 use crate::monitor;
-use crate::probe::dump::check;
+use crate::probe::dump::open;
 use crate::sys::fs::file_name;
 
 pub fn read_dump(path: &Path) -> DumpFile {
@@ -32,10 +30,6 @@ pub fn read_log(directory: &Path) -> Result<Log> {
 }
 
 fn read_kernels(path: &Path) -> Result<Vec<KernelState>> {
-    check(path)?;
-    let failure = format!("cannot read {}", path.display());
-    let file = File::open(path).context(&failure)?;
-    // SAFETY: a dump is complete, so nothing writes to it any more.
-    let bytes = unsafe { Mmap::map(&file) }.context(&failure)?;
+    let (bytes, failure) = (open(path)?, format!("cannot read {}", path.display()));
     dump::read(&bytes).map_err(|error| Error::new(failure).cause(error.message).hints(error.hints))
 }

@@ -109,8 +109,7 @@ fn add_limits(report: &mut Report, log: &Log, is_blocking: bool, status: u8) {
             status => format!("the program ended with status {status}"),
         };
         notes.insert(0, format!("{ending}, and no GPU fault or crash was seen"));
-        let unseen =
-            "a stray access can go unseen, if it does not fault or the program ends at once";
+        let unseen = "a stray access can go unseen, if it does not fault, or if the program then resets the GPU";
         notes.push(format!("{unseen}: `cudabox check` finds those"));
     }
     let is_kernel_stuck = log.stop.is_some() && findings.iter().any(|it| it.kernel.is_some());

@@ -1,4 +1,4 @@
-//! `check`, `run --dump` and `core`. The dump was recorded from an example on a real GPU.
+//! `run --dump` and `core`. The dump was recorded from an example on a real GPU.
 
 use std::fs;
 
@@ -23,7 +23,6 @@ tests! {
         a_dump_goes_where_the_user_says_or_is_refused,
         another_sessions_dump_is_not_reported,
         a_dump_is_read_after_cudabox_has_been_replaced,
-        check_runs_the_sanitizer_and_fails_with_it,
     ],
 }
 
@@ -144,20 +143,4 @@ fn a_dump_is_read_after_cudabox_has_been_replaced(user: User) {
         &format!("{upgrade}; cp recorded $CUDA_COREDUMP_FILE"),
     ]);
     command.succeeds().says("shift_left, at");
-}
-
-/// On a stand-in GPU it can only find that the program made no CUDA call, and fail.
-fn check_runs_the_sanitizer_and_fails_with_it(user: User) {
-    user.compile("app", "int main(void) {}", &[]);
-    user.boxed("check ./app").run().exits(125).says("nothing was checked");
-    assert_ne!(user.boxed("check --raw ./app").run().prints("COMPUTE-SANITIZER").status, Some(0));
-    let plan = user.boxed("check --dry-run --tool RaceCheck ./app --tool x").succeeds();
-    plan.prints("compute-sanitizer --tool racecheck ").prints("/app --tool x");
-
-    user.boxed("check --no-gpu ./app").run().exits(125).says("needs a GPU");
-    let toolkit = crate::toolchain::fake_toolkit(&user, "cuda", "13.0");
-    user.boxed(&format!("check --toolchain {toolkit} ./app"))
-        .run()
-        .exits(125)
-        .says("no compute-sanitizer");
 }

@@ -1,6 +1,7 @@
 //! End-to-end tests of the built binary. Only the GPUs are simulated: see `lab`.
 
 mod bad_input;
+mod check;
 mod clients;
 mod clusters;
 mod config;
@@ -125,6 +126,8 @@ fn main() -> ExitCode {
         crashes::TESTS,
         why::TESTS,
         stacks::TESTS,
+        check::TESTS,
+        recordings::TESTS,
         editors::TESTS,
         remote::TESTS,
         remote::sync::TESTS,

@@ -1,17 +1,17 @@
-//! `stacks`, on jobs that have not started CUDA.
+//! `stacks`, on real processes. A stand-in driver gives some of them a GPU context.
 
-use std::fs;
-
-use serde_json::Value;
-
+use crate::lab::SOURCE;
 use crate::lab::user::User;
+use crate::recordings::read_json;
 use crate::streams::RunningBox;
 use crate::support::run::Run;
 use crate::tests;
+use crate::toolchain::fake_toolkit;
+use crate::why::has_driver;
 
 tests! {
     EVERYWHERE: [ranks_are_merged_and_go_on],
-    ONCE: [a_process_outside_any_session_is_read, what_cannot_be_read_is_explained],
+    ONCE: [a_process_outside_any_session_is_read, what_cannot_be_read_is_explained, only_a_stuck_process_with_a_context_is_attached_to, a_job_goes_on_after_cuda_gdb_has_attached],
 }
 
 /// Rank 2 waits for a line of input, and the other ranks wait for rank 2.
@@ -37,8 +37,7 @@ fn ranks_are_merged_and_go_on(user: User) {
     ended
         .prints("ranks 0, 1 and 3 wait at ranks.py:9")
         .prints("only library code is running in sh");
-    let report: Value =
-        serde_json::from_slice(&fs::read(user.home.join("r.json")).unwrap()).unwrap();
+    let report = read_json(user.home.join("r.json"));
     assert_eq!(report["findings"][1]["kind"], "running");
 
     let rank = user.shell("pgrep -nu $USER python3").succeeds().stdout;
@@ -68,4 +67,47 @@ fn what_cannot_be_read_is_explained(user: User) {
     let running = RunningBox::of(&mut user.boxed("why --name job sh -c 'printf +; read line'"));
     user.cudabox("stacks job").run().exits(125).says("press Ctrl-C in `cudabox why`");
     running.release();
+}
+
+/// Runs a program that calls one of the driver's functions, and then runs `rest`.
+fn start_gpu_job(user: &User, toolchain: &str, function: &str, rest: &str) -> RunningBox {
+    has_driver(user);
+    let call = format!("ctypes.CDLL('./libcuda.so.1').{function}()");
+    user.file(
+        "job.py",
+        format!("import ctypes, select, sys\n{call}\nprint(end='+', flush=True)\n{rest}"),
+    );
+    RunningBox::of(
+        &mut user.boxed(&format!("run --name job --toolchain {toolchain} python3 job.py")),
+    )
+}
+
+fn only_a_stuck_process_with_a_context_is_attached_to(user: User) {
+    let toolkit = fake_toolkit(&user, "cuda", "13.0");
+    let recorded = format!("{SOURCE}/tests/fixtures/recorded/attach.txt");
+    let replay = format!("#!/bin/sh\necho NVIDIA '(R)' cuda-gdb 13.0; cat {recorded}");
+    user.executable("cuda/bin/cuda-gdb", replay);
+    let stacks = |function, rest| {
+        let running = start_gpu_job(&user, &toolkit, function, rest);
+        let ended = user.cudabox("stacks job").succeeds();
+        running.release().exits(0);
+        ended
+    };
+    // The thread in cuda-gdb's focus is at line 8, and waits for the one at line 5.
+    let ended = stacks("cuLaunchKernel", "sys.stdin.read()");
+    let ended = ended.prints("the program is in kernel wait_for_flag, at spinning_thread.cu:5");
+    ended.prints("spinning_thread.cu:8").prints("host is at     job.py:4");
+    stacks("cuInit", "sys.stdin.read()").prints("at job.py:4").never_shows("kernel");
+    let step = "  if select.select([0], [], [], 0.01)[0]: sys.exit()\n";
+    let steps = format!("while True:\n{}", step.repeat(300));
+    let ended = stacks("cuLaunchKernel", &steps).prints("the program is running at job.py:");
+    ended.prints("making progress").never_shows("wait_for_flag");
+}
+
+/// cuda-gdb 13.2 would hang, since the stand-in driver does not answer it.
+fn a_job_goes_on_after_cuda_gdb_has_attached(user: User) {
+    let running = start_gpu_job(&user, "12", "cuLaunchKernel", "print(repr(sys.stdin.read()))");
+    user.cudabox("stacks job").succeeds().prints("at job.py:4").never_shows("not known");
+    running.release().exits(0).prints("\'\'");
+    user.has_nothing_running();
 }

@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 use crate::lab::SAMPLES;
 use crate::lab::engines::installed;
 use crate::lab::images;
-use crate::lab::user::{User, entries};
+use crate::lab::user::{PATH, User, entries};
+use crate::recordings::{Recording, read_json};
 use crate::streams::RunningBox;
 use crate::support::Ready;
 use crate::support::run::Run;
@@ -33,6 +34,8 @@ tests! {
         ctrl_c_says_where_the_program_is,
         ctrl_z_suspends_the_program,
         a_signal_reaches_the_program,
+        a_fault_that_is_reported_late_is_not_lost,
+        a_program_that_used_the_gpu_exits_normally,
         an_assertion_is_seen_in_a_redirected_stream,
         a_stuck_kernel_is_found_through_a_dump,
         dumps_that_a_profiler_turned_off_are_noted,
@@ -77,15 +80,14 @@ const ASSERTION: &str = "/build/Indexing.cu:1515: pick: block: [0,0,0], thread: 
                          Assertion `srcIndex < srcSelectDimSize` failed.";
 
 /// Writes `launch.py`, which launches a kernel through the stand-in driver.
-fn has_driver(user: &User) {
+pub fn has_driver(user: &User) {
     user.compile("libcuda.so.1", include_str!("../fixtures/driver.c"), &["-shared", "-fPIC"]);
     user.file("launch.py", LAUNCH);
-    user.file("recorded", crate::crashes::recorded());
+    user.file("dump", crate::crashes::recorded());
 }
 
 fn findings(user: &User) -> Vec<Value> {
-    let report: Value = serde_json::from_slice(&fs::read(user.home.join("r")).unwrap()).unwrap();
-    report["findings"].as_array().unwrap().clone()
+    read_json(user.home.join("r"))["findings"].as_array().unwrap().clone()
 }
 
 fn kept(user: &User) -> usize {
@@ -225,14 +227,35 @@ fn a_signal_reaches_the_program(user: User) {
 
 fn a_gpu_fault_has_its_launching_line(user: User) {
     has_driver(&user);
-    let ended = user.boxed("why --env STAND_IN_DUMP=recorded launch.py").run().exits(134);
+    let ended = user.boxed("why --env STAND_IN_DUMP=dump launch.py").run().exits(134);
     let ended = ended.says("illegal memory access").says("shift_left, at").never_shows("SIGABRT");
     let ended = ended.says("launched from  launch.py:3, in step").says("called from launch.py:4");
     let command = ended.stderr.split_once("to look further: ").unwrap().1.trim();
     user.shell(&format!("{command} --batch")).succeeds().prints("launched from  launch.py:3");
 
-    let ended = user.boxed("why --async --env STAND_IN_DUMP=recorded launch.py").run();
+    let ended = user.boxed("why --async --env STAND_IN_DUMP=dump launch.py").run();
     ended.says("the launching line is not known").never_shows("launched from");
+}
+
+fn a_fault_that_is_reported_late_is_not_lost(user: User) {
+    has_driver(&user);
+    let source = "void cuLaunchKernel(void); int main(void) { cuLaunchKernel(); }";
+    user.compile("app", source, &["./libcuda.so.1"]);
+    let mut why = user.boxed("why --env STAND_IN_DUMP=dump --env STAND_IN_LATE=1 ./app");
+    why.run().exits(134).says("shift_left, at").never_shows("launched from");
+}
+
+/// The monitor's breakpoint is in a forked child too, and not in a program that is executed.
+fn a_program_that_used_the_gpu_exits_normally(user: User) {
+    has_driver(&user);
+    let rest = "import os, sys
+if os.fork() == 0: sys.exit(5)
+print(os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
+if sys.argv[1:]: os.execv(sys.executable, [sys.executable, 'exits.py'])
+sys.exit(7)";
+    user.file("exits.py", format!("{LAUNCH}{rest}"));
+    assert_eq!(user.boxed("why exits.py again").run().exits(7).stdout, "5\n5\n");
+    user.boxed("why sh -c 'kill -TRAP $$'").run().exits(133);
 }
 
 fn an_assertion_is_seen_in_a_redirected_stream(user: User) {
@@ -246,8 +269,9 @@ fn an_assertion_is_seen_in_a_redirected_stream(user: User) {
 
 fn a_stuck_kernel_is_found_through_a_dump(user: User) {
     has_driver(&user);
-    user.file("recorded", crate::recordings::dump_of("spinning"));
-    let mut why = user.boxed("why --timeout 2 --env STAND_IN_DUMP=recorded launch.py");
+    let dump = Recording::unpack(&user, "spinning").dump().unwrap();
+    user.file("dump", fs::read(dump).unwrap());
+    let mut why = user.boxed("why --timeout 2 --env STAND_IN_DUMP=dump launch.py");
     let ended = why.env("STAND_IN_HANG", "1").run().exits(124);
     let ended = ended.says("the program is in kernel wait_for_flag, at spinning_thread.cu:5");
     ended.says("launched from  launch.py:3").says("deadlocks kernels that wait for each other");
@@ -279,7 +303,7 @@ fn the_first_failure_comes_first(user: User) {
     user.compile("app", NULL_READ, &[]);
     let script = "mkfifo go; (read word <go; RANK=0 ./app) & \
                   for rank in 2 1; do RANK=$rank python3 launch.py; done; echo >go; wait";
-    let mut why = user.boxed("why --report r --env STAND_IN_DUMP=recorded sh -c");
+    let mut why = user.boxed("why --report r --env STAND_IN_DUMP=dump sh -c");
     why.arg(script).run().exits(1).says("may be a result of it");
     let summary = |it: &Value| json!([it["kind"], it["ranks"]]);
     let found: Vec<_> = findings(&user).iter().map(summary).collect();
@@ -288,14 +312,14 @@ fn the_first_failure_comes_first(user: User) {
 
 fn a_truncated_dump_is_said_to_be_one(user: User) {
     has_driver(&user);
-    user.file("recorded", &crate::crashes::recorded()[..100_000]);
-    let ended = user.boxed("why --env STAND_IN_DUMP=recorded launch.py").run().exits(134);
-    ended.says("it is truncated").says("launched from  launch.py:3").never_shows("cudabox core");
+    user.file("dump", &crate::crashes::recorded()[..100_000]);
+    let ended = user.boxed("why --env STAND_IN_DUMP=dump launch.py").run().exits(134);
+    ended.says("it is truncated").says("host is at     launch.py:3").never_shows("cudabox core");
 }
 
 fn it_works_with_no_box(user: User) {
     has_driver(&user);
-    let mut why = user.cudabox("why --runtime none --env STAND_IN_DUMP=recorded launch.py");
+    let mut why = user.cudabox("why --runtime none --env STAND_IN_DUMP=dump launch.py");
     why.run().exits(134).says("shift_left, at").says("launched from  launch.py:3");
     user.file("lock.py", DEADLOCK);
     user.cudabox("why --runtime none --timeout 2 lock.py").run().exits(124).says("lock.py:11");
@@ -306,7 +330,7 @@ fn dumps_and_python_still_serve_where_tracing_is_forbidden(user: User) {
     has_driver(&user);
     user.shell(&format!("cc {SAMPLES}/forbid_ptrace.c -o forbid")).succeeds();
     let why = |rest: &str| user.shell(&format!("exec ./forbid cudabox why {rest}"));
-    let ended = why("--env STAND_IN_DUMP=recorded launch.py").run().exits(134);
+    let ended = why("--env STAND_IN_DUMP=dump launch.py").run().exits(134);
     ended.says("shift_left, at").says("launch.py\", line 3").says("tracing is forbidden");
 
     user.file("lock.py", DEADLOCK);
@@ -318,13 +342,28 @@ fn dumps_and_python_still_serve_where_tracing_is_forbidden(user: User) {
 }
 
 fn run_time_compilers_get_caches_of_their_own(user: User) {
-    let script = "echo $NVCC_APPEND_FLAGS; echo $TORCH_EXTENSIONS_DIR $CUPY_CACHE_DIR";
-    let mut why = user.boxed("why sh -c");
-    why.arg(script).envs([("NVCC_APPEND_FLAGS", "-O1"), ("TORCH_EXTENSIONS_DIR", "/my/builds")]);
-    let ended = why.env("XDG_CACHE_HOME", crate::lab::CACHE).succeeds();
-    ended.prints("-O1 -lineinfo").prints("/cupy").never_shows("/my/builds");
-    let mut why = user.boxed("why --env TORCH_EXTENSIONS_DIR=/my/builds sh -c");
-    why.arg(script).succeeds().prints("/my/builds");
+    let script = "echo $NVCC_APPEND_FLAGS [$PTXAS_OPTIONS] [$XLA_FLAGS]; \
+                  echo $TORCH_EXTENSIONS_DIR $CUPY_CACHE_DIR $TORCHINDUCTOR_CACHE_DIR";
+    let why = |options: &str| {
+        let mut why = user.boxed(&format!("why {options} sh -c"));
+        why.arg(script)
+            .envs([("NVCC_APPEND_FLAGS", "-O1"), ("TORCH_EXTENSIONS_DIR", "/my/builds")]);
+        why.env("PATH", format!("{}/venv/bin:{PATH}", user.home.display())).succeeds()
+    };
+    let ended = why("").prints("-O1 -lineinfo -Xcompiler -g1 [--make-errors-visible-at-exit] []");
+    ended.prints("/cupy").prints("/inductor").never_shows("/my/builds");
+    why("--async").prints("-g1 [] []").never_shows("/inductor");
+    why("--env TORCH_EXTENSIONS_DIR=/my/builds").prints("/my/builds");
+
+    // Older releases of nvcc and JAX fail on these options.
+    for (ptxas_status, jax, is_recent) in [(255, "0.4.9", false), (0, "0.11.0", true)] {
+        user.executable("venv/bin/nvcc", "");
+        user.executable("venv/bin/python3", "");
+        user.executable("venv/bin/ptxas", format!("#!/bin/sh\nexit {ptxas_status}"));
+        user.directory(format!("venv/lib/python3.12/site-packages/jaxlib-{jax}.dist-info"));
+        let output = why("").stdout;
+        assert_eq!(["-Xptxas", "line_info=true"].map(|it| output.contains(it)), [is_recent; 2]);
+    }
 }
 
 fn bad_options_are_refused_before_the_run(user: User) {

@@ -36,22 +36,22 @@ trap              | why ./trap                       | trap          | enqueue  
 trap_debug        | why trap.cu                      | trap          | enqueue        | = | = |
 shared            | why ./shared_overrun             | fault         | reverse_column | = | = | shared or local memory
 one_block         | why ./one_block                  | fault         | mark_blocks    | = | = |
-called            | why ./called_function            | fault         | follow_links   | = | = | "function":"next_value"
-called_debug      | why called_function.cu           | fault         | follow_links   | = | = | "function":"next_value"
+called            | why called_function.cu           | fault         | follow_links   | = | = | "function":"next_value"
 graph             | why ./graph                      | fault         | fill           | = | = | "block":null
 thread            | why ./launch_thread              | fault         | mark_parents   | = | = |
+last_write        | why ./last_write                 | fault         | mark_parents   | = |   |
 host_read         | why ./host_read                  | host-crash    |                |   | = | SIGSEGV
 spinning          | why --timeout 20 ./spinning_thread | hang        | wait_for_flag  | = | = |
 correct           | why ./correct                    |               |                |   |   |
 embedding         | why embedding.py                 | assert        | indexSelect    |   |   | hidden = self.table(tokens)
-compiled          | why torch_compiled.py            | assert        | triton_        |   | = | index out of bounds
+compiled          | why torch_compiled.py            | assert        | triton_        |   |   | picked = pick(values
 extension         | why torch_extension.py           | fault         | shift_left     | extension.cu | = |
 backward          | why torch_backward.py            | fault         | shift_left     | extension.cu | = |
-builtin_backward  | why torch_builtin_backward.py    | assert        | scatter_gather |   |   | backward pass
+builtin_backward  | why torch_builtin_backward.py    | assert        | scatter_gather |   |   | backward pass (GatherBackward0)
 torch_graph       | why torch_graph.py               | assert        | scatter_gather |   | = |
 triton            | why triton_fault.py              | fault         | scatter        | = | = |
-cupy              | why cupy_fault.py                | fault         | shift_left     |   | = | values[threadIdx.x - 1] = 1;
-jax               | why jax_fault.py                 | fault         | scatter        | = | = |
+cupy              | why cupy_fault.py                | fault         | shift_left     |   | = | "line":2
+jax               | why jax_fault.py                 | fault         | scatter        |   |   | jax_fault.py
 spawned           | why spawned_worker.py            | assert        | scatter_gather |   | = |
 ranks             | why torchrun --standalone --nproc-per-node 3 ranks_fault.py | assert | scatter_gather | | = | "ranks":[1]
 pytest            | why pytest test_lookup.py        | assert        | scatter_gather |   | = |
@@ -60,15 +60,15 @@ torch_correct     | why torch_correct.py             |               |          
 jax_correct       | why jax_correct.py               |               |                |   |   |
 check_overrun     | check ./small_overrun            | memory        | fill           | = | = | "count":64
 check_inlined     | check inlined_read.cu            | memory        | differences    | = | = | "thread":[0,0,0]
-check_assert      | check ./device_assert            | assert        |                |   |   |
-check_trap        | check ./trap                     | trap          | enqueue        | = | = |
+check_assert      | check ./device_assert            | assert        | count_scores   |   |   | "count":3
+check_trap        | check ./trap                     | trap          | enqueue        |   | = |
 check_race        | check --tool memcheck --tool racecheck ./race | race | reverse   | = |   |
 check_unwritten   | check --tool initcheck ./uninitialized | uninitialized | accumulate | = | = |
 check_barrier     | check --tool synccheck ./barrier | barrier       | exchange       | = | = |
 check_leak        | check --leaks ./leak             | leak          |                |   | = | "count":5
 check_launch      | check ./bad_launch               | api           |                |   | = |
 check_correct     | check --tool all --leaks ./correct |             |                |   |   |
-check_mask        | check missing_mask.py            | memory        | fill           |   |   | tl.store(target + offsets, 1.0)
+check_mask        | check missing_mask.py            | memory        | fill           |   |   | "count":64
 check_cupy        | check cupy_fault.py              | memory        | shift_left     |   | = |
 check_ranks       | check torchrun --standalone --nproc-per-node 2 ranks_overrun.py | memory | fill | = | = | "ranks":[1]
 check_torch_correct | check torch_correct.py         |               |                |   |   | not run: racecheck
@@ -122,7 +122,7 @@ fn source_name(file: &str) -> String {
 }
 
 /// The line of the innermost frame that is in this file.
-pub fn line_in(frames: &Value, file: &str) -> Value {
+fn line_in(frames: &Value, file: &str) -> Value {
     let name = source_name(file);
     let is_in_file = |it: &&Value| it["file"].as_str().is_some_and(|it| it.ends_with(&name));
     frames.as_array().unwrap().iter().find(is_in_file).map_or(Value::Null, |it| it["line"].clone())

@@ -175,3 +175,27 @@ impl Dump<'_> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A mutation that inserts bytes only makes the file unreadable, so these overwrite bytes.
+    #[test]
+    fn mutations_never_give_a_position_without_a_kernel_that_is_on_the_gpu() {
+        let mut file = include_bytes!("../../../tests/fixtures/out_of_bounds.nvcudmp").to_vec();
+        let (mut random, mut readable) = (fastrand::Rng::with_seed(8), 0);
+        for _ in 0..crate::fuzz::rounds() / 4 {
+            let changes: Vec<_> =
+                (0..200).map(|_| (random.usize(64..file.len()), random.u8(..))).collect();
+            changes.iter().for_each(|&(position, bits)| file[position] ^= bits);
+            for KernelState { finding, is_on_gpu } in read(&file).unwrap_or_default() {
+                readable += 1;
+                assert!(is_on_gpu || finding.block.is_none(), "{changes:?}");
+                assert!(finding.thread.is_none() || finding.thread_range.is_none(), "{changes:?}");
+            }
+            changes.iter().for_each(|&(position, bits)| file[position] ^= bits);
+        }
+        assert!(readable > 0);
+    }
+}

@@ -38,7 +38,8 @@ impl Summary {
                 Record::Bug(finding) => self.add(finding, rank),
                 Record::FailedCall { finding, code, is_users, repeats_last_error } => {
                     let is_repeated = !self.codes.insert(code) && repeats_last_error;
-                    let has_failed_kernel = || self.findings.iter().any(|it| it.block.is_some());
+                    let is_on_gpu = |it: &Finding| it.kernel.is_some() || it.block.is_some();
+                    let has_failed_kernel = || self.findings.iter().any(is_on_gpu);
                     match is_kernel_failure(code) {
                         // Only the first sign of a kernel's failure says anything.
                         true if has_failed_kernel() || self.has_message(&finding) => {}
@@ -101,5 +102,67 @@ impl Summary {
                 self.findings.push(finding);
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn file(records: &[String]) -> String {
+        format!("<ComputeSanitizerOutput>{}</ComputeSanitizerOutput>", records.concat())
+    }
+
+    fn record(kind: &str, what: &str, device: &str, host: &str) -> String {
+        let stack = format!("<hostStack><frame>{host}</frame></hostStack>");
+        format!("<record><kind>{kind}</kind><what>{what}</what>{device}{stack}</record>")
+    }
+
+    fn write(file: &str, launching_line: u32) -> String {
+        let place = format!("<where><func>fill</func><path>{file}</path><line>4</line></where>");
+        let host = format!("<func>main</func><path>/a.py</path><line>{launching_line}</line>");
+        record("Precise", "<text>Invalid write</text>", &place, &host)
+    }
+
+    fn failed_call(code: u32, module: &str) -> String {
+        let what = format!("<text>error {code}</text><result>{code}</result>");
+        record("Api", &what, "", &format!("<func>step</func><module>{module}</module>"))
+    }
+
+    fn counts(records: &[String]) -> Vec<(Kind, u64)> {
+        let mut summary = Summary::default();
+        summary.add_file(file(records).as_bytes(), None).unwrap();
+        summary.findings.iter().map(|it| (it.kind, it.count)).collect()
+    }
+
+    #[test]
+    fn a_users_kernel_is_one_bug_and_a_librarys_is_one_for_each_launching_line() {
+        let twice = |file| counts(&[write(file, 1), write(file, 2), write(file, 1)]);
+        assert_eq!(twice("/k.cu"), [(Kind::Memory, 3)]);
+        assert_eq!(twice("/site-packages/k.py"), [(Kind::Memory, 2), (Kind::Memory, 1)]);
+    }
+
+    #[test]
+    fn a_failed_call_is_a_finding_only_if_it_is_the_users_own_bug() {
+        assert_eq!(counts(&[failed_call(1, "/app")]), [(Kind::Api, 1)]);
+        assert_eq!(counts(&[failed_call(1, "/lib/libcublas.so")]), []);
+        assert_eq!(counts(&[failed_call(700, "/lib/libcublas.so")]), [(Kind::Api, 1)]);
+        assert_eq!(counts(&[write("/k.cu", 1), failed_call(700, "/app")]), [(Kind::Memory, 1)]);
+    }
+
+    #[test]
+    fn a_record_of_an_unknown_kind_is_still_a_finding() {
+        assert_eq!(counts(&[record("Future", "", "", "")]), [(Kind::Other, 1)]);
+    }
+
+    #[test]
+    fn mutations_are_accepted_only_if_the_file_is_complete() {
+        crate::fuzz::text(&[&file(&[write("/k.cu", 1)])], |xml| {
+            let mut summary = Summary::default();
+            if let Ok(count) = summary.add_file(xml.as_bytes(), None) {
+                assert!(xml.contains("</ComputeSanitizerOutput"));
+                assert_eq!(summary.is_empty(), count == 0);
+            }
+        });
     }
 }
