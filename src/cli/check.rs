@@ -20,7 +20,7 @@ pub struct Arguments {
     /// What to look for (repeatable); the program runs once for each
     #[arg(long, value_enum, ignore_case = true, value_delimiter = ',', default_value = "memcheck")]
     tool: Vec<SanitizerTool>,
-    /// Also find GPU memory that is never freed; this runs memcheck
+    /// Also find GPU memory that is never freed; this adds memcheck to the tools
     #[arg(long)]
     leaks: bool,
     /// Pass an argument to compute-sanitizer itself (repeatable)

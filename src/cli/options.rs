@@ -69,7 +69,7 @@ pub struct ToolOptions {
     /// The program that makes the box [default: auto]
     #[arg(long, value_enum, ignore_case = true)]
     runtime: Option<RuntimeChoice>,
-    /// Which cuda-gdb to use: the host's, a pinned one, or that of the toolkit at PATH [default: auto]
+    /// Which cuda-gdb and compute-sanitizer to use: the host's, a pinned one, or that of the toolkit at PATH [default: auto]
     #[arg(long, value_name = "auto|host|12|13|PATH")]
     #[arg(value_parser = OsStringValueParser::new().try_map(|it| ToolchainChoice::parse(&it)))]
     toolchain: Option<ToolchainChoice>,

@@ -19,7 +19,7 @@ use crate::workloads::stacks;
 
 #[derive(Debug, Args)]
 pub struct Arguments {
-    /// A session's name or the start of it, or the ID of a process, whose descendants are included
+    /// A session's name or its first letters, or a process ID; that process's descendants are included
     #[arg(value_name = "SESSION|PID")]
     job: String,
     #[command(flatten)]

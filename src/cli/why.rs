@@ -9,7 +9,6 @@ use super::report::{ReportFile, exit_status};
 use crate::config::Files;
 use crate::error::Result;
 use crate::findings::Stop;
-use crate::text::duration;
 use crate::workloads::why::{Explanation, Why};
 
 /// The status of `timeout`, and that of a command which Ctrl-C has ended.
@@ -18,10 +17,10 @@ const INTERRUPTED: u8 = 130;
 
 #[derive(Debug, Args)]
 pub struct Arguments {
-    /// End the program after this long (90s, 10m), and say where it was; Ctrl-C does the same
+    /// End the program after this long (90s, 10m), and say where it was; Ctrl-C also says that
     #[arg(long, value_name = "DURATION", value_parser = parse_timeout)]
     timeout: Option<Duration>,
-    /// Let kernels run asynchronously, at full speed; the line that launched a kernel is then unknown
+    /// Do not make each launch wait for its kernel; this is faster, but the launching line is then unknown
     #[arg(long = "async")]
     is_async: bool,
     #[command(flatten)]
@@ -45,7 +44,8 @@ pub fn main(arguments: &Arguments, files: Files) -> Result<u8> {
     let outcome = launch.run(&why.workload)?;
     let Explanation { report, stop } = why.explain(&outcome)?;
     if let Some((Stop::Timeout, timeout)) = stop.zip(*timeout) {
-        invocation.ui.notice(format!("the program was still running after {}", duration(timeout)));
+        let timeout = humantime::format_duration(timeout);
+        invocation.ui.notice(format!("the program was still running after {timeout}"));
     }
     file.publish(&report, &invocation.cwd)?;
     let status = outcome.exit.pass_to_caller();

@@ -133,6 +133,7 @@ fn host_crash(process: &ProcessRecord, crash: Crash) -> Finding {
         libc::SIGBUS => ("SIGBUS", "bus error on the host"),
         libc::SIGFPE => ("SIGFPE", "arithmetic error on the host"),
         libc::SIGILL => ("SIGILL", "illegal instruction on the host"),
+        libc::SIGTRAP => ("SIGTRAP", "breakpoint on the host"),
         _ => ("SIGABRT", "the program aborted"),
     };
     let message = match crash.sender {

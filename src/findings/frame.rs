@@ -65,6 +65,9 @@ const LIBRARY_FUNCTIONS: [&str; 11] = [
     "pybind11::",
 ];
 
+/// Every stack ends with some of these.
+const STARTUP_FUNCTIONS: [&str; 4] = ["__libc_start_main", "_start", "start_thread", "__clone"];
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Frame {
     /// For C++, without parameters and template arguments.
@@ -150,7 +153,7 @@ impl Frame {
         first(|it| it.is_users() && it.line.is_some())
             .or_else(|| first(|it| it.is_users() && it.function.is_some()))
             .or_else(|| first(|it| it.line.is_some() && it.module.is_none()))
-            .or_else(|| first(|it| it.function.is_some()))
+            .or_else(|| first(|it| it.is_named(|name| !STARTUP_FUNCTIONS.contains(&name))))
             .or_else(|| first(|_| true))
     }
 

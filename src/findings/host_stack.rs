@@ -22,10 +22,11 @@ pub fn is_interpreter(module: &str) -> bool {
 
 /// One thread's stack, with its Python frames in place of the interpreter's own frames.
 pub fn interleave(mut native: Vec<Frame>, mut python: Vec<Frame>) -> Vec<Frame> {
-    // Beyond this frame, a worker of `multiprocessing` has a copy of its parent's stack.
+    // Beyond this frame, a process of `multiprocessing` has a copy of its parent's stack, or a
+    // generated program.
     let is_workers_start = |frame: &Frame| {
-        frame.is_named(|it| it == "_bootstrap")
-            && frame.file.as_ref().is_some_and(|it| it.ends_with("/multiprocessing/process.py"))
+        frame.is_named(|it| it.ends_with("_bootstrap") || it == "main")
+            && frame.file.as_ref().is_some_and(|it| it.contains("/multiprocessing/"))
     };
     python.truncate(python.iter().position(is_workers_start).map_or(usize::MAX, |it| it + 1));
 

@@ -15,6 +15,8 @@ pub struct Log {
     pub trace_error: Option<String>,
     /// Present if the monitor ended the job.
     pub stop: Option<Stop>,
+    /// The program did not exit in time after the monitor had asked it to.
+    pub was_killed: bool,
     /// Only the processes about which there is something to say.
     pub processes: Vec<ProcessRecord>,
 }
@@ -40,13 +42,15 @@ pub struct ProcessRecord {
     pub crash: Option<Crash>,
     /// The process was still running when the monitor ended the job.
     pub was_stopped: bool,
+    /// A signal such as that of Ctrl-Z has stopped it.
+    pub is_suspended: bool,
     /// It was seen at different lines within a moment, so it is not stuck.
     pub is_moving: bool,
     /// The stacks at the time of the failure or of the stop.
     pub threads: Vec<ThreadStack>,
 }
 
-/// A signal that reports a bug: SIGSEGV, SIGBUS, SIGFPE, SIGILL or SIGABRT.
+/// A signal that reports a bug: SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP or SIGABRT.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Crash {
     pub signal: i32,
@@ -97,7 +101,7 @@ impl ProcessRecord {
             let frames = thread.frames.iter().filter(|it| it.is_users() || it.module.is_none());
             frames.cloned().collect::<Vec<_>>()
         };
-        let mut threads = self.users_threads().chain(self.thread(self.pid));
+        let mut threads = self.users_threads().chain(self.threads.first());
         threads.all(|thread| later.thread(thread.id).map(lines) == Some(lines(thread)))
     }
 

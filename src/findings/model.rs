@@ -127,7 +127,9 @@ impl Finding {
     pub(super) fn relate(&mut self, role: Role, frames: Vec<Frame>) {
         let place = Frame::place(&frames);
         let related = self.related.iter().map(|it| &it.frames);
-        let is_new = related.chain([&self.device_frames]).all(|it| Frame::place(it) != place);
+        let is_new = related
+            .chain([&self.device_frames, &self.host_frames])
+            .all(|it| Frame::place(it) != place);
         if !frames.is_empty() && (is_new || role == Role::OtherAccess) {
             self.related.push(RelatedStack { role, frames });
         }

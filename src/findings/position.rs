@@ -33,8 +33,13 @@ pub fn positions(
             report.notes.push(format!("the kernels of process {pid} are not known: {cause}"));
             Vec::new()
         });
+        let name = format!("{} (pid {})", process.name, process.pid);
+        report.notes.extend(process.is_suspended.then(|| format!("{name} is suspended")));
         if !is_shown {
-            left_out.push(format!("{} (pid {})", process.name, process.pid));
+            match process.threads.iter().all(|thread| thread.frames.is_empty()) {
+                true => report.notes.push(format!("the stacks of {name} could not be read")),
+                false => left_out.push(name),
+            }
             continue;
         }
         busy.extend(is_busy(&process).then_some(process.pid));
@@ -88,9 +93,12 @@ fn findings_of(
         };
         return kernels.into_iter().map(with_launch).collect();
     }
-    let mut threads = process.users_threads();
-    let mut finding = Finding::default();
-    let first = threads.next().or_else(|| process.thread(process.pid));
+    let mut threads: Vec<_> = process.users_threads().collect();
+    // A thread that sleeps will wake by itself, so another thread is more likely to be stuck.
+    let is_sleep = |frame: &Frame| frame.is_named(|name| name.ends_with("nanosleep"));
+    threads.sort_by_key(|thread| thread.frames.iter().take(3).any(is_sleep));
+    let (mut threads, mut finding) = (threads.into_iter(), Finding::default());
+    let first = threads.next().or(process.threads.first());
     finding.host_frames = first.map(|thread| thread.frames.clone()).unwrap_or_default();
     threads.for_each(|thread| finding.relate(Role::HostThread, thread.frames.clone()));
     vec![finding]
@@ -98,7 +106,8 @@ fn findings_of(
 
 fn is_busy(process: &ProcessRecord) -> bool {
     // A thread that waits for the GPU spins in the driver, and so also uses a processor.
-    process.is_moving || process.users_threads().any(|it| it.is_running && !it.is_in_driver())
+    let mut threads = process.users_threads().chain(process.threads.first());
+    process.is_moving || threads.any(|it| it.is_running && !it.is_in_driver())
 }
 
 /// For example, `ranks 0, 1 and 3 wait at train.py:88`.
@@ -120,7 +129,10 @@ fn describe(finding: &Finding, is_alone: bool, is_busy: bool) -> String {
         let line = line(&finding.device_frames).map(|it| format!(", {it}")).unwrap_or_default();
         return format!("{subject} {is} in kernel {kernel}{line}");
     }
-    let function = || Some(format!("in {}", Frame::main(&finding.host_frames)?.function.as_ref()?));
+    let function = || {
+        let Frame { function, module, .. } = Frame::main(&finding.host_frames)?;
+        Some(format!("in {}", function.as_deref().or(module.as_deref().map(base_name))?))
+    };
     match line(&finding.host_frames).or_else(function) {
         Some(place) if is_busy => format!("{subject} {is} running {place}"),
         Some(place) => format!("{subject} {waits} {place}"),

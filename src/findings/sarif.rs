@@ -33,7 +33,7 @@ impl Report {
             "results": Vec::from_iter(results),
         });
         if let Some(root) = root {
-            run["originalUriBaseIds"] = json!({ROOT: {"uri": root.as_str()}});
+            run["originalUriBaseIds"] = json!({ROOT: {"uri": uri(&root)}});
         }
         json!({"version": "2.1.0", "runs": [run]})
     }
@@ -70,14 +70,21 @@ fn location(frame: &Frame, root: Option<&Url>) -> Value {
     }
     let url = frame.file.as_ref().and_then(|file| Url::from_file_path(file).ok());
     if let Some((url, line)) = url.zip(frame.line) {
-        let artifact = match root.and_then(|root| url.as_str().strip_prefix(root.as_str())) {
+        let url = uri(&url);
+        let artifact = match root.and_then(|root| url.strip_prefix(&uri(root))) {
             Some(relative) => json!({"uri": relative, "uriBaseId": ROOT}),
-            None => json!({"uri": url.as_str()}),
+            None => json!({"uri": url}),
         };
         location["physicalLocation"] =
             json!({"artifactLocation": artifact, "region": {"startLine": line}});
     }
     location
+}
+
+/// A web URL may have these characters in its path, but a URI may not.
+fn uri(url: &Url) -> String {
+    let escape = |text: String, it: char| text.replace(it, &format!("%{:X}", it as u8));
+    ['[', ']', '^', '|'].into_iter().fold(url.to_string(), escape)
 }
 
 /// In SARIF's messages, braces mark placeholders and brackets mark links.

@@ -1,5 +1,8 @@
 //! Records the stacks of a process that is about to crash.
 
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
+
 use rustix::process::{Pid, Resource, Rlimit, Signal, prlimit};
 
 use super::dump_name;
@@ -9,7 +12,10 @@ use crate::probe::descendants::ProcessInfo;
 use crate::probe::process;
 use crate::sys::ptrace::{self, Registers};
 
-const CRASHES: [Signal; 5] = [Signal::ABORT, Signal::BUS, Signal::FPE, Signal::ILL, Signal::SEGV];
+const CRASHES: [Signal; 6] =
+    [Signal::ABORT, Signal::BUS, Signal::FPE, Signal::ILL, Signal::SEGV, Signal::TRAP];
+/// A handler that prints a report, as AddressSanitizer's does, uses far less of its stack.
+const MAX_HANDLER_STACK: u64 = 256 << 10;
 
 impl Tracer<'_> {
     /// Whether the signal that a thread is about to get comes from the terminal or from cudabox.
@@ -26,41 +32,50 @@ impl Tracer<'_> {
         };
         let is_handled =
             ["SigCgt", "SigIgn"].iter().any(|set| process::signals(thread, set).contains(signal));
-        let mut crash = Crash {
+        let crash = Crash {
             signal: signal.as_raw(),
             thread: thread.as_raw_pid().unsigned_abs(),
             address: details.address.filter(|_| [Signal::SEGV, Signal::BUS].contains(&signal)),
             sender: details.sender.filter(|&sender| sender != pid.as_raw_pid().unsigned_abs()),
             is_fatal: !is_handled,
         };
-        // Runtimes such as Java's handle thousands of faults. But `abort` does not return.
-        if is_handled && signal != Signal::ABORT {
-            self.handled_faults.insert(thread, (crash, Registers::of(thread)));
-            return;
-        }
-        // A handler such as Python's faulthandler prints a message, and raises the signal again.
-        let mut registers = None;
-        if let Some((first, at_first)) = self.handled_faults.remove(&thread)
-            && first.signal == crash.signal
-            && details.sender.is_some()
-            && crash.sender.is_none()
-        {
-            (crash, registers) = (Crash { is_fatal: true, ..first }, at_first);
-        }
-        let Some(info) = ProcessInfo::of(pid) else { return };
-        self.record_crash(&info, pid, crash, (thread, registers));
+        // A handler such as Python's faulthandler prints a message, and raises a signal itself.
+        let (crash, registers) = match self.fault_being_handled(thread) {
+            Some((fault, registers)) => (Crash { is_fatal: !is_handled, ..fault }, Some(registers)),
+            // Runtimes such as Java's handle thousands of faults. But `abort` does not return.
+            None if is_handled && signal != Signal::ABORT => {
+                self.handled_faults.extend(Registers::of(thread).map(|it| (thread, (crash, it))));
+                return;
+            }
+            None => (crash, None),
+        };
+        self.record_crash(pid, crash, (thread, registers));
         if self.options.artifacts.join(dump_name(pid)).exists() {
             skip_host_core_dump(pid);
         }
     }
 
-    fn record_crash(
-        &mut self,
-        info: &ProcessInfo,
-        pid: Pid,
-        crash: Crash,
-        thread: (Pid, Option<Registers>),
-    ) {
+    /// A handler that exits, and does not return, makes its fault a crash.
+    pub(super) fn before_exit(&mut self, thread: Pid) -> Option<()> {
+        let (fault, registers) = self.fault_being_handled(thread)?;
+        let crash = Crash { is_fatal: true, ..fault };
+        self.record_crash(process::of_thread(thread)?, crash, (thread, Some(registers)));
+        Some(())
+    }
+
+    /// While a handler runs, its stack has the registers of the fault, with `sp` just before `pc`.
+    fn fault_being_handled(&self, thread: Pid) -> Option<(Crash, Registers)> {
+        let &(fault, at_fault) = self.handled_faults.get(&thread)?;
+        let (mut memory, mut stack) = (File::open(format!("/proc/{thread}/mem")).ok()?, Vec::new());
+        memory.seek(SeekFrom::Start(Registers::of(thread)?.sp())).ok()?;
+        // Reading fails at the end of the stack.
+        let _ = memory.take(MAX_HANDLER_STACK).read_to_end(&mut stack);
+        let saved = [at_fault.sp(), at_fault.pc()].map(u64::to_ne_bytes).concat();
+        memchr::memmem::find(&stack, &saved).map(|_| (fault, at_fault))
+    }
+
+    fn record_crash(&mut self, pid: Pid, crash: Crash, thread: (Pid, Option<Registers>)) {
+        let Some(info) = &ProcessInfo::of(pid) else { return };
         let record = self.failed(info);
         let is_raised_again =
             |first: &Crash| first.signal == crash.signal && first.thread == crash.thread;

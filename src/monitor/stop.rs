@@ -16,8 +16,10 @@ use crate::sys::ptrace::{self, Status};
 
 /// A dump normally arrives in about a second.
 pub(super) const DUMP_TIMEOUT: Duration = Duration::from_secs(30);
-/// How long the job has to clean up after itself.
-const EXIT_GRACE: Duration = Duration::from_secs(2);
+/// How long the job has to clean up after itself, as by saving a checkpoint.
+const EXIT_GRACE: Duration = Duration::from_secs(30);
+/// After this long, the user is told what the delay is.
+const SILENCE: Duration = Duration::from_secs(1);
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 impl Tracer<'_> {
@@ -51,14 +53,34 @@ impl Tracer<'_> {
                 let _ = kill_process(pid, signal);
             }
         }
+        let mut is_over = self.wait_for_exit(SILENCE)?;
+        if !is_over {
+            let message = "cudabox: waiting for the program to exit; Ctrl-C ends it now\n";
+            let _ = std::fs::write("/dev/tty", message);
+            is_over = self.wait_for_exit(EXIT_GRACE - SILENCE)?;
+        }
+        self.log.was_killed = !is_over;
+        self.save();
+        Ok(kill_process(self.program, Signal::KILL)?)
+    }
+
+    /// Returns true if the program has ended, or Ctrl-C has been pressed again.
+    fn wait_for_exit(&mut self, timeout: Duration) -> io::Result<bool> {
         let began = Instant::now();
-        while began.elapsed() < EXIT_GRACE && is_alive(self.program) {
+        while began.elapsed() < timeout {
             match self.next_event() {
+                // The first Ctrl-C may still be arriving at some of the job's processes.
+                Some((thread, Status::Signal(libc::SIGINT)))
+                    if began.elapsed() > POLL_INTERVAL * 5 && self.is_from_outside(thread) =>
+                {
+                    return Ok(true);
+                }
                 Some((thread, status)) => self.resume(thread, status),
+                None if !is_alive(self.program) => return Ok(true),
                 None => drop(self.wait(Some(POLL_INTERVAL))?),
             }
         }
-        Ok(kill_process(self.program, Signal::KILL)?)
+        Ok(false)
     }
 
     /// Returns false if the process has no pipe, which means that it has not started CUDA.
@@ -94,5 +116,5 @@ impl Tracer<'_> {
 }
 
 fn is_alive(pid: Pid) -> bool {
-    process::Stat::of(pid).is_some_and(|stat| !stat.is_zombie)
+    !process::live_threads(pid).is_empty()
 }

@@ -31,7 +31,7 @@ pub struct Tracer<'a> {
     pub(super) stopped: VecDeque<(Pid, Status)>,
     pub(super) lines: Lines,
     /// Each thread's latest fault that its program has handled, and its registers at that time.
-    pub(super) handled_faults: HashMap<Pid, (Crash, Option<Registers>)>,
+    pub(super) handled_faults: HashMap<Pid, (Crash, Registers)>,
     /// Thousands of threads may fail an assertion, so the log is not saved for each.
     pub(super) has_unsaved_assertions: bool,
     exits: Exits,
@@ -110,18 +110,19 @@ impl<'a> Tracer<'a> {
                 ptrace::resume(thread, Status::Other);
                 return true;
             }
+            Status::Signal(libc::SIGTRAP) if self.exits.delay(thread).is_some() => return false,
+            Status::Exiting => self.before_exit(thread).unwrap_or(()),
             Status::Signal(signal) => self.before_signal(thread, signal),
             Status::SystemCall => self.before_write(thread),
-            Status::Ended => {
+            Status::Ended | Status::Executed => {
                 self.lines.forget(thread);
                 self.exits.forget(thread);
                 self.handled_faults.remove(&thread);
             }
-            Status::Executed => self.exits.forget(thread),
             Status::Other => self.exits.watch(thread, &mut self.stacks).unwrap_or(()),
             Status::Suspended => {}
         }
-        self.resume(thread, status);
+        ptrace::resume(thread, status);
         false
     }
 

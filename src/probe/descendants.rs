@@ -6,7 +6,7 @@ use std::path::Path;
 use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
 
-use super::process::{Stat, children, environment, is_traceable, is_traced, name};
+use super::process::{Stat, children, environment, is_traceable, is_traced, name, threads};
 use super::slurm::RANKS;
 use crate::sys::fs::entries;
 
@@ -56,9 +56,10 @@ impl ProcessInfo {
 pub fn list_descendants(root: Pid) -> Vec<ProcessInfo> {
     let own_arguments = fs::read("/proc/self/cmdline").ok();
     let describe = |process: Pid| {
-        // A dead process has no arguments.
-        let arguments = fs::read(format!("/proc/{process}/cmdline")).ok();
-        arguments.filter(|it| !it.is_empty() && Some(it) != own_arguments.as_ref())?;
+        // A dead thread has no arguments.
+        let arguments_of = |thread| fs::read(format!("/proc/{thread}/cmdline")).ok();
+        let mut arguments = threads(process).into_iter().filter_map(arguments_of);
+        arguments.find(|it| !it.is_empty()).filter(|it| Some(it) != own_arguments.as_ref())?;
         ProcessInfo::of(process)
     };
     let (mut found, mut unvisited) = (Vec::new(), children(root));

@@ -63,6 +63,12 @@ pub fn threads(process: Pid) -> Vec<Pid> {
     names.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)).collect()
 }
 
+/// A process's main thread can end before the others. It then stays as a zombie.
+pub fn live_threads(process: Pid) -> Vec<Pid> {
+    let is_live = |&thread: &Pid| status(thread, "State").is_some_and(|it| !it.starts_with('Z'));
+    threads(process).into_iter().filter(is_live).collect()
+}
+
 /// The variables that a process was started with.
 pub fn environment(pid: u32) -> Vec<(OsString, OsString)> {
     let bytes = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();

@@ -49,7 +49,7 @@ pub struct Threads {
 impl Threads {
     /// Call this before stopping them.
     pub fn of(process: Pid) -> Self {
-        let ids = process::threads(process);
+        let ids = process::live_threads(process);
         let is_running =
             |&id: &Pid| process::status(id, "State").is_some_and(|it| it.starts_with('R'));
         Self { running: ids.iter().copied().filter(is_running).collect(), ids }
@@ -62,11 +62,12 @@ impl StackReader {
     pub fn read_process(&mut self, info: &ProcessInfo) -> ProcessRecord {
         let Some(pid) = info.id() else { return record_of(info) };
         let threads = Threads::of(pid);
+        let is_suspended = process::status(pid, "State").is_some_and(|it| it.starts_with('T'));
         let stopped =
             ptrace::stop(threads.ids.iter().copied().filter(|&id| ptrace::attach(id).is_ok()));
         let snapshot = self.snapshot(pid, &threads, Registers::of);
         stopped.into_iter().for_each(|(thread, status)| ptrace::detach(thread, status));
-        ProcessRecord { threads: snapshot.stacks(), ..record_of(info) }
+        ProcessRecord { is_suspended, threads: snapshot.stacks(), ..record_of(info) }
     }
 
     /// The address, in a process, of one of the C library's functions.
@@ -83,6 +84,8 @@ impl StackReader {
         threads: &Threads,
         registers: impl Fn(Pid) -> Option<Registers>,
     ) -> Snapshot {
+        // The main thread has no memory in `/proc` once it has ended.
+        let process = threads.ids.first().copied().unwrap_or(process);
         let modules = self.modules.of_process(process);
         let mut unwinder = UnwinderNative::<_, MayAllocateDuringUnwind>::new();
         modules.iter().for_each(|module| unwinder.add_module(module.for_unwinding()));

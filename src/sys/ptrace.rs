@@ -25,6 +25,8 @@ pub enum Status {
     Suspended,
     /// It is about to make a system call that a seccomp filter has selected.
     SystemCall,
+    /// It is about to end, and its memory can still be read.
+    Exiting,
     /// Its process has executed another program.
     Executed,
     /// It was interrupted, is new, or has created a thread or a process.
@@ -49,7 +51,7 @@ pub fn attach(thread: Pid) -> io::Result<()> {
 /// Attaches to a process and to all that it starts. They are killed if the tracer ends.
 pub fn attach_to_tree(process: Pid) -> io::Result<()> {
     let children = libc::PTRACE_O_TRACEFORK | libc::PTRACE_O_TRACEVFORK | libc::PTRACE_O_TRACECLONE;
-    let events = libc::PTRACE_O_TRACESECCOMP | libc::PTRACE_O_TRACEEXEC;
+    let events = libc::PTRACE_O_TRACESECCOMP | libc::PTRACE_O_TRACEEXEC | libc::PTRACE_O_TRACEEXIT;
     let options = children | events | libc::PTRACE_O_EXITKILL;
     request(libc::PTRACE_SEIZE, process, options)
 }
@@ -77,6 +79,9 @@ pub fn stop(threads: impl IntoIterator<Item = Pid>) -> Vec<(Pid, Status)> {
         std::thread::sleep(Duration::from_micros(200));
         running.retain(|&thread| poll(Some(thread)).map(|event| stopped.push(event)).is_none());
     }
+    for &(thread, _) in stopped.iter().filter(|(_, status)| *status == Status::Other) {
+        Registers::of(thread).and_then(Registers::with_call_restarted).map(|it| it.set(thread));
+    }
     stopped
 }
 
@@ -90,6 +95,7 @@ pub fn poll(thread: Option<Pid>) -> Option<(Pid, Status)> {
         _ if !libc::WIFSTOPPED(raw) => Status::Ended,
         (0, signal) => Status::Signal(signal),
         (libc::PTRACE_EVENT_SECCOMP, _) => Status::SystemCall,
+        (libc::PTRACE_EVENT_EXIT, _) => Status::Exiting,
         (libc::PTRACE_EVENT_EXEC, _) => Status::Executed,
         (libc::PTRACE_EVENT_STOP, signal) if signal != libc::SIGTRAP => Status::Suspended,
         _ => Status::Other,
@@ -150,6 +156,10 @@ impl Registers {
         self.0.rip
     }
 
+    pub fn sp(&self) -> u64 {
+        self.0.rsp
+    }
+
     /// For a thread that has hit a [`BREAKPOINT`], the registers that it had just before.
     pub fn before_breakpoint(self) -> Self {
         Self(libc::user_regs_struct { rip: self.0.rip.wrapping_sub(1), ..self.0 })
@@ -170,6 +180,16 @@ impl Registers {
         (self.0.rsi, self.0.rdx)
     }
 
+    /// A stop makes a few calls, such as `epoll_wait`, fail with EINTR. With these registers the
+    /// kernel makes the call again, unless a signal's handler runs.
+    fn with_call_restarted(self) -> Option<Self> {
+        const RESTART_IF_NO_HANDLER: i64 = -514;
+        let is_repeatable =
+            ![-1, libc::SYS_close, libc::SYS_connect].contains(&(self.0.orig_rax as i64));
+        let restarted = libc::user_regs_struct { rax: RESTART_IF_NO_HANDLER as u64, ..self.0 };
+        (is_repeatable && self.0.rax as i64 == -i64::from(libc::EINTR)).then_some(Self(restarted))
+    }
+
     /// True if the thread is known to have been stopped outside any system call.
     pub fn was_computing(&self) -> bool {
         self.0.orig_rax == u64::MAX
@@ -187,6 +207,10 @@ impl Registers {
         self.0.pc
     }
 
+    pub fn sp(&self) -> u64 {
+        self.0.sp
+    }
+
     pub fn before_breakpoint(self) -> Self {
         self
     }
@@ -201,6 +225,11 @@ impl Registers {
 
     pub fn written_buffer(&self) -> (u64, u64) {
         (self.0.regs[1], self.0.regs[2])
+    }
+
+    /// On Arm, the call's result has replaced its first argument.
+    fn with_call_restarted(self) -> Option<Self> {
+        None
     }
 
     pub fn was_computing(&self) -> bool {

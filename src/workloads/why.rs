@@ -8,18 +8,27 @@ use super::dump::{DumpSize, Dumps};
 use super::evidence::{read_dump, read_log};
 use super::line_info;
 use super::sources::Sources;
+use crate::config::Request;
 use crate::error::{Error, Result};
 use crate::findings::{self, Log, Report, Stop};
 use crate::launch::Launch;
 use crate::monitor;
 use crate::plan::{Subject, Tool, Workload};
 use crate::session::Outcome;
+use crate::sys::signals::status_after;
+
+const UNSEEN_ACCESS: &str = "a stray access can go unseen here: `cudabox check` finds those";
+const HIDDEN_RACE: &str =
+    "kernels ran one at a time, which can hide a race between streams: --async does not";
+const FALSE_DEADLOCK: &str = "kernels ran one at a time, which deadlocks kernels that wait for each \
+                              other: --async rules that out";
 
 pub struct Why {
     pub workload: Workload,
     dumps: Dumps,
     sources: Sources,
     is_blocking: bool,
+    has_gpu: bool,
 }
 
 pub struct Explanation {
@@ -69,7 +78,8 @@ impl Why {
         let dumps = Dumps::enable(launch, DumpSize::Small, &mut workload)?;
         let copies = line_info::enable(launch, &mut workload, is_blocking);
         let sources = Sources::of_session(launch.invocation, copies);
-        Ok(Self { workload, dumps, sources, is_blocking })
+        let has_gpu = launch.invocation.settings.gpus != Some(Request::None);
+        Ok(Self { workload, dumps, sources, is_blocking, has_gpu })
     }
 
     /// Also deletes the artifacts that the report does not refer to.
@@ -79,7 +89,10 @@ impl Why {
         let dumps: Vec<_> = files.iter().map(|file| read_dump(file)).collect();
         let mut report = findings::explain(&log, &dumps);
         self.sources.add_to(&mut report);
-        add_limits(&mut report, &log, self.is_blocking, outcome.exit.status());
+        add_ending(&mut report, &log, outcome.exit.status());
+        if self.has_gpu {
+            add_gpu_limits(&mut report, &log, self.is_blocking);
+        }
 
         // A process that was stopped between two kernels writes a dump with nothing in it.
         let (empty, useful): (Vec<_>, Vec<_>) = dumps
@@ -94,31 +107,38 @@ impl Why {
     }
 }
 
-/// Says what the way of running the program may have hidden or caused.
-fn add_limits(report: &mut Report, log: &Log, is_blocking: bool, status: u8) {
-    let Report { findings, notes } = report;
+/// Says how the program ended, where the findings do not.
+fn add_ending(Report { findings, notes }: &mut Report, log: &Log, status: u8) {
+    if findings.is_empty() && log.stop.is_none() {
+        let unseen = "and no GPU fault or crash signal was seen";
+        notes.insert(
+            0,
+            match status {
+                0 => format!("the program succeeded, {unseen}"),
+                _ if status == status_after(libc::SIGKILL) => {
+                    "the program was killed by SIGKILL, as happens when the host runs out of memory"
+                        .into()
+                }
+                _ => format!("the program ended with status {status}, {unseen}"),
+            },
+        );
+    }
+    notes.extend(log.was_killed.then(|| "the program did not exit, and was killed".into()));
     if let Some(error) = &log.trace_error {
         notes.push(format!(
             "host stacks and crashes are not covered, because tracing is forbidden here ({error})"
         ));
         notes.push("a Python program prints its own stacks when it crashes or is stopped".into());
     }
-    if findings.is_empty() {
-        let ending = match status {
-            0 => "the program succeeded".into(),
-            status => format!("the program ended with status {status}"),
-        };
-        notes.insert(0, format!("{ending}, and no GPU fault or crash was seen"));
-        let unseen = "a stray access can go unseen, if it does not fault, or if the program then resets the GPU";
-        notes.push(format!("{unseen}: `cudabox check` finds those"));
-    }
+}
+
+/// Says what the way of running the kernels may have hidden or caused.
+fn add_gpu_limits(Report { findings, notes }: &mut Report, log: &Log, is_blocking: bool) {
     let is_kernel_stuck = log.stop.is_some() && findings.iter().any(|it| it.kernel.is_some());
-    if is_blocking && is_kernel_stuck {
-        notes.push("kernels ran one at a time, which deadlocks kernels that wait for each other: --async rules that out".into());
-    } else if is_blocking && findings.is_empty() {
-        notes.push(
-            "kernels ran one at a time, which can hide a race between streams: --async does not"
-                .into(),
-        );
-    }
+    let limits = [
+        (findings.is_empty(), UNSEEN_ACCESS),
+        (findings.is_empty() && is_blocking, HIDDEN_RACE),
+        (is_kernel_stuck && is_blocking, FALSE_DEADLOCK),
+    ];
+    notes.extend(limits.into_iter().filter(|&(applies, _)| applies).map(|(_, note)| note.into()));
 }

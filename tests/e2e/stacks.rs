@@ -1,5 +1,7 @@
 //! `stacks`, on real processes. A stand-in driver gives some of them a GPU context.
 
+use rustix::process::Signal;
+
 use crate::lab::SOURCE;
 use crate::lab::user::User;
 use crate::recordings::read_json;
@@ -46,15 +48,23 @@ fn ranks_are_merged_and_go_on(user: User) {
 }
 
 fn a_process_outside_any_session_is_read(user: User) {
-    let source = "#include <unistd.h>
+    // A stop of the thread would make this call fail.
+    let source = "#include <sys/epoll.h>
         int main(void) {
-            char byte;
-            return write(1, \"+\", 1) != 1 || read(0, &byte, 1) != 0;
+            int set = epoll_create1(0); struct epoll_event event = {EPOLLIN};
+            return epoll_ctl(set, EPOLL_CTL_ADD, 0, &event) || write(1, \"+\", 1) != 1 \
+                || epoll_wait(set, &event, 1, -1) != 1;
         }";
-    user.compile("app", source, &[]);
+    user.compile("app", source, &["-include", "unistd.h"]);
     let running = RunningBox::of(&mut user.command("./app"));
     let ended = user.cudabox(&format!("stacks {}", running.0.id())).succeeds();
     ended.prints("at program.c:4");
+    running.release().exits(0);
+
+    let running = RunningBox::of(&mut user.shell("printf +; read line; true"));
+    running.signal(Signal::STOP);
+    user.cudabox(&format!("stacks {}", running.0.id())).succeeds().prints("is suspended");
+    running.signal(Signal::CONT);
     running.release().exits(0);
 }
 

@@ -28,6 +28,9 @@ tests! {
         each_kind_of_host_crash_is_named,
         a_crash_inside_python_has_the_python_line,
         a_fault_that_the_program_handles_is_no_finding,
+        a_handler_that_does_not_return_hides_no_fault,
+        a_process_outlives_its_main_thread,
+        idle_threads_and_workers_do_not_come_first,
         a_childs_crash_fails_a_program_that_succeeds,
         a_correct_program_runs_as_it_does_alone,
         a_source_file_is_compiled_first,
@@ -128,11 +131,12 @@ fn each_kind_of_host_crash_is_named(user: User) {
         ("assert(count == 7);", "-O0", 134, "the program aborted (SIGABRT)"),
         ("return 7 / (count - 1);", "-O0", 136, "arithmetic error on the host (SIGFPE)"),
         ("__builtin_trap();", "-O2", 132, "illegal instruction on the host (SIGILL)"),
-        ("return strlen(words[count]) > 9;", "-O2", 139, "as from a null pointer"),
+        ("return __builtin_strlen(words[count]) > 9;", "-O2", 139, "as from a null pointer"),
         ("((void (*)(void))words[count])();", "-O0", 139, "as from a null pointer"),
         ("return main(count, words) + 1;", "-O0", 139, "the stack has probably overflowed"),
+        ("raise(SIGTRAP);", "-O0", 133, "breakpoint on the host (SIGTRAP)"),
     ] {
-        let head = "#include <assert.h>\n#include <string.h>\nint main(int count, char **words) {";
+        let head = "#include <assert.h>\n#include <signal.h>\nint main(int count, char **words) {";
         user.compile("app", &format!("{head} {statement} }}"), &[flag]);
         user.boxed("why ./app").run().exits(status).says(message).says("program.c:3, in main");
     }
@@ -161,7 +165,49 @@ fn a_fault_that_the_program_handles_is_no_finding(user: User) {
             for (int i = 0; i < 1000; i++) if (!sigsetjmp(back, 1)) *(volatile int *)0 = 1;
         }";
     user.compile("app", source, &[]);
-    user.boxed("why ./app").succeeds().says("no GPU fault or crash was seen");
+    user.boxed("why ./app").succeeds().says("no GPU fault or crash signal was seen");
+}
+
+fn a_handler_that_does_not_return_hides_no_fault(user: User) {
+    for (ending, status) in [("abort()", 134), ("_exit(3)", 3), ("exit(0)", 1)] {
+        let handler = format!(
+            "#include <signal.h>\n#include <stdlib.h>\n#include <unistd.h>
+            void give_up(int signal) {{ {ending}; }}
+            __attribute__((constructor)) void install(void) {{ signal(SIGSEGV, give_up); }}"
+        );
+        user.compile("app", &format!("{NULL_READ}\n{handler}"), &[]);
+        let ended = user.boxed("why ./app").run().exits(status).never_shows("give_up");
+        ended.says("(SIGSEGV)").says("program.c:2, in get");
+    }
+    user.compile("app", NULL_READ, &["-fsanitize=address"]);
+    user.boxed("why ./app").run().exits(1).says("(SIGSEGV)").says("program.c:2, in get");
+    user.boxed("why sh -c 'kill -9 $$'").run().exits(137).says("killed by SIGKILL");
+}
+
+fn a_process_outlives_its_main_thread(user: User) {
+    let source = "#include <pthread.h>
+        void *spin(void *unused) { for (;;) {} }
+        int main(void) { pthread_t it; pthread_create(&it, 0, spin, 0); pthread_exit(0); }";
+    user.compile("app", source, &[]);
+    user.boxed("why --timeout 1 ./app").run().exits(124).says("is running at program.c:2");
+    user.compile("app", "int main(void) { for (;;) {} }", &["-s"]);
+    user.boxed("why --timeout 1 ./app").run().exits(124).says("the program is running in app");
+}
+
+fn idle_threads_and_workers_do_not_come_first(user: User) {
+    let program = "import multiprocessing, os, threading, time
+def stuck():
+    multiprocessing.Event().wait()
+if __name__ == '__main__':
+    pool = multiprocessing.get_context('spawn').Pool(1)
+    threading.Thread(target=stuck).start()
+    os.chdir('/') or time.sleep(600)";
+    user.file("pool.py", program);
+    let run = "exec(compile(open(\\\"pool.py\\\").read(), \\\"pool.py\\\", \\\"exec\\\"))";
+    let mut why = user.boxed(&format!("why --timeout 3 --report r python3 -c \"{run}\""));
+    let ended = why.env("PWD", &user.home).run().exits(124).says("waits at pool.py:3");
+    ended.says("3 |     multiprocessing.Event().wait()");
+    assert_eq!(findings(&user).len(), 1);
 }
 
 fn a_childs_crash_fails_a_program_that_succeeds(user: User) {
@@ -192,19 +238,24 @@ fn a_source_file_is_compiled_first(user: User) {
 fn a_python_deadlock_is_explained_at_the_timeout(user: User) {
     user.file("lock.py", DEADLOCK);
     let ended = user.boxed("why --timeout 3 --report r lock.py").run().exits(124);
-    let ended = ended.says("still running after 3 s").says("the program waits at lock.py:11");
+    let ended = ended.says("still running after 3s").says("the program waits at lock.py:11");
     ended.says("another thread lock.py:6, in work");
     assert_eq!(findings(&user)[0]["kind"], "hang");
     user.has_nothing_running();
 }
 
 fn ctrl_c_says_where_the_program_is(user: User) {
-    let program = "try:\n    print('spinning')\n    while True: pass\nfinally:\n    print('saved')";
+    let program = "try:\n    print('spinning')\n    while True: pass\nfinally:\n    \
+                   __import__('time').sleep(3); print('saved')";
     user.file("spin.py", program);
     let mut terminal = Terminal::start(&mut user.boxed("why spin.py"));
     terminal.shows("spinning\r\n");
     std::thread::sleep(std::time::Duration::from_millis(200));
-    terminal.press(CTRL_C).shows("saved\r").shows("the program is running at spin.py:3");
+    terminal
+        .press(CTRL_C)
+        .shows("Ctrl-C ends it now")
+        .shows("saved\r")
+        .shows("the program is running at spin.py:3");
     terminal.ends_with(Some(130));
     user.has_nothing_running();
 }
