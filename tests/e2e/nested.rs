@@ -22,7 +22,7 @@ fn a_makefile_under_cudabox_run_can_use_cudabox(user: User) {
         "cudabox.yaml",
         format!("gpu: 1\nnetwork: none\nmounts: [view:{}/view]", user.home.display()),
     );
-    let makefile = "all:\n\t-cudabox check ./app\n\
+    let makefile = "all:\n\t-cudabox check --raw ./app\n\
                     \tcudabox debug --batch --ex run ./app\n\
                     \tcudabox run sh -c 'echo [$$CUDA_VISIBLE_DEVICES]'";
     user.file("Makefile", makefile);

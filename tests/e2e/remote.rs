@@ -114,9 +114,7 @@ fn why_and_stacks_report_from_the_remote_machine(user: User) -> Ready {
 
     user.file("lock.py", crate::why::DEADLOCK);
     let mut terminal = Terminal::start(&mut user.cudabox("why --host server lock.py"));
-    terminal.shows("+\r").press(CTRL_C).shows("Ctrl-C ends it now");
-    std::thread::sleep(Duration::from_millis(200));
-    terminal.press(CTRL_C).shows("lock.py:6, in work").ends_with(Some(130));
+    terminal.shows("+\r").press(CTRL_C).shows("lock.py:6, in work").ends_with(Some(130));
     let running = RunningBox::of(&mut user.cudabox("run --host server --name job python3 lock.py"));
     user.cudabox("stacks --host server job").succeeds().prints("lock.py:6, in work");
     user.cudabox("stop --host server job").succeeds();
