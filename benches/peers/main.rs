@@ -2,7 +2,7 @@
 //!
 //! `cargo bench` measures what this machine allows, and names what it cannot. An argument picks one
 //! part. `gpu`, `step`, `stacks` and `fault` need a real GPU, and `lab` uses the simulated machine.
-//! `launches`, `queue` and `evidence` are the parts of `lab`.
+//! `launches`, `queue` and `evidence` are the parts of `lab`. `symbols` needs neither.
 
 mod evidence;
 mod gpu;
@@ -15,6 +15,7 @@ mod reports;
 #[allow(dead_code, reason = "the end-to-end suite uses the rest")]
 #[path = "../../tests/support/mod.rs"]
 mod support;
+mod symbols;
 mod table;
 
 use self::lab::engines::Runtime;
@@ -30,6 +31,9 @@ fn main() {
     }
     for (name, measure) in reports::MEASURES.into_iter().filter(|(name, _)| is_wanted(name)) {
         table::or_skipped(name, reports::run(measure));
+    }
+    if is_wanted("symbols") {
+        table::or_skipped("symbols", symbols::measure());
     }
     let parts = [
         ("launches", &launches::MEASURES[..]),

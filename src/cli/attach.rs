@@ -1,17 +1,22 @@
-//! `cudabox attach`: attaches cuda-gdb to a process that is running in a session.
+//! `cudabox attach`: attaches cuda-gdb to a running process.
 
 use clap::Args;
 
 use super::options::{DebuggerOptions, HostOption};
-use crate::debugger::{self, TargetRequest};
+use crate::config::{Files, Series, Settings, ToolchainChoice};
+use crate::debugger::{self, GdbOptions, TargetRequest};
 use crate::error::Result;
-use crate::session::find_own;
+use crate::launch::Invocation;
+use crate::probe::descendants::ProcessInfo;
+use crate::session::{find_own, find_own_exactly, find_with_process};
+use crate::toolchain::Target;
 use crate::ui::Ui;
 
 #[derive(Debug, Args)]
 pub struct Arguments {
-    /// The session's name, or the start of it
-    session: String,
+    /// A session's name or its first letters, or the ID of any of your processes
+    #[arg(value_name = "SESSION|PID")]
+    job: String,
     /// The process ID, from inside or outside the box [default: the process that uses a GPU]
     pid: Option<u32>,
     /// Pick the process by its MPI, torchrun or Slurm rank
@@ -23,8 +28,28 @@ pub struct Arguments {
     pub remote: HostOption,
 }
 
-pub fn main(arguments: &Arguments) -> Result<u8> {
-    let request = arguments.pid.map(TargetRequest::Pid).or(arguments.rank.map(TargetRequest::Rank));
-    let (session, options) = (find_own(&arguments.session)?, arguments.debugger.gdb_options());
+pub fn main(arguments: &Arguments, files: Result<Files>) -> Result<u8> {
+    let Arguments { job, pid, rank, .. } = arguments;
+    let options = arguments.debugger.gdb_options();
+    let is_pid = pid.is_none() && rank.is_none() && find_own_exactly(job).is_err();
+    let (session, pid) = match job.parse().ok().filter(|_| is_pid) {
+        Some(pid) => match find_with_process(pid) {
+            Some(found) => found,
+            None => return attach_to_process(pid, &options, files),
+        },
+        None => (find_own(job)?, *pid),
+    };
+    let request = pid.map(TargetRequest::Pid).or(rank.map(TargetRequest::Rank));
     debugger::attach(&session, request.unwrap_or(TargetRequest::Any), &options, Ui::Normal)
+}
+
+fn attach_to_process(pid: u32, options: &GdbOptions, files: Result<Files>) -> Result<u8> {
+    let target = ProcessInfo::find(pid)?;
+    let mut invocation = Invocation::new(files?, Settings::default(), Ui::Normal)?;
+    let (mut debugger, mut _in_use) = invocation.debugger_for_any_gpu()?;
+    if !target.uses_gpu && debugger.release() == debugger::HANGS_WITHOUT_CUDA {
+        invocation.settings.toolchain = Some(ToolchainChoice::Pinned(Series::Cuda12));
+        (debugger, _in_use) = invocation.debugger(&Target::default())?;
+    }
+    debugger::attach_to_process(&target, &debugger.tool, options, Ui::Normal)
 }

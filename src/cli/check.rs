@@ -9,7 +9,7 @@ use crate::error::{Error, Result};
 use crate::sys::signals::{TERMINATING, status_after};
 use crate::text::enumerated;
 use crate::workloads::check::{self, CheckOptions, Results, SanitizerTool};
-use crate::workloads::line_info;
+use crate::workloads::line_info::{self, Build};
 use crate::workloads::sources::Sources;
 
 /// The sanitizer's options through which cudabox gets the results.
@@ -50,7 +50,7 @@ pub fn main(arguments: &Arguments, files: Files) -> Result<u8> {
         let launch = options.launch(&invocation, program.name())?;
         let mut workload =
             check::workload(&launch, tool, &check, subject.clone(), &program_arguments);
-        copies = line_info::enable(&launch, &mut workload, false);
+        copies = line_info::enable(&launch, &mut workload, Build::Lines);
         if wanted.len() > 1 {
             invocation.ui.note(format!("running {tool} ({} of {})", done.len() + 1, wanted.len()));
         }

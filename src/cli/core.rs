@@ -21,7 +21,7 @@ pub struct Arguments {
     /// The dump [default: the latest among your kept files]
     pub file: Option<PathBuf>,
     /// Print the findings as JSON, and open no prompt
-    #[arg(long, conflicts_with_all = ["ex", "batch", "tui", "gdb_arg"])]
+    #[arg(long, conflicts_with_all = ["ex", "script", "batch", "tui", "gdb_arg"])]
     json: bool,
     #[command(flatten)]
     report: ReportFile,

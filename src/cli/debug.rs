@@ -1,14 +1,25 @@
 //! `cudabox debug`: runs cuda-gdb on a program, in a box.
 
+use std::ffi::OsString;
+
 use clap::Args;
 
 use super::options::{BoxOptions, DebuggerOptions, ProgramArguments};
 use crate::config::Files;
 use crate::error::Result;
-use crate::workloads::debug;
+use crate::workloads::debug::{self, DebugOptions};
 
 #[derive(Debug, Args)]
 pub struct Arguments {
+    /// Set a breakpoint, and run the program before any --ex command (repeatable)
+    #[arg(long = "break", value_name = "LOCATION", allow_hyphen_values = true)]
+    breakpoints: Vec<OsString>,
+    /// Debug this rank of torchrun or mpirun, from its start
+    #[arg(long, value_name = "N")]
+    rank: Option<u32>,
+    /// Build the kernels of PyTorch extensions, Triton, CuPy and Numba for debugging
+    #[arg(long)]
+    device_debug: bool,
     #[command(flatten)]
     debugger: DebuggerOptions,
     #[command(flatten)]
@@ -17,9 +28,24 @@ pub struct Arguments {
     pub options: BoxOptions,
 }
 
-pub fn main(Arguments { debugger, program, options }: &Arguments, files: Files) -> Result<u8> {
+pub fn main(arguments: &Arguments, files: Files) -> Result<u8> {
+    let Arguments { breakpoints, debugger, program, options, .. } = arguments;
     let invocation = options.invocation(files)?;
-    let (subject, arguments) = invocation.subject(&program.command)?;
-    let workload = debug::workload(&debugger.gdb_options(), subject, &arguments);
-    options.run(&options.launch(&invocation, program.name())?, &workload)
+    let (subject, program_arguments) = invocation.subject(&program.command)?;
+    let debug = DebugOptions {
+        gdb: debugger.gdb_options().running_to(breakpoints),
+        rank: arguments.rank,
+        has_device_debug: arguments.device_debug,
+    };
+    let launch = options.launch(&invocation, program.name())?;
+    let workload = debug::workload(&launch, &debug, subject, &program_arguments)?;
+    if options.dry_run {
+        return options.run(&launch, &workload);
+    }
+    let outcome = launch.run(&workload)?;
+    let must_be_hit = debug.gdb.is_batch && !breakpoints.is_empty();
+    let unhit = debug::take_history(&outcome).explain(must_be_hit);
+    unhit.iter().for_each(|line| invocation.ui.notice(line));
+    let status = outcome.exit.pass_to_caller();
+    Ok(if status == 0 { u8::from(must_be_hit && !unhit.is_empty()) } else { status })
 }

@@ -1,11 +1,13 @@
 //! The hidden verbs through which cudabox starts its own helper processes.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::Subcommand;
 use rustix::process::Pid;
 
 use crate::config::Files;
+use crate::debugger::{python, rank};
 use crate::error::Result;
 use crate::probe::descendants::ProcessInfo;
 use crate::protocol::INIT_VERB;
@@ -28,6 +30,18 @@ pub enum InternalVerb {
     /// Print the host stacks of processes, as JSON
     #[command(hide = true, name = stacks::VERB)]
     BoxStacks { pids: Vec<i32> },
+    /// Print the Python stacks of a process
+    #[command(hide = true, name = python::STACKS_VERB)]
+    PythonStacks { pid: i32 },
+    /// Run a program that the other children of its parent may read
+    #[command(hide = true, name = python::WRAPPER_VERB)]
+    Traceable {
+        #[arg(required = true, last = true)]
+        command: Vec<OsString>,
+    },
+    /// Run a launcher, with one of its ranks under cuda-gdb
+    #[command(hide = true, name = rank::VERB)]
+    Rank(rank::Options),
     /// Create a session's container, and remove it when it has ended
     #[command(hide = true, name = runtime::KEEPER_VERB)]
     Keeper,
@@ -75,6 +89,9 @@ impl InternalVerb {
                 let records = stacks::host_stacks(&Vec::from_iter(processes));
                 ui::report_bytes(format!("\n{}", serde_json::json!(records)).as_bytes())?
             }
+            Self::PythonStacks { pid } => ui::report(python::stacks(*pid)?)?,
+            Self::Traceable { command } => python::become_traceable(command)?,
+            Self::Rank(options) => return rank::main(options),
             Self::Keeper => {
                 // The keeper is the process that drives Docker or Podman. The cudabox process that
                 // started the keeper reads this error, and shows it to the user.

@@ -67,7 +67,7 @@ enum Verb {
     Ps(ReportOptions),
     /// Run another command in one of your sessions, or your shell if none is given
     Exec(exec::Arguments),
-    /// Attach cuda-gdb to a process that is running in one of your sessions
+    /// Attach cuda-gdb to a running process, in one of your sessions or not
     Attach(attach::Arguments),
     /// End one of your sessions
     Stop(stop::Arguments),
@@ -126,7 +126,7 @@ impl Verb {
             Self::Doctor(arguments) => doctor::main(&arguments, files),
             Self::Ps(options) => ps::main(&options).map(succeeded),
             Self::Exec(arguments) => exec::main(&arguments),
-            Self::Attach(arguments) => attach::main(&arguments),
+            Self::Attach(arguments) => attach::main(&arguments, files),
             Self::Stop(arguments) => stop::main(&arguments).map(succeeded),
             Self::Build(arguments) => build::main(&arguments, files?).map(succeeded),
             Self::Init(integration) => init::main(&integration).map(succeeded),

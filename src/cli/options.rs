@@ -46,6 +46,9 @@ pub struct DebuggerOptions {
     /// Run a cuda-gdb command at start-up (repeatable)
     #[arg(long, value_name = "CMD", allow_hyphen_values = true)]
     ex: Vec<OsString>,
+    /// Run the cuda-gdb commands in this file, before any --ex command (repeatable)
+    #[arg(short = 'x', long = "command", value_name = "FILE")]
+    script: Vec<OsString>,
     /// Exit after the --ex commands
     #[arg(long)]
     batch: bool,
@@ -59,7 +62,9 @@ pub struct DebuggerOptions {
 
 impl DebuggerOptions {
     pub fn gdb_options(&self) -> GdbOptions {
-        let (commands, arguments) = (self.ex.clone(), self.gdb_arg.clone());
+        let scripts = self.script.iter().flat_map(|file| ["-x".into(), file.clone()]);
+        let (commands, arguments) =
+            (self.ex.clone(), self.gdb_arg.iter().cloned().chain(scripts).collect());
         GdbOptions { commands, arguments, is_batch: self.batch, uses_tui: self.tui }
     }
 }

@@ -1,4 +1,4 @@
-//! Attaches cuda-gdb to a process of a running session.
+//! Attaches cuda-gdb to a running process.
 //!
 //! If possible, the debugger runs outside the box. Yama (the Linux module that restricts `ptrace`)
 //! then lets the debugger attach to any process in the box's user namespace. A debugger inside the
@@ -7,17 +7,23 @@
 use std::ffi::OsString;
 
 use super::GdbOptions;
+use super::startup::{OLDEST, Startup};
 use super::target::{TargetRequest, candidates};
 use crate::error::{Error, Result};
 use crate::lease::ListedSession;
 use crate::probe::descendants::ProcessInfo;
 use crate::probe::gpu::Release;
 use crate::probe::process;
+use crate::probe::toolkit::Tool;
 use crate::probe::yama::Yama;
-use crate::protocol::SessionDetails;
-use crate::session::{Place, SessionClient};
-use crate::text::table;
+use crate::protocol::{Job, SELF_VARIABLE, SessionDetails};
+use crate::session::{AttachCommand, SessionClient, attach_outside};
+use crate::sys::fs::own_program;
+use crate::text::{shell_quoted, table};
 use crate::ui::Ui;
+
+/// This cuda-gdb hangs on attaching to a process that has not started CUDA.
+pub const HANGS_WITHOUT_CUDA: Release = Release(13, 2);
 
 /// Returns cuda-gdb's exit status.
 pub fn attach(
@@ -29,40 +35,91 @@ pub fn attach(
     let client = SessionClient::connect(session)?;
     let details = &client.details;
     let target = choose(details, request, &session.info.name.to_string())?;
-    let Attach { argv, place } = Attach::new(details, target, options)?;
-    let (pid, name) = (target.pid, &target.name);
-    ui.note(format!(
-        "attaching to {name} (pid {pid}{})",
-        if details.has_our_pids() { "" } else { " inside" }
-    ));
-    client.attach(pid, place, argv, options.streams())
+    let attach = command_in_session(details, target, options, true)?;
+    let place = if details.has_our_pids() { "" } else { " inside" };
+    ui.note(format!("attaching to {} (pid {}{place})", target.name, target.pid));
+    let pid = target.pid;
+    Ok(client.attach(pid, attach, options.streams())?.0.pass_to_caller())
 }
 
-/// How cuda-gdb is started for one of a session's processes.
-pub(super) struct Attach {
-    pub argv: Vec<OsString>,
-    pub place: Place,
+/// Like [`attach`], for a process that is in no session.
+pub fn attach_to_process(
+    target: &ProcessInfo,
+    debugger: &Tool,
+    options: &GdbOptions,
+    ui: Ui,
+) -> Result<u8> {
+    let job = job_for_process(target, debugger, options, true)?;
+    ui.note(format!("attaching to {} (pid {})", target.name, target.pid));
+    Ok(attach_outside(target.pid, &job, None, options.streams())?.0.pass_to_caller())
 }
 
-impl Attach {
-    pub fn new(
-        details: &SessionDetails,
-        target: &ProcessInfo,
-        options: &GdbOptions,
-    ) -> Result<Self> {
-        let attach = &details.job.attach;
-        let is_from_outside = attach.outside_variables.is_some()
-            && details.has_our_pids()
-            && process::is_traceable(target.pid);
-        check_target(target, is_from_outside || target.is_traceable, attach.release)?;
-        let mut argv = attach.debugger.clone();
-        if is_from_outside {
-            argv.extend(["-iex".into(), sysroot_command(target.pid)]);
-        }
-        argv.extend(options.argv());
-        argv.push(format!("--pid={}", target.pid).into());
-        Ok(Self { argv, place: if is_from_outside { Place::Outside } else { Place::Inside } })
+/// How cuda-gdb is started for one of a session's processes. Only a debugger that `is_for_user`
+/// gets cudabox's defaults and scripts.
+pub(super) fn command_in_session(
+    details: &SessionDetails,
+    target: &ProcessInfo,
+    options: &GdbOptions,
+    is_for_user: bool,
+) -> Result<AttachCommand> {
+    let attach = &details.job.attach;
+    let is_from_outside = attach.outside_variables.is_some()
+        && details.has_our_pids()
+        && process::is_traceable(target.pid);
+    check_target(target, is_from_outside || target.is_traceable, attach.release)?;
+    let mut argv = attach.debugger.clone();
+    if is_from_outside {
+        argv.extend(["-iex".into(), sysroot_command(target.pid)]);
     }
+    let cudabox =
+        if is_from_outside { vec![own_program()?.into()] } else { attach.cudabox.clone() };
+    let startup = startup_for(attach.release).filter(|_| is_for_user);
+    let variables = complete(&mut argv, target, options, startup, &cudabox);
+    Ok(AttachCommand { argv, variables, is_from_outside })
+}
+
+/// Like [`command_in_session`], for a process that is in no session.
+pub(super) fn job_for_process(
+    target: &ProcessInfo,
+    debugger: &Tool,
+    options: &GdbOptions,
+    is_for_user: bool,
+) -> Result<Job> {
+    check_target(target, process::is_traceable(target.pid), Some(debugger.release))?;
+    let mut argv = vec![debugger.path.clone().into()];
+    let startup = startup_for(Some(debugger.release)).filter(|_| is_for_user);
+    let mut environment = complete(&mut argv, target, options, startup, &[own_program()?.into()]);
+    // The debugger and the driver find each other through files in `TMPDIR`.
+    let is_shared = |(name, _): &(OsString, _)| name == "TMPDIR" || name == "CUDA_VISIBLE_DEVICES";
+    environment.extend(std::env::vars_os().filter(|it| !is_shared(it) && it.0 != "PYTHONHOME"));
+    environment.extend(process::environment(target.pid).into_iter().filter(is_shared));
+    let cwd = std::env::current_dir().unwrap_or("/".into()).into();
+    Ok(Job { cwd, environment, argv, ends_when_terminal_closes: true, ..Job::default() })
+}
+
+fn startup_for(debugger: Option<Release>) -> Option<Startup> {
+    let startup = Startup {
+        attaches: true,
+        defers_symbols: true,
+        has_python_stacks: true,
+        ..Startup::default()
+    };
+    (debugger >= Some(OLDEST)).then_some(startup)
+}
+
+/// Adds the remaining arguments to cuda-gdb's command line. Returns the variables that it needs.
+fn complete(
+    argv: &mut Vec<OsString>,
+    target: &ProcessInfo,
+    options: &GdbOptions,
+    startup: Option<Startup>,
+    cudabox: &[OsString],
+) -> Vec<(OsString, OsString)> {
+    argv.extend(options.argv(startup.as_ref()));
+    argv.push(format!("--pid={}", target.pid).into());
+    let own = (SELF_VARIABLE, shell_quoted(cudabox).into());
+    let variables = startup.iter().flat_map(Startup::variables).chain([own]);
+    variables.map(|(name, value)| (name.into(), value)).collect()
 }
 
 fn choose<'a>(
@@ -93,11 +150,7 @@ fn choose<'a>(
 }
 
 /// Refuses an attach that would fail or hang.
-pub(super) fn check_target(
-    target: &ProcessInfo,
-    is_traceable: bool,
-    debugger: Option<Release>,
-) -> Result<()> {
+fn check_target(target: &ProcessInfo, is_traceable: bool, debugger: Option<Release>) -> Result<()> {
     let refusal = Error::new(format!("cannot attach to {} (pid {})", target.name, target.pid));
     if target.is_traced {
         return Err(refusal
@@ -110,7 +163,7 @@ pub(super) fn check_target(
         let hint = "start the program under `cudabox debug` instead";
         return Err(refusal.cause(why.message).hint(hint).hints(why.hints));
     }
-    if !target.uses_gpu && debugger == Some(Release(13, 2)) {
+    if !target.uses_gpu && debugger == Some(HANGS_WITHOUT_CUDA) {
         return Err(refusal
             .cause(
                 "it has not started CUDA, and cuda-gdb 13.2 hangs on attaching to such a process",

@@ -1,13 +1,19 @@
 //! Builds cuda-gdb's command lines, and attaches it to running processes.
 
 mod attach;
+pub mod breakpoints;
 pub mod kernels;
+pub mod python;
+pub mod rank;
+pub mod startup;
 mod target;
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
-pub use self::attach::attach;
+pub use self::attach::{HANGS_WITHOUT_CUDA, attach, attach_to_process};
+use self::breakpoints::with_forced_condition;
+use self::startup::Startup;
 pub use self::target::TargetRequest;
 use crate::plan::{Streams, Tool, Workload};
 
@@ -34,6 +40,13 @@ impl GdbOptions {
         }
     }
 
+    /// If there are any locations, sets a breakpoint at each and runs the program first.
+    pub fn running_to(mut self, locations: &[OsString]) -> Self {
+        let commands = locations.iter().map(|it| ["break".as_ref(), &**it].join(OsStr::new(" ")));
+        self.commands.splice(0..0, commands.chain(locations.first().map(|_| "run".into())));
+        self
+    }
+
     /// A workload that runs cuda-gdb with these options, and with no program yet.
     pub fn workload(&self) -> Workload {
         // Any word of a command may be a path, as in `run </tmp/input`.
@@ -42,7 +55,7 @@ impl GdbOptions {
         });
         Workload {
             tool: Some(Tool::Debugger),
-            tool_arguments: self.argv(),
+            tool_arguments: self.argv(None),
             possible_paths: self
                 .arguments
                 .iter()
@@ -54,12 +67,15 @@ impl GdbOptions {
         }
     }
 
-    /// The arguments that follow cuda-gdb's own name.
-    fn argv(&self) -> Vec<OsString> {
+    /// The arguments that follow cuda-gdb's own name. With no `startup`, cudabox changes nothing.
+    pub fn argv(&self, startup: Option<&Startup>) -> Vec<OsString> {
         let flags = [("--quiet", true), ("--batch", self.is_batch), ("--tui", self.uses_tui)];
         let flags = flags.into_iter().filter(|&(_, is_on)| is_on).map(|(flag, _)| flag.into());
-        let commands = self.commands.iter().flat_map(|it| ["--ex".into(), it.clone()]);
-        flags.chain(self.arguments.iter().cloned()).chain(commands).collect()
+        let adapt =
+            |it: &OsString| startup.map_or_else(|| it.clone(), |_| with_forced_condition(it));
+        let commands = self.commands.iter().flat_map(|it| ["--ex".into(), adapt(it)]);
+        let own = startup.into_iter().flat_map(Startup::arguments);
+        flags.chain(own).chain(self.arguments.iter().cloned()).chain(commands).collect()
     }
 
     fn streams(&self) -> Streams {

@@ -13,7 +13,7 @@ use crate::plan::Workload;
 use crate::probe::gpu::Uuid;
 use crate::session::Outcome;
 use crate::sys::fs::own_program;
-use crate::workloads::{debug, run};
+use crate::workloads::run;
 
 const TIMEOUT: Duration = Duration::from_secs(20);
 const RUNTIMES: [RuntimeChoice; 3] =
@@ -68,7 +68,8 @@ fn stop_in_kernel(mut invocation: Invocation, gpu: &Uuid) -> Result<String> {
     let commands = ["set cuda break_on_launch application", "run"];
     let options = GdbOptions::scripted(&["set auto-load python-scripts off"], &commands);
     let (subject, arguments) = invocation.subject(&[own_program()?.into(), KERNEL_VERB.into()])?;
-    let workload = debug::workload(&options, subject, &arguments);
+    let mut workload = Workload { subject: Some(subject), arguments, ..options.workload() };
+    workload.tool_arguments.push("--args".into());
     let output = run_captured(&invocation, workload)?.output;
     if output.contains("Switching focus to CUDA kernel") && output.contains(kernel::NAME) {
         return Ok("cuda-gdb stopped in a real kernel, inside a box".into());

@@ -56,10 +56,10 @@ impl Attachment {
         Ok(Self { target, session_end, control, console: None, is_ready: false, token: 0 })
     }
 
-    /// Adds the hidden terminal to the debugger's command line. `pipe … | :` discards the message
+    /// Adds the hidden terminal to the debugger's command line. `pipe` discards the message
     /// that `new-ui` prints.
     pub fn add_control_terminal(&self, argv: &mut Vec<OsString>) {
-        let command = format!("pipe new-ui mi {} | :", self.control.0.path.display());
+        let command = format!("pipe new-ui mi {} | read line", self.control.0.path.display());
         argv.splice(1..1, ["-ex".into(), command.into()]);
     }
 

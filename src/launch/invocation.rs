@@ -115,6 +115,13 @@ impl Invocation {
         }
     }
 
+    /// Like [`Self::debugger`], for a process that may be using any of this machine's GPUs.
+    pub fn debugger_for_any_gpu(&self) -> Result<(Toolchain, Option<InUse>)> {
+        let Machine { driver, gpus, .. } = Machine::probe()?;
+        let capabilities = gpus.iter().flat_map(|gpu| &gpu.facts).map(|it| it.capability).collect();
+        self.debugger(&Target { driver, capabilities, is_for_image: false })
+    }
+
     /// Finds or fetches cuda-gdb, for use outside a box. It stays installed until `InUse` is
     /// dropped.
     pub fn debugger(&self, target: &Target) -> Result<(Toolchain, Option<InUse>)> {

@@ -138,9 +138,12 @@ impl Variables {
         self.changes.push(format!("{name} starts with {}", directory.display()));
     }
 
-    fn set(&mut self, name: &str, value: impl Into<OsString>) {
+    pub fn set(&mut self, name: &str, value: impl Into<OsString>) {
         let value = value.into();
-        self.changes.push(format!("{name}={}", value.display()));
+        let text = value.to_string_lossy();
+        let shown =
+            text.split_once('\n').map_or(text.to_string(), |(first, _)| format!("{first} …"));
+        self.changes.push(format!("{name}={shown}"));
         self.environment.insert(name.into(), value);
     }
 

@@ -40,8 +40,9 @@ use crate::config::{Network, RuntimeChoice, TmpChoice};
 use crate::error::{Error, Result};
 use crate::lease::{GpuKey, SessionId, SessionName};
 use crate::probe::facts::HostFacts;
-use crate::protocol::{AttachOptions, Job, Setup, inside};
+use crate::protocol::{AttachOptions, Job, SELF_VARIABLE, Setup, inside};
 use crate::select::gpu::ChosenGpus;
+use crate::text::shell_quoted;
 
 pub struct Plan {
     pub name: SessionName,
@@ -128,6 +129,9 @@ impl Plan {
             true => layout.init_argv(inside::ROOT.as_ref()).into_iter().map(Into::into).collect(),
             false => vec![facts.executable.clone().into()],
         };
+        if workload.needs_cudabox {
+            variables.set(SELF_VARIABLE, shell_quoted(&cudabox));
+        }
         let commands = Commands::new(inputs, &tools, &cudabox, &scratch, &variables.environment)?;
         let job = Job {
             cwd: inputs.cwd.clone().into(),

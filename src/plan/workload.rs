@@ -3,6 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
+use crate::probe::gpu::Release;
 use crate::probe::mounts::Mount;
 use crate::probe::program::Program;
 use crate::protocol::Setup;
@@ -15,6 +16,8 @@ use crate::protocol::Setup;
 pub struct Workload {
     pub tool: Option<Tool>,
     pub tool_arguments: Vec<OsString>,
+    /// What replaces `tool_arguments` if the box's cuda-gdb is older than this release.
+    pub for_old_debugger: Option<(Release, Vec<OsString>)>,
     pub subject: Option<Subject>,
     pub arguments: Vec<OsString>,
     /// The parts of `tool_arguments` that the user wrote, and that may be paths.
@@ -29,6 +32,8 @@ pub struct Workload {
     pub mounts: Vec<Mount>,
     /// The toolchain must have compute-sanitizer.
     pub needs_sanitizer: bool,
+    /// The command gets [`SELF_VARIABLE`](crate::protocol::SELF_VARIABLE).
+    pub needs_cudabox: bool,
     /// The command writes to [`Directories::artifacts`].
     pub has_artifacts: bool,
     /// The reason why the box needs the host's `/tmp`, if it does. The text follows "because" in

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::process::{Stat, children, environment, is_traceable, is_traced, name, threads};
 use super::slurm::RANKS;
+use crate::error::{Error, Result};
 use crate::sys::fs::entries;
 
 /// A process of a session, as `attach` and `stacks` need to know it.
@@ -36,6 +37,13 @@ impl ProcessInfo {
             is_fork: stat.is_fork,
             is_traced: is_traced(process),
             is_traceable: is_traceable(pid),
+        })
+    }
+
+    /// For a process ID that the user has typed.
+    pub fn find(pid: u32) -> Result<Self> {
+        pid.try_into().ok().and_then(Pid::from_raw).and_then(Self::of).ok_or_else(|| {
+            Error::new(format!("there is no process {pid}")).hint("`cudabox ps` lists the sessions")
         })
     }
 

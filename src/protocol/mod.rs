@@ -19,6 +19,8 @@ use crate::sys::signals::Scope;
 
 /// The hidden verb that runs init.
 pub const INIT_VERB: &str = "box-init";
+/// If a job has this variable, it is the command line of cudabox's own executable, quoted for a shell.
+pub const SELF_VARIABLE: &str = "CUDABOX_SELF";
 
 /// Raise this whenever a message changes. `exec` and `attach` may connect to the init of another
 /// build.

@@ -27,11 +27,13 @@ const CAPTURE_TIMEOUT: Duration = Duration::from_secs(30);
 /// The name that the client socket had in cudabox 0.1. It identifies a session of that release.
 const VERSION_1_SOCKET: &str = "door";
 
-/// Whether a debugger runs in the box of the process that it attaches to.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Place {
-    Inside,
-    Outside,
+/// A debugger that attaches to one of a session's processes.
+pub struct AttachCommand {
+    pub argv: Vec<OsString>,
+    /// These are added to the session's variables.
+    pub variables: Vec<(OsString, OsString)>,
+    /// It runs outside the session's box.
+    pub is_from_outside: bool,
 }
 
 /// A connection to the init (the first process) of a running session.
@@ -94,31 +96,16 @@ impl SessionClient {
     }
 
     /// Like [`Self::exec`], for a debugger that attaches to `pid`. The debugger always detaches
-    /// before it is ended.
+    /// before it is ended. Also returns its output, if that is captured.
     pub fn attach(
         self,
         pid: u32,
-        place: Place,
-        argv: Vec<OsString>,
-        streams: Streams,
-    ) -> Result<u8> {
-        Ok(self.run_debugger(pid, place, argv, streams)?.0.pass_to_caller())
-    }
-
-    /// Like [`Self::attach`], but returns the debugger's output.
-    pub fn capture_attached(self, pid: u32, place: Place, argv: Vec<OsString>) -> Result<String> {
-        Ok(self.run_debugger(pid, place, argv, captured())?.1)
-    }
-
-    fn run_debugger(
-        self,
-        pid: u32,
-        place: Place,
-        argv: Vec<OsString>,
+        command: AttachCommand,
         streams: Streams,
     ) -> Result<(JobExit, String)> {
-        let mut job = self.job(argv, streams);
-        if place == Place::Inside {
+        let mut job = self.job(command.argv, streams);
+        job.environment.extend(command.variables);
+        if !command.is_from_outside {
             announce_attach(&self.channel, pid, self.session_end.as_ref())?;
             return self.run_inside(&job, streams);
         }
@@ -143,13 +130,8 @@ impl SessionClient {
     }
 }
 
-/// Runs a debugger that attaches to a process in no session, and returns the debugger's output.
-pub fn capture_attached(pid: u32, job: &Job) -> Result<String> {
-    Ok(attach_outside(pid, job, None, captured())?.1)
-}
-
 /// Runs a debugger outside any box, under an init of its own.
-fn attach_outside(
+pub fn attach_outside(
     pid: u32,
     job: &Job,
     session_end: Option<OwnedFd>,

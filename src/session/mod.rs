@@ -24,7 +24,7 @@ use std::time::Duration;
 
 use rustix::process::Pid;
 
-pub use self::client::{Place, SessionClient, capture_attached};
+pub use self::client::{AttachCommand, SessionClient, attach_outside};
 use self::directory::SessionDirectory;
 pub use self::directory::create_host_files;
 pub use self::exit::JobExit;

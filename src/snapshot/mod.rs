@@ -4,7 +4,7 @@
 //! done afterwards.
 
 mod module;
-mod python;
+pub mod python;
 
 use std::collections::HashMap;
 use std::fs::File;

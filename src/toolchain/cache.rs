@@ -53,9 +53,9 @@ impl Cache {
         self.0.join("packages")
     }
 
-    /// Holds the kernels that run-time compilers have built with line information.
+    /// Holds the kernels that run-time compilers have built with lines or debug information.
     pub fn kernels(&self) -> PathBuf {
-        self.0.join("kernels-with-lines")
+        self.0.join("kernels")
     }
 
     /// Holds unfinished work. Only the process that has the cache's lock may use it.

@@ -1,6 +1,5 @@
 //! A program under compute-sanitizer, and what the sanitizer has found.
 
-mod launcher;
 mod results;
 
 use std::ffi::OsString;
@@ -8,12 +7,12 @@ use std::fmt;
 
 use clap::ValueEnum;
 
-use self::launcher::Launcher;
 pub use self::results::Results;
+use super::launcher::Launcher;
 use crate::config::Settings;
 use crate::launch::Launch;
-use crate::plan::{Subject, Tool, Workload};
-use crate::text::enumerated;
+use crate::plan::{Directories, Subject, Tool, Workload};
+use crate::text::{enumerated, shell_quoted};
 
 /// The sanitizer records at most this many errors. A single bug can cause billions.
 const RECORD_LIMIT: usize = 10_000;
@@ -111,7 +110,12 @@ pub fn workload(
     if !options.is_raw {
         tool_arguments.push("--xml".into());
         if let Some(launcher) = Launcher::of(&workload, launch.invocation) {
-            launcher.check_each_rank(&mut workload, &tool_arguments, &launch.directories());
+            let directories = launch.directories();
+            launcher.wrap_ranks(
+                &mut workload,
+                &directories,
+                &for_rank(&tool_arguments, &directories),
+            );
             return workload;
         }
         let file =
@@ -119,6 +123,15 @@ pub fn workload(
         tool_arguments.extend(["--save".into(), file("xml"), "--log-file".into(), file("log")]);
     }
     Workload { tool: Some(Tool::Sanitizer), tool_arguments, ..workload }
+}
+
+/// The command that gives a rank a sanitizer of its own. One sanitizer could follow all the ranks,
+/// but its records do not say which process they are from.
+fn for_rank(options: &[OsString], directories: &Directories) -> String {
+    // The name has the process's ID too, since a launcher may start a rank again.
+    let file = format!(r#"{}/"$rank.$$""#, shell_quoted(&[directories.artifacts.clone().into()]));
+    let options = shell_quoted(options);
+    format!(r#"exec compute-sanitizer {options} --save {file}.xml --log-file {file}.log "$@""#)
 }
 
 /// Says what a run that found nothing has not covered. `tools` are the tools that ran, and `status`

@@ -1,4 +1,4 @@
-//! Makes the compilers that run inside a program build kernels whose faults can be located.
+//! Makes the compilers that run inside a program give their kernels lines, or full debug information.
 //!
 //! Triton and Inductor record lines by default. What is built differently goes to cudabox's own
 //! cache, so that the user's ordinary runs never load it.
@@ -17,20 +17,33 @@ use crate::toolchain::Cache;
 /// Without this option of ptxas, a kernel whose last write faults can end before the GPU reports
 /// the fault. Even a blocking launch then returns, and its stack is lost.
 const WAIT_FOR_FAULTS: &str = "--make-errors-visible-at-exit";
+/// What gives the kernels of Triton and Numba their variables.
+const FOR_DEBUGGING: [(&str, &str); 4] = [
+    ("LLVM_EXTRACT_DI_LOCAL_VARIABLES", "1"),
+    ("DISABLE_PTXAS_OPT", "1"),
+    ("NUMBA_CUDA_DEBUGINFO", "1"),
+    ("NUMBA_OPT", "0"),
+];
 /// The oldest release that is known to have XLA's option for lines. An unknown option is fatal.
 const JAX_WITH_LINES: [u32; 3] = [0, 4, 38];
 
+/// How kernels are built.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Build {
+    Lines,
+    /// Each kernel also waits for its own faults before it ends.
+    LinesAndWaiting,
+    /// With their variables, and with no optimization.
+    Debug,
+}
+
 /// Returns the directory, by its path on the host, where CuPy saves the sources of its kernels.
-/// `keeps_launch_waiting` makes each kernel wait for its own faults before it ends.
-pub fn enable(
-    launch: &Launch,
-    workload: &mut Workload,
-    keeps_launch_waiting: bool,
-) -> Option<PathBuf> {
+pub fn enable(launch: &Launch, workload: &mut Workload, build: Build) -> Option<PathBuf> {
     let invocation = launch.invocation;
     // The host must not run code that an image has put in the cache.
     let owner = if invocation.has_image() { "images" } else { "host" };
-    let cache = Cache::locate().map(|cache| cache.kernels().join(owner)).ok();
+    let name = if build == Build::Debug { format!("{owner}-debug") } else { owner.into() };
+    let cache = Cache::locate().map(|cache| cache.kernels().join(name)).ok();
     let cache = cache.filter(|cache| fs::create_dir_all(cache).is_ok() && is_writable(cache));
     if invocation.has_image() {
         workload.mounts.extend(cache.iter().map(|cache| Mount::writable(cache, cache)));
@@ -50,12 +63,20 @@ pub fn enable(
     let may_compile = workload.source().is_none();
     let has_jax = has_recent_jax(invocation, workload);
     let options = &mut workload.appended_options;
-    options.extend(may_compile.then_some(("NVCC_APPEND_FLAGS", "-lineinfo -Xcompiler -g1")));
+    let flags = if build == Build::Debug { "-g -G" } else { "-lineinfo -Xcompiler -g1" };
+    options.extend(may_compile.then_some(("NVCC_APPEND_FLAGS", flags)));
     options.extend(has_jax.then_some(("XLA_FLAGS", "--xla_gpu_generate_line_info=true")));
-    if keeps_launch_waiting && may_compile {
-        // Triton's cache has an entry for each set of options. Inductor's does not.
-        options.push(("PTXAS_OPTIONS", WAIT_FOR_FAULTS));
+    if build != Build::Lines {
+        // Inductor's cache does not keep builds with different options apart.
         variables.push(("TORCHINDUCTOR_CACHE_DIR", directory.join("inductor").into()));
+    }
+    if build == Build::Debug {
+        variables.extend(FOR_DEBUGGING.map(|(name, value)| (name, value.into())));
+        variables.push(("TRITON_CACHE_DIR", directory.join("triton").into()));
+        variables.push(("NUMBA_CACHE_DIR", directory.join("numba").into()));
+    }
+    if build == Build::LinesAndWaiting && may_compile {
+        options.push(("PTXAS_OPTIONS", WAIT_FOR_FAULTS));
         if ptxas_accepts(invocation, WAIT_FOR_FAULTS) {
             options.extend(["-Xptxas", WAIT_FOR_FAULTS].map(|it| ("NVCC_APPEND_FLAGS", it)));
         }

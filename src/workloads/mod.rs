@@ -8,6 +8,7 @@ pub mod core;
 pub mod debug;
 pub mod dump;
 pub mod evidence;
+mod launcher;
 pub mod line_info;
 pub mod run;
 pub mod shim;

@@ -10,6 +10,7 @@ use crate::lease::ListedSession;
 use crate::monitor;
 use crate::probe::descendants::ProcessInfo;
 use crate::probe::process;
+use crate::probe::toolkit::Tool;
 use crate::probe::yama::Yama;
 use crate::session::SessionClient;
 use crate::snapshot::StackReader;
@@ -41,12 +42,12 @@ pub fn of_session(session: &ListedSession, root: Option<u32>) -> Result<Report> 
             serde_json::from_str(json)
                 .context(format!("cannot read the stacks in the box: {output}"))?
         };
-    report(&processes, records, &DebuggerPlace::Session(session))
+    report(&processes, records, Some(DebuggerPlace::Session(session)))
 }
 
-/// For processes that are in no session. `debugger` is cuda-gdb's path, if any of them uses a GPU.
-pub fn of_processes(processes: &[ProcessInfo], debugger: &std::path::Path) -> Result<Report> {
-    report(processes, host_stacks(processes), &DebuggerPlace::Host(debugger))
+/// For processes that are in no session. `debugger` is needed if any of them uses a GPU.
+pub fn of_processes(processes: &[ProcessInfo], debugger: Option<&Tool>) -> Result<Report> {
+    report(processes, host_stacks(processes), debugger.map(DebuggerPlace::Host))
 }
 
 pub fn host_stacks(processes: &[ProcessInfo]) -> Vec<ProcessRecord> {
@@ -72,7 +73,7 @@ pub fn host_stacks(processes: &[ProcessInfo]) -> Vec<ProcessRecord> {
 fn report(
     processes: &[ProcessInfo],
     mut records: Vec<ProcessRecord>,
-    place: &DebuggerPlace,
+    place: Option<DebuggerPlace>,
 ) -> Result<Report> {
     let has_stacks = |record: &ProcessRecord| record.threads.iter().any(|it| !it.frames.is_empty());
     let unreadable: Vec<_> = records.extract_if(.., |record| !has_stacks(record)).collect();
@@ -102,7 +103,10 @@ fn report(
             // in the middle of its calls to the driver.
             let is_stuck = record.has_gpu_context() && !record.is_moving && !record.is_suspended;
             let info = processes.iter().find(|it| it.pid == record.pid && is_stuck);
-            scope.spawn(move || info.map_or(Ok(Vec::new()), |info| running_kernels(place, info)))
+            let target = place.as_ref().zip(info);
+            scope.spawn(move || {
+                target.map_or(Ok(Vec::new()), |(it, info)| running_kernels(it, info))
+            })
         };
         let threads: Vec<_> = records.iter().map(start).collect();
         let panicked = |_| Err(Error::new("cudabox failed"));

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::dump::{DumpSize, Dumps};
 use super::evidence::{read_dump, read_log};
-use super::line_info;
+use super::line_info::{self, Build};
 use super::sources::Sources;
 use crate::config::Request;
 use crate::error::{Error, Result};
@@ -76,7 +76,8 @@ impl Why {
             ..Workload::default()
         };
         let dumps = Dumps::enable(launch, DumpSize::Small, &mut workload)?;
-        let copies = line_info::enable(launch, &mut workload, is_blocking);
+        let build = if is_blocking { Build::LinesAndWaiting } else { Build::Lines };
+        let copies = line_info::enable(launch, &mut workload, build);
         let sources = Sources::of_session(launch.invocation, copies);
         let has_gpu = launch.invocation.settings.gpus != Some(Request::None);
         Ok(Self { workload, dumps, sources, is_blocking, has_gpu })

@@ -7,6 +7,7 @@ mod clusters;
 mod config;
 mod contention;
 mod crashes;
+mod debug;
 mod devcontainers;
 mod diagnosis;
 mod differential;
@@ -30,6 +31,7 @@ mod streams;
 mod stress;
 #[path = "../support/mod.rs"]
 mod support;
+mod symbols;
 mod terminal;
 mod tmp;
 mod toolchain;
@@ -118,6 +120,8 @@ fn main() -> ExitCode {
         yama::TESTS,
         contention::TESTS,
         stress::TESTS,
+        symbols::TESTS,
+        debug::TESTS,
         images::TESTS,
         devcontainers::TESTS,
         bad_input::TESTS,

@@ -10,7 +10,7 @@ use crate::support::run::Ended;
 use crate::tests;
 
 tests! {
-    ONCE: [bare_cuda_gdb_cannot_attach_to_a_sibling, attach_reaches_a_grandchild_of_the_command, why_and_stacks_read_a_grandchild],
+    ONCE: [bare_cuda_gdb_cannot_attach_to_a_sibling, attach_reaches_a_grandchild_of_the_command, why_and_stacks_read_a_grandchild, py_bt_reads_the_debugged_program],
 }
 
 /// Prints its process ID, and then runs until the file in its argument exists.
@@ -57,7 +57,11 @@ const STACKS: &str = r#"
         cat
     }"#;
 
+const PY_BT: &str = "cudabox debug --no-gpu --runtime bwrap --batch --break getppid --ex py-bt \
+                     python3 -S -c 'import posix; posix.getppid()'";
+
 struct Attempts {
+    py_bt: Ended,
     why: Ended,
     stacks: Ended,
     without_cudabox: Ended,
@@ -74,9 +78,9 @@ fn attempts(user: &User) -> Result<&'static Attempts, String> {
         std::os::unix::fs::symlink(user.debugger(), user.home.join("cuda-gdb")).unwrap();
         user.compile("worker", WORKER, &[]);
         user.compile("crash", crate::why::NULL_READ, &[]);
-        let [without_cudabox, with_cudabox, why, stacks] =
-            vm::run(user, [ATTACH_WITHOUT_CUDABOX, ATTACH_WITH_CUDABOX, WHY, STACKS]);
-        Attempts { why, stacks, without_cudabox, with_cudabox }
+        let [without_cudabox, with_cudabox, why, stacks, py_bt] =
+            vm::run(user, [ATTACH_WITHOUT_CUDABOX, ATTACH_WITH_CUDABOX, WHY, STACKS, PY_BT]);
+        Attempts { py_bt, why, stacks, without_cudabox, with_cudabox }
     }))
 }
 
@@ -97,5 +101,10 @@ fn why_and_stacks_read_a_grandchild(user: User) -> Ready {
     let Attempts { why, stacks, .. } = attempts(&user)?;
     why.clone().exits(139).says("program.c:2, in get");
     stacks.clone().prints("at program.c:8").prints("the worker finished");
+    Ok(())
+}
+
+fn py_bt_reads_the_debugged_program(user: User) -> Ready {
+    attempts(&user)?.py_bt.clone().exits(0).prints("#0  <module> at <string>:1");
     Ok(())
 }

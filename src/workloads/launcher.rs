@@ -1,15 +1,11 @@
-//! Gives each rank of a parallel job a sanitizer of its own.
-//!
-//! One sanitizer can follow all of a job's processes, but its records do not say which process
-//! they are from.
+//! Makes a launcher of parallel jobs start each rank through a script.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::path::Path;
 
 use crate::launch::Invocation;
 use crate::plan::{Directories, Workload};
 use crate::sys::fs::file_name;
-use crate::text::shell_quoted;
 
 #[derive(Clone, Copy)]
 pub enum Launcher {
@@ -38,25 +34,17 @@ impl Launcher {
         (!invocation.environment.contains_key(OsStr::new(launcher.variable()))).then_some(launcher)
     }
 
-    /// Each rank's files are named `RANK.PID`, since a launcher may start a rank again.
-    pub fn check_each_rank(
-        self,
-        workload: &mut Workload,
-        options: &[OsString],
-        directories: &Directories,
-    ) {
-        let (rank, interpreter) = match self {
+    /// `commands` is a shell script. It gets the rank in `$rank`, and the rank's command in `$@`.
+    pub fn wrap_ranks(self, workload: &mut Workload, directories: &Directories, commands: &str) {
+        let prologue = match self {
             // The script runs in place of the launcher's own Python.
-            Self::Torchrun => ("$RANK", r#""$(head -zn1 /proc/$PPID/cmdline | tr -d '\0')""#),
-            Self::OpenMpi => ("$OMPI_COMM_WORLD_RANK", ""),
+            Self::Torchrun => {
+                r#"rank=$RANK; set -- "$(head -zn1 /proc/$PPID/cmdline | tr -d '\0')" "$@""#
+            }
+            Self::OpenMpi => "rank=$OMPI_COMM_WORLD_RANK",
         };
-        let file =
-            format!("{}/\"{rank}.$$\"", shell_quoted(&[directories.artifacts.clone().into()]));
-        let options = shell_quoted(options);
-        let command =
-            format!("compute-sanitizer {options} --save {file}.xml --log-file {file}.log");
-        let script = directories.scratch.join("check-rank");
-        let text = format!("#!/bin/sh\nexec {command} {interpreter} \"$@\"\n");
+        let script = directories.scratch.join("start-rank");
+        let text = format!("#!/bin/sh\n{prologue}\n{commands}\n");
         workload.setup.scripts.push((script.clone().into(), text));
         workload.variables.push((self.variable(), Some(script.into())));
     }

@@ -1,0 +1,97 @@
+//! Keeps conditional breakpoints in kernels, and explains the breakpoints that were never hit.
+
+use std::ffi::{OsStr, OsString};
+use std::path::Path;
+use std::sync::LazyLock;
+
+use regex::Regex;
+use serde::Deserialize;
+
+/// The file, among the session's artifacts, that `scripts/breakpoints.py` writes.
+pub const FILE: &str = "breakpoints.json";
+
+const HOW_TO_ADD_G: [&str; 4] = [
+    "a breakpoint in a kernel needs -G:",
+    "  nvcc               nvcc -g -G",
+    "  CMake              -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CUDA_FLAGS=-G",
+    "  PyTorch extension  cudabox debug --device-debug, or NVCC_APPEND_FLAGS='-g -G' when you build it",
+];
+
+/// A command that sets a breakpoint, up to its condition.
+static CONDITIONAL: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"^[ \t]*t?b(?:r|re|rea|reak)?[ \t]+(?:.*?[ \t])??(if[ \t(])")
+        .expect("the pattern is valid")
+});
+
+/// Until a kernel is loaded, cuda-gdb knows only the host's side of its file. It would refuse a
+/// condition on the kernel's variables, and so set no breakpoint.
+pub fn with_forced_condition(command: &OsStr) -> OsString {
+    let forced = command.to_str().filter(|it| !it.contains("-force")).and_then(|text| {
+        let (location, condition) = text.split_at(CONDITIONAL.captures(text)?.get(1)?.start());
+        Some(format!("{location}-force-condition {condition}"))
+    });
+    forced.map_or_else(|| command.into(), Into::into)
+}
+
+#[derive(Default, Deserialize)]
+pub struct History {
+    /// The program ended before cuda-gdb did.
+    pub has_ended: bool,
+    unhit: Vec<Unhit>,
+}
+
+#[derive(Deserialize)]
+struct Unhit {
+    number: u32,
+    location: String,
+    was_found: bool,
+    has_condition: bool,
+}
+
+impl History {
+    /// It is empty if cuda-gdb has no Python, or was killed.
+    pub fn read(directory: &Path) -> Self {
+        let json = std::fs::read(directory.join(FILE)).unwrap_or_default();
+        serde_json::from_slice(&json).unwrap_or_default()
+    }
+
+    /// Says which breakpoints were never hit, and why. A user who quits before the program's end is
+    /// told only of those that were never found, unless `is_complete` is true.
+    pub fn explain(&self, is_complete: bool) -> Vec<String> {
+        let is_shown = |it: &&Unhit| is_complete || self.has_ended || !it.was_found;
+        let shown = || self.unhit.iter().filter(is_shown);
+        let line = |Unhit { number, location, was_found, has_condition }: &Unhit| {
+            let why = match (was_found, has_condition) {
+                (false, _) => "no code that the program loaded has that name or line",
+                (true, false) => "the program did not get there",
+                (true, true) => "the program did not get there while its condition was true",
+            };
+            format!("breakpoint {number} ({location}) was never hit: {why}")
+        };
+        // Without `-G`, a kernel's line may still be found, in the host's code after that kernel.
+        let may_lack_g = shown().any(|it| !it.was_found || it.location.contains(".cu"));
+        let hints = HOW_TO_ADD_G.into_iter().filter(|_| may_lack_g).map(Into::into);
+        shown().map(line).chain(hints).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_breakpoints_own_condition_is_forced() {
+        for (command, expected) in [
+            ("break k.cu:11 if row == 37", "break k.cu:11 -force-condition if row == 37"),
+            ("tb motif thread 2 if(a) if b", "tb motif thread 2 -force-condition if(a) if b"),
+            ("b if x", "b -force-condition if x"),
+            ("break k -force if x", "="),
+            ("break motif", "="),
+            ("bt if x", "="),
+            ("echo break k if x", "="),
+        ] {
+            let expected = if expected == "=" { command } else { expected };
+            assert_eq!(with_forced_condition(command.as_ref()), expected);
+        }
+    }
+}

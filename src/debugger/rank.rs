@@ -1,0 +1,96 @@
+//! Runs one rank of a parallel job under cuda-gdb, from its start.
+//!
+//! A launcher gives its ranks no terminal. So for this rank it starts only a placeholder, and
+//! cuda-gdb starts the real one, with the placeholder's command, directory and environment.
+
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+use clap::Args;
+use rustix::process::{Pid, Signal, kill_process};
+
+use super::breakpoints::History;
+use crate::error::{Context, Error, Result};
+use crate::probe::process;
+use crate::sys::signals::{Signals, status_after};
+use crate::text::shell_quoted;
+
+pub const VERB: &str = "box-rank";
+/// The placeholder writes its ID and the rank's command here, each followed by a NUL.
+const COMMAND_FILE: &str = "rank";
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
+
+#[derive(Debug, Args)]
+pub struct Options {
+    #[arg(long)]
+    rank: u32,
+    #[arg(long)]
+    scratch: PathBuf,
+    #[arg(long)]
+    artifacts: PathBuf,
+    /// An argument for cuda-gdb
+    #[arg(long, allow_hyphen_values = true)]
+    argument: Vec<OsString>,
+    #[arg(required = true, last = true)]
+    launcher: Vec<OsString>,
+}
+
+/// The commands through which the launcher starts each rank.
+pub fn wrapper(rank: u32, scratch: &Path) -> String {
+    let file = shell_quoted(&[scratch.join(COMMAND_FILE).into()]);
+    format!(
+        r#"[ "$rank" = {rank} ] || exec "$@"
+trap 'exit 0' USR1
+printf '%s\0' $$ "$@" >{file}.new && mv {file}.new {file}
+sleep 1000000000 >/dev/null 2>&1 &
+wait"#
+    )
+}
+
+/// Returns cuda-gdb's exit status.
+pub fn main(options: &Options) -> Result<u8> {
+    let mut command = Command::new(&options.launcher[0]);
+    // The terminal's input, and Ctrl-C, are for the debugger alone.
+    command.args(&options.launcher[1..]).stdin(Stdio::null()).process_group(0);
+    let mut launcher = command.spawn().context("cannot start the launcher")?;
+    let text = wait_for_placeholder(options, &mut launcher)?;
+    let mut words = text.strip_suffix(b"\0").unwrap_or(&text).split(|&byte| byte == 0);
+    let pid = words.next().and_then(|pid| std::str::from_utf8(pid).ok()?.parse::<u32>().ok());
+    let pid = pid.ok_or_else(|| Error::new("the rank's command is damaged"))?;
+
+    let mut debugger = Command::new("cuda-gdb");
+    debugger.args(&options.argument).args(words.map(OsStr::from_bytes));
+    debugger.current_dir(format!("/proc/{pid}/cwd")).env_clear().envs(process::environment(pid));
+    let mut debugger = debugger.spawn().context("cannot start cuda-gdb")?;
+    // Ctrl-C at the debugger's prompt reaches this process too.
+    let mut signals = Signals::catch([Signal::INT, Signal::QUIT]).context("cannot catch Ctrl-C")?;
+    let status = debugger.wait().context("cannot wait for cuda-gdb")?;
+    // If the rank has finished, the others may still be saving their results.
+    if History::read(&options.artifacts).has_ended {
+        let _ =
+            pid.try_into().ok().and_then(Pid::from_raw).map(|it| kill_process(it, Signal::USR1));
+        signals.take();
+        while signals.take().is_empty() && matches!(launcher.try_wait(), Ok(None)) {
+            std::thread::sleep(POLL_INTERVAL);
+        }
+    }
+    Ok(status.code().map_or_else(|| status_after(status.signal().unwrap_or(0)), |code| code as u8))
+}
+
+fn wait_for_placeholder(options: &Options, launcher: &mut Child) -> Result<Vec<u8>> {
+    loop {
+        if let Ok(text) = fs::read(options.scratch.join(COMMAND_FILE)) {
+            return Ok(text);
+        }
+        if launcher.try_wait().context("cannot wait for the launcher")?.is_some() {
+            return Err(Error::new(format!("the job has ended without a rank {}", options.rank))
+                .hint("ranks are numbered from 0, and the rank must be on this machine"));
+        }
+        std::thread::sleep(POLL_INTERVAL);
+    }
+}

@@ -1,0 +1,56 @@
+"""As cuda-gdb exits, writes what has become of each breakpoint. `breakpoints.rs` reads that."""
+
+from __future__ import annotations
+
+import json
+import os
+
+import gdb
+
+
+class History:
+    """A new run clears the counts of hits, and a program's end unloads its kernels."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.hit: set[int] = set()
+        self.resolved: set[int] = set()
+        self.has_run = False
+        self.has_ended = False
+
+    def note(self, point: gdb.Breakpoint) -> None:
+        if point.hit_count > 0:
+            self.hit.add(point.number)
+        if not point.pending:
+            self.resolved.add(point.number)
+
+    def on_resume(self, _: gdb.ContinueEvent) -> None:
+        self.has_run, self.has_ended = True, False
+
+    def on_end(self, _: gdb.ExitedEvent) -> None:
+        self.has_ended = True
+
+    def write(self, _: gdb.GdbExitingEvent) -> None:
+        points = [it for it in gdb.breakpoints() if it.location and it.enabled and it.number > 0]
+        for point in points:
+            self.note(point)
+        unhit = [
+            {
+                "number": point.number,
+                "location": point.location,
+                "was_found": point.number in self.resolved,
+                "has_condition": point.condition is not None,
+            }
+            for point in points
+            if self.has_run and point.number not in self.hit
+        ]
+        with open(self.path, "w") as file:
+            json.dump({"has_ended": self.has_ended, "unhit": unhit}, file)
+
+
+history = History(os.environ["CUDABOX_BREAKPOINTS"])
+gdb.events.breakpoint_created.connect(history.note)
+gdb.events.breakpoint_modified.connect(history.note)
+gdb.events.cont.connect(history.on_resume)
+gdb.events.exited.connect(history.on_end)
+gdb.events.gdb_exiting.connect(history.write)

@@ -1,0 +1,196 @@
+"""Reads the symbols of a large library only when a breakpoint or a stack needs them."""
+
+from __future__ import annotations
+
+import mmap
+import os
+import re
+import struct
+
+import gdb
+
+# cuda-gdb reads this many bytes of a symbol table in about a tenth of a second.
+LARGE_TABLE = 400_000
+COMPRESSED = 0x800
+NAME_SECTIONS = [b".strtab", b".dynstr", b".debug_str"]
+FILE_SECTIONS = [b".debug_line", b".debug_line_str"]
+STACK_COMMANDS = [
+    "backtrace",
+    "finish",
+    "frame",
+    "next",
+    "select-frame",
+    "until",
+    "up",
+    "up-silently",
+]
+NAME_COMMANDS = ["advance", "disassemble", "rbreak"]
+NAME_COMMANDS += ["info " + it for it in ["address", "functions", "symbol", "threads", "variables"]]
+
+
+class Library:
+    """A library whose symbols cuda-gdb has not read."""
+
+    def __init__(self, path: str) -> None:
+        with open(path, "rb") as file:
+            self.data = data = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+        start, count, names = struct.unpack_from("<40xQ12xHH", data)
+        headers = [struct.unpack_from("<I4xQ8xQQ", data, start + 64 * n) for n in range(count)]
+        self.sections: dict[bytes, range] = {}
+        # The names in a compressed section, or in another file, cannot be searched.
+        self.is_searchable = True
+        for name, flags, offset, size in headers:
+            name += headers[names][2]
+            name = data[name : data.find(b"\0", name)]
+            self.sections[name] = range(offset, offset + size)
+            self.is_searchable &= not flags & COMPRESSED and name != b".gnu_debuglink"
+
+    def can_wait(self) -> bool:
+        size = sum(len(self.sections.get(name, ())) for name in [b".symtab", b".dynsym"])
+        return self.is_searchable and size >= LARGE_TABLE
+
+    def may_have(self, location: str | None) -> bool:
+        if location is None or re.fullmatch(r"[-+]?\d+", location):
+            return False
+        line = re.search(r"([^/\s'\"]+)['\"]?\s*(:|\s-line)\s*\d+\s*$", location)
+        if line:
+            return self.has_any(FILE_SECTIONS, [line[1]])
+        if "operator" in location:
+            return True
+        while re.search(r"<[^<>]*>|\([^()]*\)", location):
+            location = re.sub(r"<[^<>]*>|\([^()]*\)", " ", location)
+        # A function's own name is enough to look for, in its C++ form or its C forms.
+        words = re.findall(r"(?<![-\w])[A-Za-z_]\w*\b(?!\s*::)", location)
+        mangled = [f"{len(word)}{word}" for word in words]
+        return self.has_any(NAME_SECTIONS, mangled + [it + end for it in words for end in "\0.@<"])
+
+    def has_any(self, sections: list[bytes], texts: list[str]) -> bool:
+        ranges = [self.sections[name] for name in sections if name in self.sections]
+        finds = (
+            self.data.find(text.encode(), it.start, it.stop) for it in ranges for text in texts
+        )
+        return any(position >= 0 for position in finds)
+
+
+class Loader(gdb.Breakpoint):
+    """The dynamic loader calls this function each time that it has loaded some libraries."""
+
+    def stop(self) -> bool:
+        libraries.update()
+        return False
+
+
+class Libraries:
+    def __init__(self) -> None:
+        self.unread: dict[str, Library] = {}
+        self.loader: Loader | None = None
+
+    def update(self) -> None:
+        """Reads each new library, unless it can wait."""
+        listing = gdb.execute("info sharedlibrary", to_string=True)
+        paths = re.findall(r"^0x\S+ +0x\S+ +No +(.*)$", listing, re.MULTILINE)
+        self.unread = {path: self.unread[path] for path in paths if path in self.unread}
+        self.read([path for path in paths if path not in self.unread and not self.defer(path)])
+
+    def defer(self, path: str) -> bool:
+        try:
+            library = Library(path)
+        except (OSError, ValueError, IndexError, struct.error):
+            return False
+        if library.can_wait() and not any(
+            library.may_have(it.location) for it in gdb.breakpoints()
+        ):
+            self.unread[path] = library
+        return path in self.unread
+
+    def read(self, paths: list[str]) -> None:
+        def pattern(path: str) -> str:
+            return re.sub(r"[^ -~]+", ".*", re.sub(r"[][\\*+?^$]", ".", path))
+
+        if paths:
+            expression = r"\|".join(f"^{pattern(path)}$" for path in paths)
+            gdb.execute("sharedlibrary " + expression, to_string=True)
+        self.unread = {path: it for path, it in self.unread.items() if path not in paths}
+
+    def read_all(self) -> None:
+        self.read(list(self.unread))
+
+    def read_for_stack(self, depth: int = 4096) -> None:
+        """Without its symbols, cuda-gdb cannot find the callers of a library's function."""
+        while self.unread:
+            path = self.first_unread_in_stack(depth)
+            if path is None:
+                return
+            self.read([path])
+
+    def first_unread_in_stack(self, depth: int) -> str | None:
+        try:
+            frame = gdb.newest_frame()
+            while frame is not None and frame.level() < depth:
+                path: str | None = gdb.solib_name(frame.pc())
+                if path in self.unread:
+                    return path
+                frame = frame.older()
+        except gdb.error:
+            pass
+        return None
+
+    def on_step(self) -> None:
+        """`step` enters only a function whose lines are known. A kernel calls no host library."""
+        self.read_for_stack()
+        if self.unread and re.search("86|aarch64", gdb.newest_frame().architecture().name()):
+            self.read([path for path, it in self.unread.items() if b".debug_line" in it.sections])
+
+    def on_stop(self) -> None:
+        # An attach has no event for the libraries that are already loaded.
+        if self.loader is None:
+            self.update()
+        self.read_for_stack(depth=1)
+
+    def on_breakpoint(self, point: gdb.Breakpoint) -> None:
+        was_pending = point.visible and point.pending
+        self.read([path for path, it in self.unread.items() if it.may_have(point.location)])
+        if was_pending and not point.pending:
+            print(f"Breakpoint {point.number} is set now: its library's symbols have been read.")
+
+    def on_file(self, event: gdb.NewObjFileEvent) -> None:
+        """cuda-gdb reads all symbols by itself until it has those of the dynamic loader."""
+        file = event.new_objfile
+        if file.owner is None and os.path.basename(file.filename or "").startswith("ld-"):
+            gdb.execute("set auto-solib-add off")
+            self.loader = self.loader or Loader("_dl_debug_state", internal=True)
+        elif file.filename == file.progspace.filename and self.loader is not None:
+            gdb.execute("set auto-solib-add on")
+
+    def on_exit(self, _: gdb.ExitedEvent) -> None:
+        self.unread = {}
+        gdb.execute("set auto-solib-add on")
+
+
+def define_hook(command: str, call: str) -> None:
+    *prefix, name = command.split()
+    hook = " ".join([*prefix, "hook-" + name])
+    gdb.execute(f"define {hook}\npython gdb.cudabox_libraries.{call}()\nend")
+
+
+def is_unchanged() -> bool:
+    """Whether the user's own start-up files have left alone all that this script relies on."""
+    hooks = re.findall(r"hook-([\w-]+)", gdb.execute("show user", to_string=True))
+    ours = [command.split()[-1] for command in STACK_COMMANDS + NAME_COMMANDS] + ["stop", "step"]
+    settings = gdb.parameter("auto-solib-add") and gdb.parameter("breakpoint pending")
+    return bool(settings) and not set(hooks) & set(ours)
+
+
+if is_unchanged():
+    libraries = gdb.cudabox_libraries = Libraries()
+    define_hook("stop", "on_stop")
+    define_hook("step", "on_step")
+    for command in STACK_COMMANDS:
+        define_hook(command, "read_for_stack")
+    for command in NAME_COMMANDS:
+        define_hook(command, "read_all")
+    gdb.events.breakpoint_created.connect(libraries.on_breakpoint)
+    gdb.events.new_objfile.connect(libraries.on_file)
+    gdb.events.exited.connect(libraries.on_exit)
+    if "CUDABOX_ATTACHES" in os.environ:
+        gdb.execute("set auto-solib-add off")

@@ -1,0 +1,69 @@
+//! What cudabox sets up in a cuda-gdb that a user will type at. The user's own start-up files and
+//! commands override all of it.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use crate::probe::gpu::Release;
+use crate::protocol::SELF_VARIABLE;
+
+/// Older releases are based on gdb 10 or earlier. They lack options and events that are used here.
+pub const OLDEST: Release = Release(11, 8);
+
+/// These run before the user's `.cuda-gdbinit`.
+const DEFAULTS: [&str; 4] = [
+    "set breakpoint pending on",
+    "set print thread-events off",
+    // The system's pretty-printers, such as those for `std::vector`.
+    "add-auto-load-scripts-directory /usr/share/gdb/auto-load",
+    "add-auto-load-safe-path /usr/share/gdb/auto-load",
+];
+
+/// The scripts travel in the environment, which reaches a debugger both inside and outside a box.
+/// Form feeds separate them.
+const SCRIPTS: &str = "CUDABOX_SCRIPTS";
+/// Runs the scripts, if this cuda-gdb has Python. Only then does it have the function `$_strlen`.
+const RUN_SCRIPTS: &str = r#"eval "%s", $_isvoid($_strlen) ? "echo" : "python [exec(it, {}) for it in __import__('os').environ['CUDABOX_SCRIPTS'].split(chr(12))]""#;
+
+/// Older pretty-printers have escapes in their strings that Python 3.12 warns of.
+const PRELUDE: &str = "# cudabox's scripts for cuda-gdb\n__import__('warnings').simplefilter('ignore', SyntaxWarning)\n";
+
+/// The optional parts. Each needs a cuda-gdb that has Python.
+#[derive(Default)]
+pub struct Startup {
+    pub defers_symbols: bool,
+    pub attaches: bool,
+    pub has_python_stacks: bool,
+    /// The program is started through a wrapper, which lets `py-bt` read it under Yama.
+    pub wraps_program: bool,
+    /// Where the history of the breakpoints is written.
+    pub breakpoints_file: Option<PathBuf>,
+}
+
+impl Startup {
+    pub fn variables(&self) -> Vec<(&'static str, OsString)> {
+        let scripts = [
+            (self.defers_symbols, include_str!("scripts/symbols.py")),
+            (self.has_python_stacks, include_str!("scripts/python_stack.py")),
+            (self.breakpoints_file.is_some(), include_str!("scripts/breakpoints.py")),
+        ];
+        let scripts = scripts.into_iter().filter_map(|(is_wanted, it)| is_wanted.then_some(it));
+        let scripts = Vec::from_iter([PRELUDE].into_iter().chain(scripts));
+        let mut variables = vec![(SCRIPTS, scripts.join("\x0c").into())];
+        variables.extend(self.attaches.then(|| ("CUDABOX_ATTACHES", "1".into())));
+        variables.extend(self.wraps_program.then(|| ("CUDABOX_WRAPS", "1".into())));
+        variables
+            .extend(self.breakpoints_file.clone().map(|it| ("CUDABOX_BREAKPOINTS", it.into())));
+        variables
+    }
+
+    pub fn arguments(&self) -> Vec<OsString> {
+        let names = self.variables().into_iter().map(|(name, _)| name);
+        let names = names.chain(self.has_python_stacks.then_some(SELF_VARIABLE));
+        // The program must not inherit these.
+        let removals = names.map(|name| format!("unset environment {name}"));
+        let late = [RUN_SCRIPTS.into()].into_iter().chain(removals);
+        let early = DEFAULTS.into_iter().flat_map(|it| ["-eiex".into(), it.into()]);
+        early.chain(late.flat_map(|it| ["-iex".into(), it.into()])).collect()
+    }
+}
