@@ -32,8 +32,10 @@ pub fn main(arguments: &Arguments, files: Files) -> Result<u8> {
     let Arguments { breakpoints, debugger, program, options, .. } = arguments;
     let invocation = options.invocation(files)?;
     let (subject, program_arguments) = invocation.subject(&program.command)?;
+    let gdb = debugger.gdb_options().running_to(breakpoints);
     let debug = DebugOptions {
-        gdb: debugger.gdb_options().running_to(breakpoints),
+        must_hit: gdb.is_batch && !breakpoints.is_empty(),
+        gdb,
         rank: arguments.rank,
         has_device_debug: arguments.device_debug,
     };
@@ -43,9 +45,8 @@ pub fn main(arguments: &Arguments, files: Files) -> Result<u8> {
         return options.run(&launch, &workload);
     }
     let outcome = launch.run(&workload)?;
-    let must_be_hit = debug.gdb.is_batch && !breakpoints.is_empty();
-    let unhit = debug::take_history(&outcome).explain(must_be_hit);
+    let unhit = debug::take_history(&outcome).explain(debug.must_hit);
     unhit.iter().for_each(|line| invocation.ui.notice(line));
     let status = outcome.exit.pass_to_caller();
-    Ok(if status == 0 { u8::from(must_be_hit && !unhit.is_empty()) } else { status })
+    Ok(if status == 0 { u8::from(debug.must_hit && !unhit.is_empty()) } else { status })
 }

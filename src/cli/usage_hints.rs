@@ -7,18 +7,36 @@ use clap::error::{ContextKind, ContextValue, ErrorKind};
 
 use crate::error::{Error, Kind};
 
-/// Adds a hint if an option is spelled as in gdb, such as `-ex` for `--ex`.
+/// Adds a hint if an option is cuda-gdb's or compute-sanitizer's own, such as `-ex` for `--ex`.
 pub fn add_to_usage_error(mut error: clap::Error) -> clap::Error {
+    let unknown = error.get(ContextKind::InvalidArg).map(ToString::to_string);
+    let Some(unknown) = unknown.filter(|_| error.kind() == ErrorKind::UnknownArgument) else {
+        return error;
+    };
     let tips = [
         ("-ex", "write --ex"),
         ("-batch", "write --batch"),
         ("-tui", "write --tui"),
         ("--args", "leave out --args: everything after the program is passed to it"),
+        ("--leak-check", "write --leaks, with no value"),
     ];
-    let tip = tips.into_iter().find(|(option, _)| env::args_os().any(|it| it == *option));
-    if let Some((_, tip)) = tip.filter(|_| error.kind() == ErrorKind::UnknownArgument) {
-        error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
-    }
+    let is_given = |option: &str| env::args_os().any(|it| it == option) || unknown == option;
+    let tip = tips.into_iter().find(|(option, _)| is_given(option)).map(|(_, tip)| tip.to_owned());
+    let passed_on = || match env::args_os().nth(1)?.to_str()? {
+        _ if !unknown.starts_with("--") || error.get(ContextKind::SuggestedArg).is_some() => None,
+        "check" => Some(format!("if it is compute-sanitizer's, write --sanitizer-arg={unknown}")),
+        "debug" | "attach" | "core" => {
+            Some(format!("if it is cuda-gdb's, write --gdb-arg={unknown}"))
+        }
+        _ => None,
+    };
+    // clap's own tip, to put `--` first, would make the option the program's name.
+    match tip.or_else(passed_on) {
+        Some(tip) => {
+            error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]))
+        }
+        None => error.remove(ContextKind::Suggested),
+    };
     error
 }
 

@@ -16,6 +16,7 @@ use self::breakpoints::with_forced_condition;
 use self::startup::Startup;
 pub use self::target::TargetRequest;
 use crate::plan::{Streams, Tool, Workload};
+use crate::probe::toolkit::Feature;
 
 /// What the user asks of cuda-gdb itself.
 #[derive(Clone, Default)]
@@ -25,6 +26,16 @@ pub struct GdbOptions {
     pub arguments: Vec<OsString>,
     pub is_batch: bool,
     pub uses_tui: bool,
+}
+
+/// The optional parts of cuda-gdb that its own arguments ask for.
+pub fn features_used_by(arguments: &[OsString]) -> Vec<Feature> {
+    let feature = |argument: &OsString| match argument.to_str()?.split(' ').next()? {
+        "-tui" | "--tui" | "layout" | "tui" => Some(Feature::Tui),
+        "python" | "py" | "dap" => Some(Feature::Python),
+        word => (word.ends_with(".py") || word.ends_with("=dap")).then_some(Feature::Python),
+    };
+    arguments.iter().filter_map(feature).collect()
 }
 
 impl GdbOptions {
@@ -62,6 +73,7 @@ impl GdbOptions {
                 .cloned()
                 .chain(in_commands.map(Into::into))
                 .collect(),
+            features: features_used_by(&self.argv(None)),
             streams: self.streams(),
             ..Workload::default()
         }

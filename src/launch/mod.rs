@@ -161,7 +161,8 @@ impl<'a> Launch<'a> {
     ) -> Result<(Plan, Vec<InUse>)> {
         let (workload, image) = (Workload::default(), Some(image));
         devices::make_missing(&gpus.gpus());
-        let tools = Toolchains::choose(self.invocation, &workload, target(survey, &gpus, &image))?;
+        let mut tools =
+            Toolchains::choose(self.invocation, &workload, target(survey, &gpus, &image))?;
         let toolchains = tools.install(self.invocation)?;
         let plan = self.plan(&workload, &image, &tools, gpus)?;
         check_gpu_nodes(&plan).map(|()| (plan, toolchains))

@@ -1,8 +1,10 @@
 //! Chooses and installs the cuda-gdb and the nvcc that a workload needs.
 
 use super::Invocation;
+use crate::config::ToolchainChoice;
 use crate::error::{Error, Result};
 use crate::plan::{ToolFiles, Tools, Workload};
+use crate::probe::toolkit::Feature;
 use crate::toolchain::{self, InUse, Target, Toolchain};
 
 pub(super) struct Toolchains {
@@ -10,18 +12,32 @@ pub(super) struct Toolchains {
     pub target: Target,
     debugger: Toolchain,
     compiler: Option<Toolchain>,
+    /// The host's cuda-gdb, if it was passed over only because it lacks this feature.
+    fallback: Option<(Toolchain, Feature)>,
 }
 
 impl Toolchains {
     pub fn choose(invocation: &Invocation, workload: &Workload, target: Target) -> Result<Self> {
         let choice = invocation.settings.toolchain.clone().unwrap_or_default();
-        let debugger = toolchain::debugger(&choice, &target, invocation.ui)?;
+        let (mut debugger, mut fallback) =
+            (toolchain::debugger(&choice, &target, invocation.ui)?, None);
+        let is_missing = |&it: &Feature| debugger.pinned.is_none() && !debugger.tool.has(it);
+        if let Some(feature) = workload.features.iter().copied().find(is_missing) {
+            let pinned = (choice == ToolchainChoice::Auto)
+                .then(|| toolchain::pinned(None, &target, invocation.ui));
+            match pinned.and_then(Result::ok) {
+                Some(pinned) => {
+                    fallback = Some((std::mem::replace(&mut debugger, pinned.into()), feature))
+                }
+                None => invocation.ui.notice(lacks(&debugger, feature)),
+            }
+        }
         if workload.needs_sanitizer {
             check_sanitizer(&debugger, &target)?;
         }
         let compiler =
             workload.source().map(|_| toolchain::compiler(&debugger, &target, invocation.ui));
-        Ok(Self { compiler: compiler.transpose()?, debugger, target })
+        Ok(Self { compiler: compiler.transpose()?, debugger, target, fallback })
     }
 
     pub fn are_installed(&self) -> bool {
@@ -29,8 +45,15 @@ impl Toolchains {
     }
 
     /// Fetches what is missing. The tools stay installed until the result is dropped.
-    pub fn install(&self, invocation: &Invocation) -> Result<Vec<InUse>> {
+    pub fn install(&mut self, invocation: &Invocation) -> Result<Vec<InUse>> {
         let mirror = invocation.settings.mirror.as_ref();
+        if let Some((host, feature)) = self.fallback.take()
+            && let Err(error) = self.debugger.provide(mirror, invocation.ui)
+        {
+            invocation.ui.notice(error.summary());
+            invocation.ui.notice(lacks(&host, feature));
+            self.debugger = host;
+        }
         self.all().filter_map(|it| it.provide(mirror, invocation.ui).transpose()).collect()
     }
 
@@ -41,6 +64,16 @@ impl Toolchains {
     fn all(&self) -> impl Iterator<Item = &Toolchain> {
         [&self.debugger].into_iter().chain(&self.compiler)
     }
+}
+
+fn lacks(debugger: &Toolchain, feature: Feature) -> String {
+    let loss = match feature {
+        Feature::Python => {
+            "`python`, `py-bt`, DAP and the check for breakpoints that are never hit"
+        }
+        Feature::Tui => "--tui and `layout`",
+    };
+    format!("{debugger} has no {feature}, so {loss} will not work")
 }
 
 fn files_of(toolchain: &Toolchain) -> ToolFiles {

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use crate::probe::gpu::Release;
 use crate::probe::mounts::Mount;
 use crate::probe::program::Program;
+use crate::probe::toolkit::Feature;
 use crate::protocol::Setup;
 
 /// A command and everything that it needs, as plain data.
@@ -30,6 +31,8 @@ pub struct Workload {
     pub appended_options: Vec<(&'static str, &'static str)>,
     pub setup: Setup,
     pub mounts: Vec<Mount>,
+    /// What the command needs of cuda-gdb.
+    pub features: Vec<Feature>,
     /// The toolchain must have compute-sanitizer.
     pub needs_sanitizer: bool,
     /// The command gets [`SELF_VARIABLE`](crate::protocol::SELF_VARIABLE).

@@ -21,6 +21,29 @@ pub struct Tool {
     pub release: Release,
 }
 
+/// A part of cuda-gdb that some of NVIDIA's builds leave out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Feature {
+    Python,
+    Tui,
+}
+
+impl Feature {
+    /// A command, and the line that it prints only if the feature works.
+    fn test(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Python => ("python print('python', 'works')", "python works"),
+            Self::Tui => ("complete layou", "layout"),
+        }
+    }
+}
+
+impl std::fmt::Display for Feature {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(if *self == Self::Python { "Python" } else { "text user interface" })
+    }
+}
+
 /// Finds every program called `name` on `PATH`, in `CUDA_HOME` and in `/usr/local/cuda`.
 pub fn find(name: &str) -> Vec<PathBuf> {
     let on_path = which::which_all(name).into_iter().flatten();
@@ -73,15 +96,34 @@ impl Tool {
         Ok(Self { path, release })
     }
 
+    /// Asks a cuda-gdb, unless this file is known to have the feature. A lack is not cached,
+    /// because installing a library can end it.
+    pub fn has(&self, feature: Feature) -> bool {
+        let cached = cache_file(&self.path).map(|it| it.with_extension(format!("{feature:?}")));
+        if cached.as_ref().is_some_and(|it| it.exists()) {
+            return true;
+        }
+        let ((mut command, _tmpdir), (test, answer)) = (unboxed(&self.path), feature.test());
+        command.args(["-nx", "--batch", "-ex", test]).env(SEARCH_VARIABLE, "1");
+        let output = crate::sys::command::output(command).unwrap_or_default();
+        let works = String::from_utf8_lossy(&output).lines().any(|line| line == answer);
+        cached.filter(|_| works).inspect(|file| write_cache(file, ""));
+        works
+    }
+
     /// Caches the release for later launches. Errors are ignored, because they only cost time.
     pub fn remember(&self) {
         if let Some(file) =
             cache_file(&self.path).filter(|file| !file.metadata().is_ok_and(|it| it.len() > 0))
         {
-            let _ = file.parent().map(fs::create_dir_all);
-            let _ = fs::write(file, self.release.to_string());
+            write_cache(&file, &self.release.to_string());
         }
     }
+}
+
+fn write_cache(file: &Path, text: &str) {
+    let _ = file.parent().map(fs::create_dir_all);
+    let _ = fs::write(file, text);
 }
 
 /// A variable that is set while cudabox runs `cuda-gdb --version`. The `cuda-gdb` script that

@@ -72,10 +72,6 @@ fn to_toolchain(selection: Selection, set: PackageSet, ui: Ui) -> Result<Toolcha
     selection.rejections.iter().for_each(|rejection| ui.detail(rejection));
     Ok(match selection.source {
         Source::Host(tool) => Toolchain { tool, pinned: None },
-        Source::Pinned(series) => {
-            let pinned = Pinned::new(series, set)?;
-            let tool = Tool { path: pinned.program(), release: pinned.release };
-            Toolchain { tool, pinned: Some(pinned) }
-        }
+        Source::Pinned(series) => Pinned::new(series, set)?.into(),
     })
 }

@@ -68,6 +68,15 @@ impl Toolchain {
     }
 }
 
+impl From<Pinned> for Toolchain {
+    fn from(pinned: Pinned) -> Self {
+        Self {
+            tool: Tool { path: pinned.program(), release: pinned.release },
+            pinned: Some(pinned),
+        }
+    }
+}
+
 impl fmt::Display for Toolchain {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let origin = match &self.pinned {

@@ -12,6 +12,7 @@ use crate::error::{Error, Result};
 use crate::launch::Launch;
 use crate::plan::{Subject, Tool, Workload};
 use crate::probe::program::Program;
+use crate::probe::toolkit::Feature;
 use crate::probe::yama::Yama;
 use crate::session::Outcome;
 use crate::sys::fs::file_name;
@@ -21,6 +22,8 @@ const LARGE_LIBRARY: u64 = 20 << 20;
 
 pub struct DebugOptions {
     pub gdb: GdbOptions,
+    /// The session fails unless each breakpoint is hit.
+    pub must_hit: bool,
     /// The rank of a launcher to debug, in place of the launcher itself.
     pub rank: Option<u32>,
     /// Kernels that are compiled at run time get debug information.
@@ -56,6 +59,9 @@ pub fn workload(
         ..Startup::default()
     };
     workload.variables.extend(startup.variables().into_iter().map(|(name, it)| (name, Some(it))));
+    workload
+        .features
+        .extend((startup.defers_symbols || options.must_hit).then_some(Feature::Python));
     workload.needs_cudabox = startup.has_python_stacks;
 
     let launcher = Launcher::of(&workload, launch.invocation);

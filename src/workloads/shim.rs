@@ -12,6 +12,7 @@
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
+use crate::debugger::features_used_by;
 use crate::plan::{Streams, Tool, Workload};
 use crate::probe::mounts::Mount;
 
@@ -42,6 +43,7 @@ pub fn workload(arguments: &[OsString], needs_host_ptys: bool) -> Workload {
     let mut workload = Workload {
         tool: Some(Tool::Debugger),
         tool_arguments: arguments.into(),
+        features: features_used_by(debugger_arguments(arguments)),
         host_tmp_reason: Some("an editor names its program later"),
         streams: Streams {
             is_interactive: true,

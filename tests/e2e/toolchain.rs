@@ -9,7 +9,7 @@ use std::thread;
 
 use rustix::process::Signal;
 
-use crate::lab::user::{User, entries};
+use crate::lab::user::{PATH, User, entries};
 use crate::lab::{BIN, CACHE, SAMPLES};
 use crate::streams::RunningBox;
 use crate::support::namespace::Change;
@@ -21,6 +21,7 @@ tests! {
     ONCE: [
         the_pinned_series_is_compatible_with_driver_and_gpu,
         the_hosts_toolkit_is_used_if_it_is_compatible,
+        a_host_debugger_that_lacks_a_feature_is_passed_over,
         the_release_of_a_host_toolkit_is_cached,
         both_pinned_debuggers_have_python_and_their_tools,
         a_source_is_compiled_for_the_chosen_gpu,
@@ -127,6 +128,28 @@ fn the_hosts_toolkit_is_used_if_it_is_compatible(user: User) {
     user.executable("new/bin/cuda-gdb", "#!/bin/sh\necho 'libncurses.so.5: not found'; exit 127");
     plan("--toolchain auto").prints("(13.2, pinned");
     plan("--toolchain host").exits(125).says("libncurses.so.5").says("which needs CUDA 12.8");
+}
+
+fn a_host_debugger_that_lacks_a_feature_is_passed_over(user: User) {
+    let minimal = format!("{}/bin:{PATH}", fake_toolkit(&user, "minimal", "13.0"));
+    let full = format!("{}:{PATH}", user.debugger().parent().unwrap().display());
+    user.file("job.py", "");
+    for (path, request, expected) in [
+        (&minimal, "true", "the host's"),
+        (&minimal, "--tui true", "pinned"),
+        (&minimal, "--ex 'python print(1)' true", "pinned"),
+        (&minimal, "--gdb-arg=--interpreter=dap true", "pinned"),
+        (&minimal, "job.py", "pinned"),
+        (&full, "--tui job.py", "the host's"),
+    ] {
+        let mut plan = user.boxed(&format!("debug --dry-run --toolchain auto {request}"));
+        plan.env("PATH", path).succeeds().prints(&format!(", {expected})"));
+    }
+    user.configure(&format!("mirror: {}", user.directory("empty").display()));
+    for choice in ["auto", "host"] {
+        let mut debug = with_own_cache(&user, &format!("debug --toolchain {choice} job.py"));
+        debug.env("PATH", &minimal).succeeds().prints("cuda-gdb 13.0").says("has no Python");
+    }
 }
 
 fn the_release_of_a_host_toolkit_is_cached(user: User) {
