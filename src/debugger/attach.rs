@@ -73,7 +73,7 @@ pub(super) fn command_in_session(
     }
     let cudabox =
         if is_from_outside { vec![own_program()?.into()] } else { attach.cudabox.clone() };
-    let startup = startup_for(attach.release).filter(|_| is_for_user);
+    let startup = startup_for(attach.release, options).filter(|_| is_for_user);
     let variables = complete(&mut argv, target, options, startup, &cudabox);
     Ok(AttachCommand { argv, variables, is_from_outside })
 }
@@ -87,7 +87,7 @@ pub(super) fn job_for_process(
 ) -> Result<Job> {
     check_target(target, process::is_traceable(target.pid), Some(debugger.release))?;
     let mut argv = vec![debugger.path.clone().into()];
-    let startup = startup_for(Some(debugger.release)).filter(|_| is_for_user);
+    let startup = startup_for(Some(debugger.release), options).filter(|_| is_for_user);
     let mut environment = complete(&mut argv, target, options, startup, &[own_program()?.into()]);
     // The debugger and the driver find each other through files in `TMPDIR`.
     let is_shared = |(name, _): &(OsString, _)| name == "TMPDIR" || name == "CUDA_VISIBLE_DEVICES";
@@ -97,10 +97,10 @@ pub(super) fn job_for_process(
     Ok(Job { cwd, environment, argv, ends_when_terminal_closes: true, ..Job::default() })
 }
 
-fn startup_for(debugger: Option<Release>) -> Option<Startup> {
+fn startup_for(debugger: Option<Release>, options: &GdbOptions) -> Option<Startup> {
     let startup = Startup {
         attaches: true,
-        defers_symbols: true,
+        defers_symbols: options.may_defer_symbols(),
         has_python_stacks: true,
         ..Startup::default()
     };
@@ -162,6 +162,11 @@ fn check_target(target: &ProcessInfo, is_traceable: bool, debugger: Option<Relea
         let why = why.unwrap_or_else(|| Error::new("it does not allow debuggers to attach"));
         let hint = "start the program under `cudabox debug` instead";
         return Err(refusal.cause(why.message).hint(hint).hints(why.hints));
+    }
+    if target.lacks_context {
+        return Err(refusal
+            .cause("it has no CUDA context, and cuda-gdb hangs on attaching to such a process")
+            .hint("if it is a launcher, attach to one of its ranks"));
     }
     if !target.uses_gpu && debugger == Some(HANGS_WITHOUT_CUDA) {
         return Err(refusal

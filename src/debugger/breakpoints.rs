@@ -36,7 +36,8 @@ pub fn with_forced_condition(command: &OsStr) -> OsString {
 #[derive(Default, Deserialize)]
 pub struct History {
     /// The program ended before cuda-gdb did.
-    pub has_ended: bool,
+    has_ended: bool,
+    pub exit_code: Option<i32>,
     unhit: Vec<Unhit>,
 }
 
@@ -64,7 +65,9 @@ impl History {
             let why = match (was_found, has_condition) {
                 (false, _) => "no code that the program loaded has that name or line",
                 (true, false) => "the program did not get there",
-                (true, true) => "the program did not get there while its condition was true",
+                (true, true) => {
+                    "the program did not get there, or its condition was false or invalid"
+                }
             };
             format!("breakpoint {number} ({location}) was never hit: {why}")
         };

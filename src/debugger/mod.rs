@@ -58,6 +58,11 @@ impl GdbOptions {
         self
     }
 
+    /// The user's own arguments may name scripts, which expect cuda-gdb to have all symbols.
+    pub fn may_defer_symbols(&self) -> bool {
+        self.arguments.is_empty()
+    }
+
     /// A workload that runs cuda-gdb with these options, and with no program yet.
     pub fn workload(&self) -> Workload {
         // Any word of a command may be a path, as in `run </tmp/input`.

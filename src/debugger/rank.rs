@@ -8,7 +8,7 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::Duration;
 
 use clap::Args;
@@ -19,6 +19,7 @@ use crate::error::{Context, Error, Result};
 use crate::probe::process;
 use crate::sys::signals::{Signals, status_after};
 use crate::text::shell_quoted;
+use crate::ui::Ui;
 
 pub const VERB: &str = "box-rank";
 /// The placeholder writes its ID and the rank's command here, each followed by a NUL.
@@ -52,7 +53,7 @@ wait"#
     )
 }
 
-/// Returns cuda-gdb's exit status.
+/// Returns cuda-gdb's exit status, or the launcher's if both cuda-gdb and the rank have succeeded.
 pub fn main(options: &Options) -> Result<u8> {
     let mut command = Command::new(&options.launcher[0]);
     // The terminal's input, and Ctrl-C, are for the debugger alone.
@@ -70,16 +71,24 @@ pub fn main(options: &Options) -> Result<u8> {
     // Ctrl-C at the debugger's prompt reaches this process too.
     let mut signals = Signals::catch([Signal::INT, Signal::QUIT]).context("cannot catch Ctrl-C")?;
     let status = debugger.wait().context("cannot wait for cuda-gdb")?;
-    // If the rank has finished, the others may still be saving their results.
-    if History::read(&options.artifacts).has_ended {
-        let _ =
-            pid.try_into().ok().and_then(Pid::from_raw).map(|it| kill_process(it, Signal::USR1));
-        signals.take();
-        while signals.take().is_empty() && matches!(launcher.try_wait(), Ok(None)) {
-            std::thread::sleep(POLL_INTERVAL);
+    if History::read(&options.artifacts).exit_code != Some(0) {
+        return Ok(shell_status(status));
+    }
+    // The other ranks may still be saving their results.
+    let _ = pid.try_into().ok().and_then(Pid::from_raw).map(|it| kill_process(it, Signal::USR1));
+    Ui::Normal.notice("waiting for the other ranks; Ctrl-C ends them");
+    signals.take();
+    while signals.take().is_empty() {
+        match launcher.try_wait().context("cannot wait for the launcher")? {
+            Some(job) => return Ok(shell_status(if status.success() { job } else { status })),
+            None => std::thread::sleep(POLL_INTERVAL),
         }
     }
-    Ok(status.code().map_or_else(|| status_after(status.signal().unwrap_or(0)), |code| code as u8))
+    Ok(status_after(Signal::INT.as_raw()))
+}
+
+fn shell_status(status: ExitStatus) -> u8 {
+    status.code().map_or_else(|| status_after(status.signal().unwrap_or(0)), |code| code as u8)
 }
 
 fn wait_for_placeholder(options: &Options, launcher: &mut Child) -> Result<Vec<u8>> {

@@ -19,6 +19,8 @@ pub struct ProcessInfo {
     pub name: String,
     pub rank: Option<u32>,
     pub uses_gpu: bool,
+    /// It has called the driver and has made no context, like a launcher that counts the GPUs.
+    pub lacks_context: bool,
     /// It was forked and has not executed a program since, like a data loader's worker.
     pub is_fork: bool,
     pub is_traced: bool,
@@ -34,6 +36,7 @@ impl ProcessInfo {
             name: name(pid, None)?,
             rank: rank(pid),
             uses_gpu: uses_gpu(&process),
+            lacks_context: lacks_context(process),
             is_fork: stat.is_fork,
             is_traced: is_traced(process),
             is_traceable: is_traceable(pid),
@@ -84,6 +87,13 @@ fn rank(pid: u32) -> Option<u32> {
     RANKS.iter().find_map(|(wanted, _)| {
         environment.iter().find(|(name, _)| name == wanted)?.1.to_str()?.parse().ok()
     })
+}
+
+/// The driver names its first thread `cuda` and a number, and a context's thread `cuda-EvtHandlr`.
+fn lacks_context(process: Pid) -> bool {
+    let name_of = |thread: Pid| name(thread.as_raw_pid().unsigned_abs(), None);
+    let names: Vec<_> = threads(process).into_iter().filter_map(name_of).collect();
+    names.iter().any(|it| it.starts_with("cuda0")) && names.iter().all(|it| it != "cuda-EvtHandlr")
 }
 
 /// Looks for the two nodes that only CUDA opens. An open `/dev/nvidiaN` is not enough, because a

@@ -52,16 +52,15 @@ pub fn workload(
     // A rank's own program is not known yet.
     let may_be_python = options.rank.is_some() || workload.program().is_some_and(is_python);
     let startup = Startup {
-        defers_symbols: may_be_python || workload.program().is_some_and(has_large_library),
+        defers_symbols: options.gdb.may_defer_symbols()
+            && (may_be_python || workload.program().is_some_and(has_large_library)),
         has_python_stacks: may_be_python,
         wraps_program: may_be_python && Yama::probe() == Yama::Descendants,
         breakpoints_file: Some(directories.artifacts.join(breakpoints::FILE)),
         ..Startup::default()
     };
     workload.variables.extend(startup.variables().into_iter().map(|(name, it)| (name, Some(it))));
-    workload
-        .features
-        .extend((startup.defers_symbols || options.must_hit).then_some(Feature::Python));
+    workload.features.extend((may_be_python || options.must_hit).then_some(Feature::Python));
     workload.needs_cudabox = startup.has_python_stacks;
 
     let launcher = Launcher::of(&workload, launch.invocation);
@@ -84,9 +83,10 @@ pub fn workload(
             });
         }
         (Some(_), None) => {
-            return Err(Error::new("--rank needs torchrun, or the mpirun of Open MPI 4").hint(
-                "with another launcher, use `cudabox run`, and then `cudabox attach --rank`",
-            ));
+            return Err(Error::new(
+                "--rank needs torchrun without --no-python, or Open MPI 4's mpirun",
+            )
+            .hint("with another launcher, use `cudabox run`, and then `cudabox attach --rank`"));
         }
         (None, Some(_)) => launch.invocation.ui.notice(
             "this debugs the launcher, and not its ranks; to debug one of those, add --rank N",

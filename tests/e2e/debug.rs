@@ -58,7 +58,7 @@ fn a_breakpoint_that_is_never_hit_is_explained(user: User) {
     let ended = debug("--break unused --break 'step if number > 9'").exits(1).never_shows("-G");
     ended
         .says("1 (unused) was never hit: the program did not get there\n")
-        .says("condition was true");
+        .says("condition was false");
     let ended = debug("--break kernel.cu:7").exits(1).says("no code that the program loaded");
     ended.says("nvcc -g -G").says("CMAKE_CUDA_FLAGS").says("--device-debug");
     debug("--ex 'break unused' --ex run").exits(0).says("never hit");
@@ -151,6 +151,9 @@ fn one_rank_is_debugged_from_its_start(user: User) -> Ready {
     };
     let ended = debug("--rank 1 --break started --ex 'print rank' --ex continue").exits(0);
     ended.prints("$1 = 1").prints("rank 1 got a b").prints("rank 2 got a b");
+    // The other ranks would sleep for ten minutes.
+    let kill = format!("debug --batch --rank 1 --break started --ex kill {MPIRUN} ./app 600 x");
+    user.boxed(&kill).succeeds().never_shows("waiting");
     debug("--rank 7").exits(125).says("without a rank 7");
     debug("").exits(0).says("add --rank N");
     user.boxed("debug --rank 1 ./app").run().exits(125).says("--rank needs torchrun");

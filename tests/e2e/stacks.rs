@@ -119,5 +119,9 @@ fn a_job_goes_on_after_cuda_gdb_has_attached(user: User) {
     let running = start_gpu_job(&user, "12", "cuLaunchKernel", "print(repr(sys.stdin.read()))");
     user.cudabox("stacks job").succeeds().prints("at job.py:4").never_shows("not known");
     running.release().exits(0).prints("\'\'");
+
+    let running = start_gpu_job(&user, "12", "cuInit", "sys.stdin.read()");
+    user.cudabox("attach job --batch").run().exits(125).says("it has no CUDA context");
+    running.release().exits(0);
     user.has_nothing_running();
 }

@@ -30,6 +30,7 @@ static __attribute__((constructor)) void LIB_loaded() { getpid(); }
 extern "C" int LIB_call(int (*back)(int)) { return back(outer::LIB_box<int>().LIB_method(1)) + 1; }
 extern "C" int LIB_wait(int input) { char byte; return read(input, &byte, 1) + 1; }
 extern "C" int LIB_crash(int *none) { return *none; }
+int LIB_count;
 "#;
 
 const SMALL: &str = "int small_back(int value) {
@@ -53,7 +54,7 @@ for name, library in large.items(): small.small_enter(library[name + '_call'])
 ";
 
 /// The program's argument, and cuda-gdb's commands.
-const SESSIONS: [(&str, &str); 16] = [
+const SESSIONS: [(&str, &str); 24] = [
     ("calls", "break plain_call; run; bt"),
     ("calls", "break plain_loaded; run; bt"),
     ("calls", "break outer::plain_box<int>::plain_method(int); run; bt"),
@@ -67,6 +68,14 @@ const SESSIONS: [(&str, &str); 16] = [
     ("calls", "tbreak small_back; run; finish; finish; next; bt"),
     ("calls", "break small_enter; run; step; continue; step; bt"),
     ("calls", "break plain_call; run; run; continue; run; bt"),
+    ("calls", "break small_back; run; up 2; info functions ^plain_c; frame; finish; bt"),
+    ("calls", "break small_back; run; up 2; break lines_call; frame; delete 1; continue; bt"),
+    ("calls", "tbreak small_enter; run; break +1; continue; bt"),
+    ("calls", "dprintf lines_call,\"#printed\\n\"; break packed_call; run; bt"),
+    ("calls", "tbreak small_enter; run; break small_back if (int) lines_count == 0; continue; bt"),
+    ("calls", "break small_back if $_caller_is(\"lines_call\"); run; info stack"),
+    ("calls", "break small_back; run; frame level 2; frame apply all output 1; bt"),
+    ("calls", "tbreak small_enter; run; until lines.cpp:6; bt"),
     ("exec", "break lines_method; run; bt"),
     ("crash", "run; bt"),
     ("thread", "break small_back; run; thread apply all bt"),
@@ -140,6 +149,9 @@ fn the_users_own_settings_turn_it_off(user: User) {
     build(&user);
     user.file(".cuda-gdbinit", "define hook-stop\necho my hook\\n\nend\n");
     assert_eq!(unread(&user, ""), [""; 0]);
+    user.file(".cuda-gdbinit", "");
+    assert_eq!(unread(&user, "").len(), 2);
+    assert_eq!(unread(&user, "source .cuda-gdbinit; run; "), [""; 0]);
 }
 
 fn an_attached_debugger_has_the_same_stacks(user: User) {
@@ -151,5 +163,8 @@ fn an_attached_debugger_has_the_same_stacks(user: User) {
     let own = attach("--ex bt --ex py-bt").prints("plain_wait").prints("<module> at");
     let bare = attach("--ex sharedlibrary --ex bt --ex py-bt");
     assert_eq!(places(&own), places(&bare));
+    for command in ["info stack", "frame level 1", "frame apply all output 1"] {
+        attach(&format!("--ex '{command}'")).prints("plain_wait");
+    }
     running.release().exits(0);
 }

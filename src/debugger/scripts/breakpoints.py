@@ -17,18 +17,20 @@ class History:
         self.resolved: set[int] = set()
         self.has_run = False
         self.has_ended = False
+        self.exit_code: int | None = None
 
     def note(self, point: gdb.Breakpoint) -> None:
-        if point.hit_count > 0:
+        # cuda-gdb does not count the hits of a breakpoint whose own method decides to go on.
+        if point.hit_count > 0 or hasattr(point, "stop"):
             self.hit.add(point.number)
         if not point.pending:
             self.resolved.add(point.number)
 
     def on_resume(self, _: gdb.ContinueEvent) -> None:
-        self.has_run, self.has_ended = True, False
+        self.has_run, self.has_ended, self.exit_code = True, False, None
 
-    def on_end(self, _: gdb.ExitedEvent) -> None:
-        self.has_ended = True
+    def on_end(self, event: gdb.ExitedEvent) -> None:
+        self.has_ended, self.exit_code = True, getattr(event, "exit_code", None)
 
     def write(self, _: gdb.GdbExitingEvent) -> None:
         points = [it for it in gdb.breakpoints() if it.location and it.enabled and it.number > 0]
@@ -45,7 +47,9 @@ class History:
             if self.has_run and point.number not in self.hit
         ]
         with open(self.path, "w") as file:
-            json.dump({"has_ended": self.has_ended, "unhit": unhit}, file)
+            json.dump(
+                {"has_ended": self.has_ended, "exit_code": self.exit_code, "unhit": unhit}, file
+            )
 
 
 history = History(os.environ["CUDABOX_BREAKPOINTS"])

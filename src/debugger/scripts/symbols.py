@@ -11,21 +11,23 @@ import gdb
 
 # cuda-gdb reads this many bytes of a symbol table in about a tenth of a second.
 LARGE_TABLE = 400_000
+MAX_DEPTH = 4096
 COMPRESSED = 0x800
 NAME_SECTIONS = [b".strtab", b".dynstr", b".debug_str"]
 FILE_SECTIONS = [b".debug_line", b".debug_line_str"]
-STACK_COMMANDS = [
-    "backtrace",
-    "finish",
-    "frame",
-    "next",
-    "select-frame",
-    "until",
-    "up",
-    "up-silently",
-]
-NAME_COMMANDS = ["advance", "disassemble", "rbreak"]
-NAME_COMMANDS += ["info " + it for it in ["address", "functions", "symbol", "threads", "variables"]]
+# For each method of `Libraries`, the commands before which it is called.
+HOOKS = {
+    "on_stop": "stop",
+    "on_step": "step",
+    "read_for_stack": """backtrace, break, finish, frame, frame apply, frame apply all,
+        frame function, frame level, info frame, info stack, next, return, select-frame,
+        select-frame function, select-frame level, tbreak, up, up-silently""",
+    "read_all": """advance, awatch, call, disassemble, info address, info functions, info symbol,
+        info threads, info variables, jump, rwatch, until, watch""",
+    # These make breakpoints, or run commands, that this script cannot see.
+    "turn_off": "define, dprintf, rbreak, source",
+}
+COMMANDS = {it.strip(): call for call, names in HOOKS.items() for it in names.split(",")}
 
 
 class Library:
@@ -49,8 +51,18 @@ class Library:
         size = sum(len(self.sections.get(name, ())) for name in [b".symtab", b".dynsym"])
         return self.is_searchable and size >= LARGE_TABLE
 
-    def may_have(self, location: str | None) -> bool:
-        if location is None or re.fullmatch(r"[-+]?\d+", location):
+    def is_needed_by(self, point: gdb.Breakpoint) -> bool:
+        return self.may_have(point.location or "") or self.may_define(point.condition or "")
+
+    def may_define(self, condition: str) -> bool:
+        """Looks only for whole names, since most of a condition's names are local variables."""
+        names = [f"\0{word}\0" for word in re.findall(r"[A-Za-z_]\w*", condition)]
+        names += [f"L{len(word)}{word}\0" for word in re.findall(r"[A-Za-z_]\w*", condition)]
+        names += [f"{len(word)}{word}" for word in re.findall(r"::(\w+)", condition)]
+        return "caller" in condition or self.has_any([b".strtab", b".dynstr"], names)
+
+    def may_have(self, location: str) -> bool:
+        if re.fullmatch(r"\d*|(.*:)?[-+]\d+", location):
             return False
         line = re.search(r"([^/\s'\"]+)['\"]?\s*(:|\s-line)\s*\d+\s*$", location)
         if line:
@@ -84,6 +96,9 @@ class Libraries:
     def __init__(self) -> None:
         self.unread: dict[str, Library] = {}
         self.loader: Loader | None = None
+        self.conditions: dict[int, str | None] = {}
+        self.is_on = True
+        self.attaches = "CUDABOX_ATTACHES" in os.environ
 
     def update(self) -> None:
         """Reads each new library, unless it can wait."""
@@ -97,8 +112,10 @@ class Libraries:
             library = Library(path)
         except (OSError, ValueError, IndexError, struct.error):
             return False
-        if library.can_wait() and not any(
-            library.may_have(it.location) for it in gdb.breakpoints()
+        if (
+            self.is_on
+            and library.can_wait()
+            and not any(library.is_needed_by(it) for it in gdb.breakpoints())
         ):
             self.unread[path] = library
         return path in self.unread
@@ -107,21 +124,32 @@ class Libraries:
         def pattern(path: str) -> str:
             return re.sub(r"[^ -~]+", ".*", re.sub(r"[][\\*+?^$]", ".", path))
 
+        self.unread = {path: it for path, it in self.unread.items() if path not in paths}
         if paths:
             expression = r"\|".join(f"^{pattern(path)}$" for path in paths)
             gdb.execute("sharedlibrary " + expression, to_string=True)
-        self.unread = {path: it for path, it in self.unread.items() if path not in paths}
+
+    def read_at_stop(self, paths: list[str]) -> None:
+        """Like `read`, which makes cuda-gdb forget the selected frame."""
+        level = gdb.selected_frame().level() if paths and gdb.selected_thread() else 0
+        self.read(paths)
+        if level > 0:
+            gdb.execute(f"up-silently {level}")
+
+    def turn_off(self) -> None:
+        self.is_on = False
+        self.read_all()
 
     def read_all(self) -> None:
-        self.read(list(self.unread))
+        self.read_at_stop(list(self.unread))
 
-    def read_for_stack(self, depth: int = 4096) -> None:
+    def read_for_stack(self, depth: int = MAX_DEPTH) -> None:
         """Without its symbols, cuda-gdb cannot find the callers of a library's function."""
         while self.unread:
             path = self.first_unread_in_stack(depth)
             if path is None:
                 return
-            self.read([path])
+            self.read_at_stop([path])
 
     def first_unread_in_stack(self, depth: int) -> str | None:
         try:
@@ -139,19 +167,32 @@ class Libraries:
         """`step` enters only a function whose lines are known. A kernel calls no host library."""
         self.read_for_stack()
         if self.unread and re.search("86|aarch64", gdb.newest_frame().architecture().name()):
-            self.read([path for path, it in self.unread.items() if b".debug_line" in it.sections])
+            self.read_at_stop(
+                [path for path, it in self.unread.items() if b".debug_line" in it.sections]
+            )
 
     def on_stop(self) -> None:
         # An attach has no event for the libraries that are already loaded.
         if self.loader is None:
             self.update()
-        self.read_for_stack(depth=1)
+        # An attach stops the host deep inside large libraries, when the user wants a kernel.
+        self.read_for_stack(1 if self.attaches else MAX_DEPTH)
 
     def on_breakpoint(self, point: gdb.Breakpoint) -> None:
         was_pending = point.visible and point.pending
-        self.read([path for path, it in self.unread.items() if it.may_have(point.location)])
+        self.conditions[point.number] = point.condition
+        needed = [path for path, it in self.unread.items() if it.is_needed_by(point)]
+        self.read_at_stop(needed)
         if was_pending and not point.pending:
             print(f"Breakpoint {point.number} is set now: its library's symbols have been read.")
+        # A location stays disabled if its condition was invalid before those symbols were read.
+        if needed and point.condition and not point.pending:
+            gdb.execute(f"condition -force {point.number} {point.condition}", to_string=True)
+
+    def on_change(self, point: gdb.Breakpoint) -> None:
+        """A breakpoint also changes at each hit, so only a new condition is looked at."""
+        if self.conditions.get(point.number) != point.condition:
+            self.on_breakpoint(point)
 
     def on_file(self, event: gdb.NewObjFileEvent) -> None:
         """cuda-gdb reads all symbols by itself until it has those of the dynamic loader."""
@@ -176,21 +217,19 @@ def define_hook(command: str, call: str) -> None:
 def is_unchanged() -> bool:
     """Whether the user's own start-up files have left alone all that this script relies on."""
     hooks = re.findall(r"hook-([\w-]+)", gdb.execute("show user", to_string=True))
-    ours = [command.split()[-1] for command in STACK_COMMANDS + NAME_COMMANDS] + ["stop", "step"]
+    ours = [command.split()[-1] for command in COMMANDS]
     settings = gdb.parameter("auto-solib-add") and gdb.parameter("breakpoint pending")
     return bool(settings) and not set(hooks) & set(ours)
 
 
 if is_unchanged():
     libraries = gdb.cudabox_libraries = Libraries()
-    define_hook("stop", "on_stop")
-    define_hook("step", "on_step")
-    for command in STACK_COMMANDS:
-        define_hook(command, "read_for_stack")
-    for command in NAME_COMMANDS:
-        define_hook(command, "read_all")
+    # Defining the other hooks must not call the hook of `define`.
+    for command in sorted(COMMANDS, key=lambda it: it == "define"):
+        define_hook(command, COMMANDS[command])
     gdb.events.breakpoint_created.connect(libraries.on_breakpoint)
+    gdb.events.breakpoint_modified.connect(libraries.on_change)
     gdb.events.new_objfile.connect(libraries.on_file)
     gdb.events.exited.connect(libraries.on_exit)
-    if "CUDABOX_ATTACHES" in os.environ:
+    if libraries.attaches:
         gdb.execute("set auto-solib-add off")
