@@ -99,7 +99,7 @@ fn report(
 
     let kernels = std::thread::scope(|scope| {
         let start = |record: &ProcessRecord| {
-            // cuda-gdb hangs on attaching to a process that has no context, and can end one that is
+            // cuda-gdb hangs on attaching to a process that has no context, and may end one that is
             // in the middle of its calls to the driver.
             let is_stuck = record.has_gpu_context() && !record.is_moving && !record.is_suspended;
             let info = processes.iter().find(|it| it.pid == record.pid && is_stuck);

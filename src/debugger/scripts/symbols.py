@@ -20,8 +20,8 @@ HOOKS = {
     "on_stop": "stop",
     "on_step": "step",
     "read_for_stack": """backtrace, break, finish, frame, frame apply, frame apply all,
-        frame function, frame level, info frame, info stack, next, return, select-frame,
-        select-frame function, select-frame level, tbreak, up, up-silently""",
+        frame function, frame level, info frame, info stack, next, nexti, return,
+        select-frame, select-frame function, select-frame level, tbreak, up, up-silently""",
     "read_all": """advance, awatch, call, disassemble, info address, info functions, info symbol,
         info threads, info variables, jump, rwatch, until, watch""",
     # These make breakpoints, or run commands, that this script cannot see.
@@ -98,7 +98,6 @@ class Libraries:
         self.loader: Loader | None = None
         self.conditions: dict[int, str | None] = {}
         self.is_on = True
-        self.attaches = "CUDABOX_ATTACHES" in os.environ
 
     def update(self) -> None:
         """Reads each new library, unless it can wait."""
@@ -175,8 +174,8 @@ class Libraries:
         # An attach has no event for the libraries that are already loaded.
         if self.loader is None:
             self.update()
-        # An attach stops the host deep inside large libraries, when the user wants a kernel.
-        self.read_for_stack(1 if self.attaches else MAX_DEPTH)
+        # Unwinding the whole stack can take a second, so that waits for a command that needs it.
+        self.read_for_stack(depth=1)
 
     def on_breakpoint(self, point: gdb.Breakpoint) -> None:
         was_pending = point.visible and point.pending
@@ -231,5 +230,5 @@ if is_unchanged():
     gdb.events.breakpoint_modified.connect(libraries.on_change)
     gdb.events.new_objfile.connect(libraries.on_file)
     gdb.events.exited.connect(libraries.on_exit)
-    if libraries.attaches:
+    if "CUDABOX_ATTACHES" in os.environ:
         gdb.execute("set auto-solib-add off")
