@@ -8,7 +8,7 @@ use crate::debugger::{self, GdbOptions, TargetRequest};
 use crate::error::Result;
 use crate::launch::Invocation;
 use crate::probe::descendants::ProcessInfo;
-use crate::session::{find_own, find_own_exactly, find_with_process};
+use crate::session::{Found, find_own, find_session_or_process};
 use crate::toolchain::Target;
 use crate::ui::Ui;
 
@@ -31,25 +31,28 @@ pub struct Arguments {
 pub fn main(arguments: &Arguments, files: Result<Files>) -> Result<u8> {
     let Arguments { job, pid, rank, .. } = arguments;
     let options = arguments.debugger.gdb_options();
-    let is_pid = pid.is_none() && rank.is_none() && find_own_exactly(job).is_err();
-    let (session, pid) = match job.parse().ok().filter(|_| is_pid) {
-        Some(pid) => match find_with_process(pid) {
-            Some(found) => found,
-            None => return attach_to_process(pid, &options, files),
-        },
-        None => (find_own(job)?, *pid),
+    let (session, pid) = if pid.is_some() || rank.is_some() {
+        (find_own(job)?, *pid)
+    } else {
+        match find_session_or_process(job)? {
+            Found::Session(session, pid) => (session, pid),
+            Found::Process(target) => return attach_to_process(&target, &options, files),
+        }
     };
     let request = pid.map(TargetRequest::Pid).or(rank.map(TargetRequest::Rank));
     debugger::attach(&session, request.unwrap_or(TargetRequest::Any), &options, Ui::Normal)
 }
 
-fn attach_to_process(pid: u32, options: &GdbOptions, files: Result<Files>) -> Result<u8> {
-    let target = ProcessInfo::find(pid)?;
+fn attach_to_process(
+    target: &ProcessInfo,
+    options: &GdbOptions,
+    files: Result<Files>,
+) -> Result<u8> {
     let mut invocation = Invocation::new(files?, Settings::default(), Ui::Normal)?;
     let (mut debugger, mut _in_use) = invocation.debugger_for_any_gpu()?;
     if !target.uses_gpu && debugger.release() == debugger::HANGS_WITHOUT_CUDA {
         invocation.settings.toolchain = Some(ToolchainChoice::Pinned(Series::Cuda12));
         (debugger, _in_use) = invocation.debugger(&Target::default())?;
     }
-    debugger::attach_to_process(&target, &debugger.tool, options, Ui::Normal)
+    debugger::attach_to_process(target, &debugger.tool, options, Ui::Normal)
 }

@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::findings::Report;
 use crate::launch::Invocation;
 use crate::probe::descendants::{ProcessInfo, list_descendants};
-use crate::session::{find_own, find_own_exactly, find_with_process};
+use crate::session::{Found, find_session_or_process};
 use crate::ui::{self, Ui};
 use crate::workloads::sources::Sources;
 use crate::workloads::stacks;
@@ -27,9 +27,9 @@ pub struct Arguments {
 
 pub fn main(Arguments { job, report: file, .. }: &Arguments, files: Result<Files>) -> Result<()> {
     file.check()?;
-    let mut report = match job.parse().ok().filter(|_| find_own_exactly(job).is_err()) {
-        Some(pid) => of_process(pid, files)?,
-        None => stacks::of_session(&find_own(job)?, None)?,
+    let mut report = match find_session_or_process(job)? {
+        Found::Session(session, root) => stacks::of_session(&session, root)?,
+        Found::Process(root) => of_process(root, files)?,
     };
     Sources::default().add_to(&mut report);
     let cwd = std::env::current_dir().unwrap_or_default();
@@ -37,11 +37,7 @@ pub fn main(Arguments { job, report: file, .. }: &Arguments, files: Result<Files
     file.write(&report, &cwd)
 }
 
-fn of_process(pid: u32, files: Result<Files>) -> Result<Report> {
-    if let Some((session, pid_inside)) = find_with_process(pid) {
-        return stacks::of_session(&session, pid_inside);
-    }
-    let root = ProcessInfo::find(pid)?;
+fn of_process(root: ProcessInfo, files: Result<Files>) -> Result<Report> {
     let descendants = root.id().map(list_descendants).unwrap_or_default();
     let processes: Vec<_> = [root].into_iter().chain(descendants).collect();
     if processes.iter().all(|process| !process.uses_gpu) {

@@ -74,7 +74,7 @@ pub(super) fn command_in_session(
     let cudabox =
         if is_from_outside { vec![own_program()?.into()] } else { attach.cudabox.clone() };
     let startup = startup_for(attach.release, options).filter(|_| is_for_user);
-    let variables = complete(&mut argv, target, options, startup, &cudabox);
+    let variables = add_arguments(&mut argv, target, options, startup, &cudabox);
     Ok(AttachCommand { argv, variables, is_from_outside })
 }
 
@@ -88,7 +88,8 @@ pub(super) fn job_for_process(
     check_target(target, process::is_traceable(target.pid), Some(debugger.release))?;
     let mut argv = vec![debugger.path.clone().into()];
     let startup = startup_for(Some(debugger.release), options).filter(|_| is_for_user);
-    let mut environment = complete(&mut argv, target, options, startup, &[own_program()?.into()]);
+    let mut environment =
+        add_arguments(&mut argv, target, options, startup, &[own_program()?.into()]);
     // The debugger and the driver find each other through files in `TMPDIR`.
     let is_shared = |(name, _): &(OsString, _)| name == "TMPDIR" || name == "CUDA_VISIBLE_DEVICES";
     environment.extend(std::env::vars_os().filter(|it| !is_shared(it) && it.0 != "PYTHONHOME"));
@@ -108,7 +109,7 @@ fn startup_for(debugger: Option<Release>, options: &GdbOptions) -> Option<Startu
 }
 
 /// Adds the remaining arguments to cuda-gdb's command line. Returns the variables that it needs.
-fn complete(
+fn add_arguments(
     argv: &mut Vec<OsString>,
     target: &ProcessInfo,
     options: &GdbOptions,

@@ -21,7 +21,7 @@ pub enum DebuggerPlace<'a> {
 
 pub fn running_kernels(place: &DebuggerPlace, target: &ProcessInfo) -> Result<Vec<KernelState>> {
     let options = GdbOptions::scripted(&SETTINGS, &COMMANDS);
-    let streams = Streams { is_captured: true, ..Streams::default() };
+    let streams = Streams::captured();
     let (_, output) = match place {
         DebuggerPlace::Session(session) => {
             let client = SessionClient::connect(session)?;

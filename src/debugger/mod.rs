@@ -69,16 +69,17 @@ impl GdbOptions {
         let in_commands = self.commands.iter().flat_map(|command| {
             command.as_bytes().split(|byte| b" <>'\"".contains(byte)).map(OsStr::from_bytes)
         });
+        let tool_arguments = self.argv(None);
         Workload {
             tool: Some(Tool::Debugger),
-            tool_arguments: self.argv(None),
+            features: features_used_by(&tool_arguments),
+            tool_arguments,
             possible_paths: self
                 .arguments
                 .iter()
                 .cloned()
                 .chain(in_commands.map(Into::into))
                 .collect(),
-            features: features_used_by(&self.argv(None)),
             streams: self.streams(),
             ..Workload::default()
         }

@@ -6,18 +6,19 @@
 use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::path::{Path, PathBuf};
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use clap::Args;
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Signal, kill_process};
 
 use super::breakpoints::History;
 use crate::error::{Context, Error, Result};
+use crate::plan::Directories;
 use crate::probe::process;
-use crate::sys::signals::{Signals, status_after};
+use crate::sys::signals::{Signals, shell_status, status_after};
 use crate::text::shell_quoted;
 use crate::ui::Ui;
 
@@ -30,10 +31,8 @@ const POLL_INTERVAL: Duration = Duration::from_millis(20);
 pub struct Options {
     #[arg(long)]
     rank: u32,
-    #[arg(long)]
-    scratch: PathBuf,
-    #[arg(long)]
-    artifacts: PathBuf,
+    #[command(flatten)]
+    directories: Directories,
     /// An argument for cuda-gdb
     #[arg(long, allow_hyphen_values = true)]
     argument: Vec<OsString>,
@@ -71,11 +70,11 @@ pub fn main(options: &Options) -> Result<u8> {
     // Ctrl-C at the debugger's prompt reaches this process too.
     let mut signals = Signals::catch([Signal::INT, Signal::QUIT]).context("cannot catch Ctrl-C")?;
     let status = debugger.wait().context("cannot wait for cuda-gdb")?;
-    if History::read(&options.artifacts).exit_code != Some(0) {
+    if History::read(&options.directories.artifacts).exit_code != Some(0) {
         return Ok(shell_status(status));
     }
     // The other ranks may still be saving their results.
-    let _ = pid.try_into().ok().and_then(Pid::from_raw).map(|it| kill_process(it, Signal::USR1));
+    let _ = process::id(pid).map(|it| kill_process(it, Signal::USR1));
     Ui::Normal.notice("waiting for the other ranks; Ctrl-C ends them");
     signals.take();
     while signals.take().is_empty() {
@@ -87,13 +86,9 @@ pub fn main(options: &Options) -> Result<u8> {
     Ok(status_after(Signal::INT.as_raw()))
 }
 
-fn shell_status(status: ExitStatus) -> u8 {
-    status.code().map_or_else(|| status_after(status.signal().unwrap_or(0)), |code| code as u8)
-}
-
 fn wait_for_placeholder(options: &Options, launcher: &mut Child) -> Result<Vec<u8>> {
     loop {
-        if let Ok(text) = fs::read(options.scratch.join(COMMAND_FILE)) {
+        if let Ok(text) = fs::read(options.directories.scratch.join(COMMAND_FILE)) {
             return Ok(text);
         }
         if launcher.try_wait().context("cannot wait for the launcher")?.is_some() {

@@ -77,7 +77,8 @@ pub(super) fn add_launch(finding: &mut Finding, process: &ProcessRecord) {
     let mut launches: Vec<_> = possible().filter_map(callers_of_launch).collect();
     // Libraries such as cuBLAS may launch through functions that have no names.
     if launches.is_empty() {
-        let callers = process.threads.iter().filter(|it| it.is_in_driver() && !it.is_drivers());
+        let callers =
+            process.threads.iter().filter(|it| it.is_in_driver() && !it.is_started_by_driver());
         launches = callers.map(|it| &it.frames[..]).filter(|it| !is_other_kernel(it)).collect();
     }
     match launches[..] {

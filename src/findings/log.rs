@@ -81,8 +81,8 @@ impl ThreadStack {
         self.frames.iter().any(|frame| frame.is_in("libcuda."))
     }
 
-    /// The driver has started it, so only the C library's frames are outside the driver's.
-    pub(super) fn is_drivers(&self) -> bool {
+    /// Such a thread's outermost frames are the C library's, and then the driver's.
+    pub(super) fn is_started_by_driver(&self) -> bool {
         let is_in_libc = |it: &&Frame| it.is_in("libc.") || it.is_in("libpthread");
         self.frames.iter().rfind(|it| !is_in_libc(it)).is_some_and(|it| it.is_in("libcuda."))
     }
@@ -92,7 +92,7 @@ impl ProcessRecord {
     /// The driver starts one thread when a process first calls it, and another for a context. A
     /// launcher such as torchrun calls it only to count the GPUs.
     pub fn has_gpu_context(&self) -> bool {
-        self.threads.iter().filter(|thread| thread.is_drivers()).count() >= 2
+        self.threads.iter().filter(|thread| thread.is_started_by_driver()).count() >= 2
     }
 
     /// Whether a later record of the same process shows it at the same lines.

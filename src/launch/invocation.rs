@@ -73,7 +73,7 @@ impl Invocation {
 
     /// A command with the interpreter put first, if it starts with a Python file that cannot be
     /// executed by itself.
-    pub fn with_interpreter(&self, command: &[OsString]) -> Vec<OsString> {
+    fn with_interpreter(&self, command: &[OsString]) -> Vec<OsString> {
         let file = command.first().map(|name| (name, self.cwd.join(name)));
         let needs_python = file.is_some_and(|(name, path)| {
             // A name with no slash may be that of a program on PATH.

@@ -38,12 +38,12 @@ struct Delayed {
 }
 
 impl Exits {
-    /// Call this for each new thread. The driver starts threads, so no use of it is missed.
+    /// Call this for each new thread. The driver starts a thread in each process that uses a GPU.
     pub fn watch(&mut self, thread: Pid, stacks: &mut StackReader) -> Option<()> {
         let is_new = |pid: &Pid| !self.watched.contains(pid) && uses_gpu(pid);
         let process = process::of_thread(thread).filter(|&pid| pid != thread).filter(is_new)?;
         self.watched.insert(process);
-        let (address, memory) = (stacks.libc_function(process, "exit")?, memory(process)?);
+        let (address, memory) = (stacks.libc_function(process, "exit")?, writable_memory(process)?);
         let mut code = [0; BREAKPOINT.len()];
         memory.read_exact_at(&mut code, address).ok().filter(|()| code != BREAKPOINT)?;
         self.replaced.insert(address, code);
@@ -55,13 +55,13 @@ impl Exits {
         self.watched.remove(&process);
     }
 
-    /// Takes charge of a thread that has got SIGTRAP. Returns `None` if the program itself has
-    /// caused that signal.
+    /// Call this for a thread that has got SIGTRAP. If it is at the breakpoint in `exit`, removes
+    /// that breakpoint and delays the thread. Otherwise returns `None`.
     pub fn delay(&mut self, thread: Pid) -> Option<()> {
         let registers = Registers::of(thread)?.before_breakpoint();
         let code = self.replaced.get(&registers.pc())?;
         let process = process::of_thread(thread)?;
-        memory(process)?.write_all_at(code, registers.pc()).ok()?;
+        writable_memory(process)?.write_all_at(code, registers.pc()).ok()?;
         registers.set(thread)?;
         if self.watched.contains(&process) {
             let thread_count = process::threads(process).len();
@@ -94,6 +94,6 @@ impl Exits {
     }
 }
 
-fn memory(process: Pid) -> Option<File> {
+fn writable_memory(process: Pid) -> Option<File> {
     File::options().read(true).write(true).open(format!("/proc/{process}/mem")).ok()
 }

@@ -15,7 +15,6 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
@@ -24,6 +23,7 @@ use rustix::process::{self, PTracer, Pid, Signal, WaitOptions};
 
 use self::tracer::Tracer;
 use crate::error::{Context, Result};
+use crate::plan::Directories;
 use crate::probe::dump::EXTENSION;
 use crate::probe::program::cannot_execute;
 use crate::sys::signals::{BlockedSignals, FORWARDED, SignalSet};
@@ -37,12 +37,9 @@ pub const BLOCKING: &str = "CUDA_LAUNCH_BLOCKING";
 
 #[derive(Debug, Args)]
 pub struct Options {
-    /// Where the log and the dumps go
-    #[arg(long)]
-    artifacts: PathBuf,
-    /// Where the driver makes the pipes through which it is asked for a dump
-    #[arg(long)]
-    scratch: PathBuf,
+    /// The log and the dumps are artifacts. The pipes that ask for a dump are scratch files.
+    #[command(flatten)]
+    directories: Directories,
     #[arg(long, value_parser = humantime::parse_duration)]
     timeout: Option<Duration>,
     #[arg(required = true, last = true)]
@@ -91,6 +88,8 @@ fn start(options: &Options) -> io::Result<bool> {
     let (mut ours, mut monitors) = UnixStream::pair()?;
     // The monitor stays in the job's process group, so it gets the job's signals too.
     let _blocked = BlockedSignals::new(FORWARDED.into_iter().chain([Signal::TTIN, Signal::TTOU]));
+    // SAFETY: this process has only one thread, and so has each copy of it.
+    let fork = || unsafe { crate::sys::command::fork() };
     // Forking twice makes the monitor a child of init. The program then has no unexpected child.
     let Some(child) = fork()? else {
         if let Ok(None) = fork() {
@@ -133,13 +132,4 @@ fn serve(
     tracer.set_trace_error(attached.as_ref().err());
     socket.write_all(&[attached.is_ok().into()])?;
     tracer.run()
-}
-
-/// Returns the child's ID in the parent, and `None` in the child.
-fn fork() -> io::Result<Option<Pid>> {
-    // SAFETY: this process has only one thread.
-    match unsafe { libc::fork() } {
-        -1 => Err(io::Error::last_os_error()),
-        pid => Ok(Pid::from_raw(pid)),
-    }
 }

@@ -1,6 +1,5 @@
 //! Records the stacks of a process that is about to crash.
 
-use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 
 use rustix::process::{Pid, Resource, Rlimit, Signal, prlimit};
@@ -11,6 +10,7 @@ use crate::findings::Crash;
 use crate::probe::descendants::ProcessInfo;
 use crate::probe::process;
 use crate::sys::ptrace::{self, Registers};
+use crate::sys::signals::SignalSet;
 
 const CRASHES: [Signal; 6] =
     [Signal::ABORT, Signal::BUS, Signal::FPE, Signal::ILL, Signal::SEGV, Signal::TRAP];
@@ -30,8 +30,8 @@ impl Tracer<'_> {
         else {
             return;
         };
-        let is_handled =
-            ["SigCgt", "SigIgn"].iter().any(|set| process::signals(thread, set).contains(signal));
+        let sets = ["SigCgt", "SigIgn"].map(|field| SignalSet::of_process(thread, field));
+        let is_handled = sets.into_iter().flatten().any(|set| set.contains(signal));
         let crash = Crash {
             signal: signal.as_raw(),
             thread: thread.as_raw_pid().unsigned_abs(),
@@ -50,7 +50,7 @@ impl Tracer<'_> {
             None => (crash, None),
         };
         self.record_crash(pid, crash, (thread, registers));
-        if self.options.artifacts.join(dump_name(pid)).exists() {
+        if self.options.directories.artifacts.join(dump_name(pid)).exists() {
             skip_host_core_dump(pid);
         }
     }
@@ -66,7 +66,7 @@ impl Tracer<'_> {
     /// While a handler runs, its stack has the registers of the fault, with `sp` just before `pc`.
     fn fault_being_handled(&self, thread: Pid) -> Option<(Crash, Registers)> {
         let &(fault, at_fault) = self.handled_faults.get(&thread)?;
-        let (mut memory, mut stack) = (File::open(format!("/proc/{thread}/mem")).ok()?, Vec::new());
+        let (mut memory, mut stack) = (process::memory(thread)?, Vec::new());
         memory.seek(SeekFrom::Start(Registers::of(thread)?.sp())).ok()?;
         // Reading fails at the end of the stack.
         let _ = memory.take(MAX_HANDLER_STACK).read_to_end(&mut stack);

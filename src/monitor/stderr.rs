@@ -4,7 +4,6 @@
 //! or a launcher has redirected the stream, and the program keeps its own terminal.
 
 use std::collections::HashMap;
-use std::fs::File;
 use std::os::unix::fs::FileExt;
 
 use rustix::process::Pid;
@@ -72,6 +71,6 @@ impl Tracer<'_> {
 fn written_bytes(thread: Pid) -> Option<Vec<u8>> {
     let (address, size) = Registers::of(thread)?.written_buffer();
     let mut bytes = vec![0; MAX_LINE.min(size as usize)];
-    File::open(format!("/proc/{thread}/mem")).ok()?.read_exact_at(&mut bytes, address).ok()?;
+    process::memory(thread)?.read_exact_at(&mut bytes, address).ok()?;
     Some(bytes)
 }

@@ -19,7 +19,9 @@ pub(super) const DUMP_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long the job has to clean up after itself, as by saving a checkpoint.
 const EXIT_GRACE: Duration = Duration::from_secs(30);
 /// After this long, the user is told what the delay is.
-const SILENCE: Duration = Duration::from_secs(1);
+const NOTICE_DELAY: Duration = Duration::from_secs(1);
+/// For this long, the first Ctrl-C may still be arriving at some of the job's processes.
+const INTERRUPT_DELIVERY: Duration = Duration::from_millis(100);
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 impl Tracer<'_> {
@@ -53,11 +55,11 @@ impl Tracer<'_> {
                 let _ = kill_process(pid, signal);
             }
         }
-        let mut is_over = self.wait_for_exit(SILENCE)?;
+        let mut is_over = self.wait_for_exit(NOTICE_DELAY)?;
         if !is_over {
             let message = "cudabox: waiting for the program to exit; Ctrl-C ends it now\n";
             let _ = std::fs::write("/dev/tty", message);
-            is_over = self.wait_for_exit(EXIT_GRACE - SILENCE)?;
+            is_over = self.wait_for_exit(EXIT_GRACE - NOTICE_DELAY)?;
         }
         self.log.was_killed = !is_over;
         self.save();
@@ -69,9 +71,8 @@ impl Tracer<'_> {
         let began = Instant::now();
         while began.elapsed() < timeout {
             match self.next_event() {
-                // The first Ctrl-C may still be arriving at some of the job's processes.
                 Some((thread, Status::Signal(libc::SIGINT)))
-                    if began.elapsed() > POLL_INTERVAL * 5 && self.is_from_outside(thread) =>
+                    if began.elapsed() > INTERRUPT_DELIVERY && self.is_from_outside(thread) =>
                 {
                     return Ok(true);
                 }
@@ -85,7 +86,7 @@ impl Tracer<'_> {
 
     /// Returns false if the process has no pipe, which means that it has not started CUDA.
     fn ask_for_dump(&self, info: &ProcessInfo) -> bool {
-        let pipe = self.options.scratch.join(pipe_name(info.pid));
+        let pipe = self.options.directories.scratch.join(pipe_name(info.pid));
         let pipe = File::options().write(true).custom_flags(libc::O_NONBLOCK).open(pipe);
         pipe.and_then(|mut pipe| pipe.write_all(b"1\n")).is_ok()
     }
@@ -106,7 +107,7 @@ impl Tracer<'_> {
                 None if pending.is_empty() => break,
                 None => {
                     self.wait(Some(POLL_INTERVAL))?;
-                    let file = |pid| self.options.artifacts.join(dump_name(pid));
+                    let file = |pid| self.options.directories.artifacts.join(dump_name(pid));
                     pending.retain(|&pid| is_alive(pid) && dump::check(&file(pid)).is_err());
                 }
             }

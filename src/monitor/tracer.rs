@@ -12,7 +12,6 @@ use super::{BLOCKING, LOG, Options};
 use crate::error::Error;
 use crate::findings::{Crash, Log, ProcessRecord, Stop, ThreadStack};
 use crate::probe::descendants::ProcessInfo;
-use crate::probe::process;
 use crate::snapshot::{StackReader, Threads, record_of};
 use crate::sys::poll::{readable, wait};
 use crate::sys::ptrace::{self, Registers, Status};
@@ -90,12 +89,14 @@ impl<'a> Tracer<'a> {
     /// Waits for the next event. Returns whether Ctrl-C was pressed.
     pub(super) fn wait(&mut self, timeout: Option<Duration>) -> io::Result<bool> {
         let interval = self.log.trace_error.as_ref().map(|_| POLL_INTERVAL);
-        let next_exit = self.exits.release_due(&self.options.artifacts);
+        let next_exit = self.exits.release_due(&self.options.directories.artifacts);
         wait(
             [readable(&self.signals)],
             [timeout, interval, next_exit].into_iter().flatten().min(),
         )?;
-        let is_pending = || process::signals(self.program, "ShdPnd").contains(Signal::INT);
+        let is_pending = || {
+            SignalSet::of_process(self.program, "ShdPnd").is_some_and(|it| it.contains(Signal::INT))
+        };
         Ok(self.signals.take().contains(&Signal::INT) || (interval.is_some() && is_pending()))
     }
 
@@ -178,7 +179,11 @@ impl<'a> Tracer<'a> {
             || self.log.stop.is_some()
         {
             let json = serde_json::to_vec(&self.log).unwrap_or_default();
-            let _ = crate::sys::fs::replace(&self.options.artifacts.join(LOG), &json, 0o600);
+            let _ = crate::sys::fs::replace(
+                &self.options.directories.artifacts.join(LOG),
+                &json,
+                0o600,
+            );
         }
     }
 }

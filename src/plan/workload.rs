@@ -84,12 +84,28 @@ pub struct Streams {
 pub type InputRewriter = fn(line: &[u8], key: u8) -> &'static [u8];
 
 /// The session's directories that a workload may use, by their paths in the box.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, clap::Args)]
 pub struct Directories {
     /// For helper files. It is deleted with the session.
+    #[arg(long)]
     pub scratch: PathBuf,
     /// For results, such as dumps. It is kept after the session.
+    #[arg(long)]
     pub artifacts: PathBuf,
+}
+
+impl Directories {
+    /// The options that pass these directories to a hidden verb.
+    pub fn to_arguments(&self) -> [OsString; 4] {
+        let Self { scratch, artifacts } = self;
+        ["--artifacts".into(), artifacts.into(), "--scratch".into(), scratch.into()]
+    }
+}
+
+impl Streams {
+    pub fn captured() -> Self {
+        Self { is_captured: true, ..Self::default() }
+    }
 }
 
 impl Workload {

@@ -6,7 +6,7 @@ use std::path::Path;
 use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
 
-use super::process::{Stat, children, environment, is_traceable, is_traced, name, threads};
+use super::process::{Stat, children, environment, id, is_traceable, is_traced, name, threads};
 use super::slurm::RANKS;
 use crate::error::{Error, Result};
 use crate::sys::fs::entries;
@@ -30,13 +30,14 @@ pub struct ProcessInfo {
 impl ProcessInfo {
     pub fn of(process: Pid) -> Option<Self> {
         let (pid, stat) = (process.as_raw_pid().unsigned_abs(), Stat::of(process)?);
+        let uses_gpu = uses_gpu(&process);
         Some(Self {
             pid,
             parent: stat.parent.map_or(0, |parent| parent.as_raw_pid().unsigned_abs()),
             name: name(pid, None)?,
             rank: rank(pid),
-            uses_gpu: uses_gpu(&process),
-            lacks_context: lacks_context(process),
+            uses_gpu,
+            lacks_context: uses_gpu && lacks_context(process),
             is_fork: stat.is_fork,
             is_traced: is_traced(process),
             is_traceable: is_traceable(pid),
@@ -45,13 +46,13 @@ impl ProcessInfo {
 
     /// For a process ID that the user has typed.
     pub fn find(pid: u32) -> Result<Self> {
-        pid.try_into().ok().and_then(Pid::from_raw).and_then(Self::of).ok_or_else(|| {
+        id(pid).and_then(Self::of).ok_or_else(|| {
             Error::new(format!("there is no process {pid}")).hint("`cudabox ps` lists the sessions")
         })
     }
 
     pub fn id(&self) -> Option<Pid> {
-        Pid::from_raw(self.pid.try_into().ok()?)
+        id(self.pid)
     }
 
     /// `all` must have the processes between the two.

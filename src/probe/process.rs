@@ -9,8 +9,7 @@ use std::path::{Path, PathBuf};
 use rustix::process::{Gid, Pid};
 
 use super::user;
-use crate::sys::fs::{entries, read_line};
-use crate::sys::signals::SignalSet;
+use crate::sys::fs::read_line;
 
 /// The program's file name, from `title` (the command line that NVML reports) or else from `/proc`.
 pub fn name(pid: u32, title: Option<&str>) -> Option<String> {
@@ -47,9 +46,14 @@ pub fn status(pid: Pid, field: &str) -> Option<String> {
     })
 }
 
-/// One of the sets of signals in `/proc/PID/status`, such as `SigCgt`.
-pub fn signals(pid: Pid, field: &str) -> SignalSet {
-    SignalSet(status(pid, field).and_then(|it| u64::from_str_radix(&it, 16).ok()).unwrap_or(0))
+/// `None` if no process can have this number.
+pub fn id(number: u32) -> Option<Pid> {
+    Pid::from_raw(number.try_into().ok()?)
+}
+
+/// The memory of a process, or of one of its threads, opened for reading.
+pub fn memory(pid: impl std::fmt::Display) -> Option<fs::File> {
+    fs::File::open(format!("/proc/{pid}/mem")).ok()
 }
 
 /// The process that a thread belongs to.
@@ -117,8 +121,8 @@ pub fn children(parent: Pid) -> Vec<Pid> {
         let is_child = |&pid: &Pid| Stat::of(pid).is_some_and(|it| it.parent == Some(parent));
         return all().filter(is_child).collect();
     }
-    let threads = entries(format!("/proc/{parent}/task")).into_iter();
-    let lists: Vec<_> = threads.filter_map(|thread| read_line(thread.join("children"))).collect();
+    let list_of = |thread| read_line(format!("/proc/{parent}/task/{thread}/children"));
+    let lists: Vec<_> = threads(parent).into_iter().filter_map(list_of).collect();
     let numbers = lists.iter().flat_map(|list| list.split_whitespace());
     numbers.filter_map(|number| Pid::from_raw(number.parse().ok()?)).collect()
 }
@@ -131,7 +135,7 @@ pub fn is_traced(pid: Pid) -> bool {
 /// Whether the calling process may attach to `pid`. The kernel makes the same permission check for
 /// opening `/proc/PID/mem` as for attaching.
 pub fn is_traceable(pid: u32) -> bool {
-    fs::File::open(format!("/proc/{pid}/mem")).is_ok()
+    memory(pid).is_some()
 }
 
 /// Whether we see each program and library that the process has loaded at the same path as it does.
@@ -166,7 +170,7 @@ pub fn pid_namespace(pid: impl std::fmt::Display) -> Option<PathBuf> {
 /// The ID that a process has inside `namespace`, if the process belongs to it.
 pub fn in_namespace(pid: u32, namespace: &Option<PathBuf>) -> Option<u32> {
     pid_namespace(pid).filter(|own| Some(own) == namespace.as_ref())?;
-    let numbers = status(Pid::from_raw(pid.try_into().ok()?)?, "NSpid")?;
+    let numbers = status(id(pid)?, "NSpid")?;
     numbers.split_whitespace().last()?.parse().ok()
 }
 

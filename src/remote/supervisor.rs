@@ -5,6 +5,8 @@
 //! command. If a signal kills the worker, the supervisor exits with the status that a shell would
 //! report.
 
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 use std::time::Duration;
 use std::{io, mem, thread};
 
@@ -13,7 +15,8 @@ use rustix::process::{self, Pid, Signal, WaitOptions};
 
 use super::protocol::ForwardedSignal;
 use super::server::ControlChannel;
-use crate::sys::signals::{BlockedSignals, FORWARDED, Scope, status_after};
+use crate::sys::command::fork;
+use crate::sys::signals::{BlockedSignals, FORWARDED, Scope, shell_status};
 
 /// How long the worker may clean up after the connection is lost.
 const GRACE_PERIOD: Duration = Duration::from_secs(2);
@@ -34,11 +37,7 @@ pub unsafe fn fork_worker(control: ControlChannel) -> io::Result<Forked> {
     // Both processes are in one process group, and a signal to the group is meant for the worker.
     let blocked = BlockedSignals::new(FORWARDED);
     // SAFETY: there is only one thread, so the child can run any code.
-    let pid = unsafe { libc::fork() };
-    if pid < 0 {
-        return Err(io::Error::last_os_error());
-    }
-    let Some(worker) = Pid::from_raw(pid) else {
+    let Some(worker) = (unsafe { fork() })? else {
         // Without a supervisor, nothing would free the GPU when the connection is lost.
         process::set_parent_process_death_signal(Some(Signal::KILL))?;
         drop(blocked);
@@ -48,10 +47,7 @@ pub unsafe fn fork_worker(control: ControlChannel) -> io::Result<Forked> {
     mem::forget(blocked);
     thread::Builder::new().spawn(move || deliver_signals(control, worker))?;
     let ended = retry_on_intr(|| process::waitpid(Some(worker), WaitOptions::empty()))?;
-    let status = ended.and_then(|(_, status)| {
-        let exited = status.exit_status().map(|code| code as u8);
-        exited.or(status.terminating_signal().map(status_after))
-    });
+    let status = ended.map(|(_, status)| shell_status(ExitStatus::from_raw(status.as_raw())));
     status.map(Forked::Supervisor).ok_or_else(|| io::Error::other("it has no exit status"))
 }
 

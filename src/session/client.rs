@@ -22,7 +22,7 @@ use crate::text::duration;
 use crate::ui::Ui;
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
-/// How long a command may run if its output is captured, so that the user sees no progress.
+/// The limit for a command whose output is captured, since the user cannot watch that command.
 const CAPTURE_TIMEOUT: Duration = Duration::from_secs(30);
 /// The name that the client socket had in cudabox 0.1. It identifies a session of that release.
 const VERSION_1_SOCKET: &str = "door";
@@ -91,8 +91,8 @@ impl SessionClient {
 
     /// Like [`Self::exec`], but returns the command's output.
     pub fn capture(self, argv: Vec<OsString>) -> Result<String> {
-        let job = self.job(argv, captured());
-        Ok(self.run_inside(&job, captured())?.1)
+        let job = self.job(argv, Streams::captured());
+        Ok(self.run_inside(&job, Streams::captured())?.1)
     }
 
     /// Like [`Self::exec`], for a debugger that attaches to `pid`. The debugger always detaches
@@ -152,7 +152,7 @@ pub fn attach_outside(
     drop(session_end);
     let (exit, output) = run(channel, job, streams)?;
     if !exit.is_teardown_pending() {
-        init.wait(&mut CaughtSignals::new(captured())?, ANSWER_TIMEOUT, Ui::Quiet);
+        init.wait(&mut CaughtSignals::new(Streams::captured())?, ANSWER_TIMEOUT, Ui::Quiet);
     }
     Ok((exit, output))
 }
@@ -173,10 +173,6 @@ fn run(channel: Channel, job: &Job, streams: Streams) -> Result<(JobExit, String
     let timed_out =
         || Error::new(format!("there was no answer after {}", duration(CAPTURE_TIMEOUT)));
     Ok((exit.ok_or_else(timed_out)?, output))
-}
-
-fn captured() -> Streams {
-    Streams { is_captured: true, ..Streams::default() }
 }
 
 fn from_other_release(failure: Error, session: &ListedSession) -> Error {

@@ -3,6 +3,7 @@
 use super::SessionClient;
 use crate::error::{Error, Result};
 use crate::lease::{self, ListedSession};
+use crate::probe::descendants::ProcessInfo;
 use crate::probe::{process, user};
 use crate::text::listed;
 
@@ -17,9 +18,28 @@ pub fn find_own_exactly(name: &str) -> Result<ListedSession> {
     find(name, false)
 }
 
+/// What an argument that is a session's name or a process ID refers to.
+pub enum Found {
+    /// If a process was named, this also has that process's ID in the box.
+    Session(ListedSession, Option<u32>),
+    /// A process that is in none of the user's sessions.
+    Process(ProcessInfo),
+}
+
+/// A number is a process ID, unless it is the whole name of a session.
+pub fn find_session_or_process(text: &str) -> Result<Found> {
+    let Some(pid) = text.parse().ok().filter(|_| find_own_exactly(text).is_err()) else {
+        return Ok(Found::Session(find_own(text)?, None));
+    };
+    match find_with_process(pid) {
+        Some((session, pid_inside)) => Ok(Found::Session(session, pid_inside)),
+        None => ProcessInfo::find(pid).map(Found::Process),
+    }
+}
+
 /// The user's session that has the process with this ID on the host, and that process's ID in the
 /// box. If the process is the session's own cudabox, there is no such ID.
-pub fn find_with_process(pid: u32) -> Option<(ListedSession, Option<u32>)> {
+fn find_with_process(pid: u32) -> Option<(ListedSession, Option<u32>)> {
     lease::list_sessions().into_iter().filter(ListedSession::is_own).find_map(|session| {
         if session.pid.is_some_and(|it| it.to_string() == pid.to_string()) {
             return Some((session, None));

@@ -30,7 +30,7 @@ pub use self::directory::create_host_files;
 pub use self::exit::JobExit;
 pub use self::inherited::Inherited;
 use self::job::{JobError, RunningJob};
-pub use self::lookup::{find_own, find_own_exactly, find_with_process};
+pub use self::lookup::{Found, find_own, find_own_exactly, find_session_or_process};
 use self::runtime_process::RuntimeProcess;
 use self::signals::CaughtSignals;
 use self::start::{StartError, Starter};

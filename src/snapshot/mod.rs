@@ -7,7 +7,6 @@ mod module;
 pub mod python;
 
 use std::collections::HashMap;
-use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::rc::Rc;
 
@@ -91,7 +90,7 @@ impl StackReader {
         modules.iter().for_each(|module| unwinder.add_module(module.for_unwinding()));
         let module_at =
             |address| modules.iter().find(|it| it.addresses.contains(&address)).cloned();
-        let memory = File::open(format!("/proc/{process}/mem")).ok();
+        let memory = process::memory(process);
         let read = |address| {
             let mut word = [0; 8];
             memory.as_ref()?.read_exact_at(&mut word, address).ok()?;

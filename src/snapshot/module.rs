@@ -16,6 +16,7 @@ use proc_maps::{MapRange, get_process_maps};
 use rustix::process::Pid;
 
 use crate::findings::Frame;
+use crate::probe::process;
 
 /// Each file that has been opened, by its device and inode.
 #[derive(Default)]
@@ -102,7 +103,7 @@ impl Modules {
 /// For the kernel's own library, which has no file.
 fn copy(process: Pid, range: &MapRange) -> Option<Rc<Module>> {
     let mut bytes = MmapMut::map_anon(range.size()).ok()?;
-    let memory = File::open(format!("/proc/{process}/mem")).ok()?;
+    let memory = process::memory(process)?;
     memory.read_exact_at(&mut bytes, range.start() as u64).ok()?;
     let bytes = Rc::new(bytes.make_read_only().ok()?);
     Some(Rc::new(Module { bytes, file: None, symbols: OnceCell::new() }))

@@ -18,6 +18,19 @@ pub fn own_executable(verb: &str) -> Command {
     command
 }
 
+/// Returns the child's ID in the parent, and `None` in the child.
+///
+/// # Safety
+///
+/// The process must have only one thread, so that the child can run any code.
+pub unsafe fn fork() -> io::Result<Option<Pid>> {
+    // SAFETY: the caller has only one thread.
+    match unsafe { libc::fork() } {
+        -1 => Err(io::Error::last_os_error()),
+        pid => Ok(Pid::from_raw(pid)),
+    }
+}
+
 /// What a program prints on both streams. The program is killed if it takes more than 15 s.
 pub fn output(mut command: Command) -> io::Result<Vec<u8>> {
     let deadline = Instant::now() + Duration::from_secs(15);

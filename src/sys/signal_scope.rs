@@ -6,7 +6,6 @@
 //! too, the signal went to the group. There is no race: the kernel signals a group's newest member
 //! first, so the idle process gets the signal before cudabox does.
 
-use std::fs;
 use std::io::{self, Read};
 use std::process::{Child, Stdio};
 
@@ -57,9 +56,7 @@ impl ScopeDetector {
     }
 
     fn pending(&self) -> Option<SignalSet> {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.0.as_ref()?.id())).ok()?;
-        let bits = status.lines().find_map(|line| line.strip_prefix("ShdPnd:"))?;
-        u64::from_str_radix(bits.trim(), 16).ok().map(SignalSet)
+        SignalSet::of_process(self.0.as_ref()?.id(), "ShdPnd")
     }
 }
 

@@ -3,6 +3,8 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 use std::ptr::{null, null_mut};
 
 use rustix::process::Signal;
@@ -119,6 +121,14 @@ impl SignalSet {
         unsafe { libc::signal(number, action) };
     }
 
+    /// One of the sets in `/proc/PID/status`, such as `ShdPnd`.
+    pub fn of_process(pid: impl std::fmt::Display, field: &str) -> Option<Self> {
+        let status = std::fs::read(format!("/proc/{pid}/status")).ok()?;
+        let status = String::from_utf8_lossy(&status);
+        let bits = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))?;
+        u64::from_str_radix(bits.trim(), 16).ok().map(Self)
+    }
+
     fn from_numbers(numbers: impl Iterator<Item = i32>) -> Self {
         Self(numbers.fold(0, |bits, number| bits | 1 << (number - 1)))
     }
@@ -173,6 +183,11 @@ pub fn die_of(signal: Signal) -> ! {
 /// The exit status that a shell reports for a command that this signal ended.
 pub fn status_after(signal: i32) -> u8 {
     128 + (signal & 0x7f) as u8
+}
+
+/// The status that a shell reports for a process that has ended.
+pub fn shell_status(status: ExitStatus) -> u8 {
+    status.code().map_or_else(|| status_after(status.signal().unwrap_or(0)), |code| code as u8)
 }
 
 /// Caught signals, as a descriptor that is readable while any are pending.

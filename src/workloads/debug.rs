@@ -50,7 +50,7 @@ pub fn workload(
         gdb.arguments.extend(copies.into_iter().flat_map(|it| ["--directory".into(), it.into()]));
     }
     // A rank's own program is not known yet.
-    let may_be_python = options.rank.is_some() || workload.program().is_some_and(is_python);
+    let may_be_python = options.rank.is_some() || workload.program().is_some_and(runs_python);
     let startup = Startup {
         defers_symbols: options.gdb.may_defer_symbols()
             && (may_be_python || workload.program().is_some_and(has_large_library)),
@@ -76,8 +76,7 @@ pub fn workload(
             workload.tool = Some(Tool::Cudabox);
             arguments = arguments.map(|for_gdb| {
                 let mut argv = vec![rank::VERB.into(), format!("--rank={number}").into()];
-                argv.extend(["--scratch".into(), directories.scratch.clone().into()]);
-                argv.extend(["--artifacts".into(), directories.artifacts.clone().into()]);
+                argv.extend(directories.to_arguments());
                 argv.extend(for_gdb.into_iter().flat_map(|it| ["--argument".into(), it]));
                 [argv, vec!["--".into()]].concat()
             });
@@ -110,7 +109,7 @@ pub fn take_history(outcome: &Outcome) -> History {
     history
 }
 
-fn is_python(program: &Program) -> bool {
+fn runs_python(program: &Program) -> bool {
     let mut names = program.argv.iter().take(2).map(|it| file_name(it.as_ref()));
     names.any(|name| name.starts_with("python"))
 }

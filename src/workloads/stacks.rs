@@ -19,6 +19,7 @@ use crate::snapshot::StackReader;
 pub const VERB: &str = "box-stacks";
 /// A process that uses a GPU is taken to be stuck if it is at the same lines in every sample.
 const EXTRA_SAMPLES: usize = 4;
+/// It is not a round number, so that a loop's own period is unlikely to match it.
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(37);
 
 /// `root` limits the report to one process, numbered as in the box, and its descendants.
@@ -51,7 +52,8 @@ pub fn of_processes(processes: &[ProcessInfo], debugger: Option<&Tool>) -> Resul
 }
 
 pub fn host_stacks(processes: &[ProcessInfo]) -> Vec<ProcessRecord> {
-    // A thread that does not stop in time cannot be detached from, except by the end of its tracer.
+    // This runs on a thread of its own. When that thread ends, the kernel also detaches from the
+    // traced threads that did not stop in time.
     let read = || {
         let mut reader = StackReader::default();
         let mut records: Vec<_> = processes.iter().map(|info| reader.read_process(info)).collect();

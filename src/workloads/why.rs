@@ -52,8 +52,7 @@ impl Why {
         }
         let directories = launch.directories();
         let mut tool_arguments: Vec<OsString> = vec![monitor::VERB.into()];
-        tool_arguments.extend(["--artifacts".into(), directories.artifacts.into()]);
-        tool_arguments.extend(["--scratch".into(), directories.scratch.clone().into()]);
+        tool_arguments.extend(directories.to_arguments());
         tool_arguments.extend(
             timeout.map(|it| format!("--timeout={}", humantime::format_duration(it)).into()),
         );

@@ -56,9 +56,11 @@ class Library:
 
     def may_define(self, condition: str) -> bool:
         """Looks only for whole names, since most of a condition's names are local variables."""
-        names = [f"\0{word}\0" for word in re.findall(r"[A-Za-z_]\w*", condition)]
-        names += [f"L{len(word)}{word}\0" for word in re.findall(r"[A-Za-z_]\w*", condition)]
+        words = re.findall(r"[A-Za-z_]\w*", condition)
+        # The forms of a global name, of a static one in C++, and of one in a namespace.
+        names = [f"\0{word}\0" for word in words] + [f"L{len(word)}{word}\0" for word in words]
         names += [f"{len(word)}{word}" for word in re.findall(r"::(\w+)", condition)]
+        # A function such as `$_caller_is` needs the names of the whole stack.
         return "caller" in condition or self.has_any([b".strtab", b".dynstr"], names)
 
     def may_have(self, location: str) -> bool:
@@ -85,7 +87,7 @@ class Library:
 
 
 class Loader(gdb.Breakpoint):
-    """The dynamic loader calls this function each time that it has loaded some libraries."""
+    """A hidden breakpoint that is reached each time the dynamic loader has loaded libraries."""
 
     def stop(self) -> bool:
         libraries.update()
@@ -128,8 +130,8 @@ class Libraries:
             expression = r"\|".join(f"^{pattern(path)}$" for path in paths)
             gdb.execute("sharedlibrary " + expression, to_string=True)
 
-    def read_at_stop(self, paths: list[str]) -> None:
-        """Like `read`, which makes cuda-gdb forget the selected frame."""
+    def read_keeping_frame(self, paths: list[str]) -> None:
+        """`read` makes cuda-gdb select the innermost frame, so this selects the old one again."""
         level = gdb.selected_frame().level() if paths and gdb.selected_thread() else 0
         self.read(paths)
         if level > 0:
@@ -140,7 +142,7 @@ class Libraries:
         self.read_all()
 
     def read_all(self) -> None:
-        self.read_at_stop(list(self.unread))
+        self.read_keeping_frame(list(self.unread))
 
     def read_for_stack(self, depth: int = MAX_DEPTH) -> None:
         """Without its symbols, cuda-gdb cannot find the callers of a library's function."""
@@ -148,7 +150,7 @@ class Libraries:
             path = self.first_unread_in_stack(depth)
             if path is None:
                 return
-            self.read_at_stop([path])
+            self.read_keeping_frame([path])
 
     def first_unread_in_stack(self, depth: int) -> str | None:
         try:
@@ -166,7 +168,7 @@ class Libraries:
         """`step` enters only a function whose lines are known. A kernel calls no host library."""
         self.read_for_stack()
         if self.unread and re.search("86|aarch64", gdb.newest_frame().architecture().name()):
-            self.read_at_stop(
+            self.read_keeping_frame(
                 [path for path, it in self.unread.items() if b".debug_line" in it.sections]
             )
 
@@ -181,7 +183,7 @@ class Libraries:
         was_pending = point.visible and point.pending
         self.conditions[point.number] = point.condition
         needed = [path for path, it in self.unread.items() if it.is_needed_by(point)]
-        self.read_at_stop(needed)
+        self.read_keeping_frame(needed)
         if was_pending and not point.pending:
             print(f"Breakpoint {point.number} is set now: its library's symbols have been read.")
         # A location stays disabled if its condition was invalid before those symbols were read.
