@@ -1,11 +1,13 @@
 //! cudabox beside its peers, as ratios of medians from one run.
 //!
 //! `cargo bench` measures what this machine allows, and names what it cannot. An argument picks one
-//! part. `gpu`, `step`, `stacks` and `fault` need a real GPU, and `lab` uses the simulated machine.
-//! `launches`, `queue` and `evidence` are the parts of `lab`. `symbols` needs neither.
+//! part. `gpu`, `step`, `stacks`, `fault`, `kernel-12`, `kernel-13`, `attach-12` and `attach-13` need
+//! a real GPU, and `lab` uses the simulated machine. `launches`, `queue` and `evidence` are the parts
+//! of `lab`. `symbols` needs neither.
 
 mod evidence;
 mod gpu;
+mod kernel_symbols;
 #[allow(dead_code, reason = "the end-to-end suite uses the rest")]
 #[path = "../../tests/e2e/lab/mod.rs"]
 mod lab;
@@ -34,6 +36,10 @@ fn main() {
     }
     if is_wanted("symbols") {
         table::or_skipped("symbols", symbols::measure());
+    }
+    for (name, series, measure) in kernel_symbols::MEASURES.into_iter().filter(|it| is_wanted(it.0))
+    {
+        table::or_skipped(name, kernel_symbols::run(series, measure));
     }
     let parts = [
         ("launches", &launches::MEASURES[..]),

@@ -42,10 +42,7 @@ pub fn measure() -> Ready {
 
     for series in [12, 13] {
         let options = format!("--no-gpu --runtime bwrap --toolchain {series}");
-        command(&format!("{CUDABOX} run {options} true")).succeeds();
-        let plan = command(&format!("{CUDABOX} run {options} --dry-run true")).succeeds().stdout;
-        let debugger = plan.lines().find_map(|it| it.strip_prefix("debugger ")).unwrap();
-        let debugger = debugger.split_whitespace().next().unwrap();
+        let debugger = pinned_debugger(series);
         for (name, location, program, rounds, target) in SESSIONS {
             let own = format!("{CUDABOX} debug {options} --batch --break {location} {program}");
             let commands =
@@ -56,4 +53,17 @@ pub fn measure() -> Ready {
         }
     }
     Ok(())
+}
+
+/// Fetches the pinned cuda-gdb of a series, and returns its path.
+pub fn pinned_debugger(series: u32) -> String {
+    let run = |options: &[&str]| {
+        let toolchain = format!("--toolchain={series}");
+        let mut command = Command::new(CUDABOX);
+        command.args(["run", "--no-gpu", &toolchain]).args(options).arg("true").succeeds().stdout
+    };
+    run(&[]);
+    let plan = run(&["--dry-run"]);
+    let debugger = plan.lines().find_map(|it| it.strip_prefix("debugger ")).unwrap();
+    debugger.split_whitespace().next().unwrap().into()
 }

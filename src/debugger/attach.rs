@@ -7,7 +7,7 @@
 use std::ffi::OsString;
 
 use super::GdbOptions;
-use super::startup::{OLDEST, Startup};
+use super::startup::{OLDEST, Startup, WITH_DRIVER_LOGS};
 use super::target::{TargetRequest, candidates};
 use crate::error::{Error, Result};
 use crate::lease::ListedSession;
@@ -100,6 +100,7 @@ pub(super) fn job_for_process(
 
 fn startup_for(debugger: Option<Release>, options: &GdbOptions) -> Option<Startup> {
     let startup = Startup {
+        hides_driver_logs: debugger >= Some(WITH_DRIVER_LOGS),
         attaches: true,
         defers_symbols: options.may_defer_symbols(),
         has_python_stacks: true,

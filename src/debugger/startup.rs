@@ -9,6 +9,9 @@ use crate::protocol::SELF_VARIABLE;
 
 /// Older releases are based on gdb 10 or earlier. They lack options and events that are used here.
 pub const OLDEST: Release = Release(11, 8);
+/// From this release, cuda-gdb prints the driver's log. Libraries fill that log with harmless
+/// errors. Without it, a failed call of the program's own is still shown.
+pub const WITH_DRIVER_LOGS: Release = Release(13, 0);
 
 /// These run before the user's `.cuda-gdbinit`.
 const DEFAULTS: [&str; 4] = [
@@ -28,9 +31,10 @@ const RUN_SCRIPTS: &str = r#"eval "%s", $_isvoid($_strlen) ? "echo" : "python [e
 /// Older pretty-printers have escapes in their strings that Python 3.12 warns of.
 const PRELUDE: &str = "# cudabox's scripts for cuda-gdb\n__import__('warnings').simplefilter('ignore', SyntaxWarning)\n";
 
-/// The optional parts. Each needs a cuda-gdb that has Python.
-#[derive(Default)]
+/// The optional parts. Each needs a cuda-gdb that has Python, except the first.
+#[derive(Clone, Default)]
 pub struct Startup {
+    pub hides_driver_logs: bool,
     pub defers_symbols: bool,
     pub attaches: bool,
     pub has_python_stacks: bool,
@@ -63,7 +67,8 @@ impl Startup {
         // The program must not inherit these.
         let removals = names.map(|name| format!("unset environment {name}"));
         let late = [RUN_SCRIPTS.into()].into_iter().chain(removals);
-        let early = DEFAULTS.into_iter().flat_map(|it| ["-eiex".into(), it.into()]);
+        let quiet = self.hides_driver_logs.then_some("set cuda driver_logs off");
+        let early = DEFAULTS.into_iter().chain(quiet).flat_map(|it| ["-eiex".into(), it.into()]);
         early.chain(late.flat_map(|it| ["-iex".into(), it.into()])).collect()
     }
 }

@@ -42,6 +42,8 @@ pub struct ProcessRecord {
     pub crash: Option<Crash>,
     /// The process was still running when the monitor ended the job.
     pub was_stopped: bool,
+    /// No dump was asked of it then, so that it could handle the signal that ended the job.
+    pub was_spared_dump: bool,
     /// A signal such as that of Ctrl-Z has stopped it.
     pub is_suspended: bool,
     /// It was seen at different lines within a moment, so it is not stuck.
@@ -93,6 +95,11 @@ impl ProcessRecord {
     /// launcher such as torchrun calls it only to count the GPUs.
     pub fn has_gpu_context(&self) -> bool {
         self.threads.iter().filter(|thread| thread.is_started_by_driver()).count() >= 2
+    }
+
+    /// Whether one of the program's own threads is inside a call to the driver.
+    pub fn waits_for_gpu(&self) -> bool {
+        self.threads.iter().any(|thread| thread.is_in_driver() && !thread.is_started_by_driver())
     }
 
     /// Whether a later record of the same process shows it at the same lines.

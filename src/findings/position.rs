@@ -35,6 +35,11 @@ pub fn positions(
         });
         let name = format!("{} (pid {})", process.name, process.pid);
         report.notes.extend(process.is_suspended.then(|| format!("{name} is suspended")));
+        // A blocking launch would still be on the stack if its kernel were running.
+        let may_have_kernel = process.was_spared_dump && process.has_gpu_context() && !is_blocking;
+        report.notes.extend(may_have_kernel.then(|| {
+            format!("the kernels of {name} are not known: it was not stuck waiting for them")
+        }));
         if !is_shown {
             match process.threads.iter().all(|thread| thread.frames.is_empty()) {
                 true => report.notes.push(format!("the stacks of {name} could not be read")),

@@ -9,10 +9,11 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use super::tracer::Tracer;
 use super::{dump_name, pipe_name};
-use crate::findings::Stop;
+use crate::findings::{ProcessRecord, Stop};
 use crate::probe::descendants::{ProcessInfo, list_descendants};
 use crate::probe::{dump, process};
-use crate::sys::ptrace::{self, Status};
+use crate::sys::ptrace::Status;
+use crate::sys::signals::SignalSet;
 
 /// A dump normally arrives in about a second.
 pub(super) const DUMP_TIMEOUT: Duration = Duration::from_secs(30);
@@ -22,6 +23,9 @@ const EXIT_GRACE: Duration = Duration::from_secs(30);
 const NOTICE_DELAY: Duration = Duration::from_secs(1);
 /// For this long, the first Ctrl-C may still be arriving at some of the job's processes.
 const INTERRUPT_DELIVERY: Duration = Duration::from_millis(100);
+/// A process that waits for a GPU at one line for this long is taken to be stuck.
+const LONGEST_GPU_WAIT: Duration = Duration::from_secs(2);
+const SAMPLE_INTERVAL: Duration = Duration::from_millis(37);
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 impl Tracer<'_> {
@@ -40,16 +44,17 @@ impl Tracer<'_> {
         }
         self.save();
 
-        // A dump ends the process's use of the GPU, so such a process cannot go on afterwards.
-        let (dumping, others): (Vec<_>, Vec<_>) =
-            processes.iter().partition(|it| self.ask_for_dump(it));
-        self.wait_for_dumps(dumping.iter().filter_map(|info| info.id()).collect())?;
         let signal = match reason {
             // Python's faulthandler prints every thread's stack at this signal.
             _ if !is_traced => Signal::ABORT,
             Stop::Interrupt => Signal::INT,
             Stop::Timeout => Signal::TERM,
         };
+        // A dump ends the process's use of the GPU, so such a process cannot go on afterwards.
+        let spared = if is_traced { self.able_to_handle(signal, &processes)? } else { Vec::new() };
+        let (dumping, others): (Vec<_>, Vec<_>) =
+            processes.iter().partition(|it| !spared.contains(&it.pid) && self.ask_for_dump(it));
+        self.wait_for_dumps(dumping.iter().filter_map(|info| info.id()).collect())?;
         for (processes, signal) in [(others, signal), (dumping, Signal::KILL)] {
             for pid in processes.iter().filter_map(|info| info.id()) {
                 let _ = kill_process(pid, signal);
@@ -64,6 +69,51 @@ impl Tracer<'_> {
         self.log.was_killed = !is_over;
         self.save();
         Ok(kill_process(self.program, Signal::KILL)?)
+    }
+
+    /// The processes that have a handler for the signal, and are not stuck waiting for a GPU. Such
+    /// a process may save its work at the signal.
+    fn able_to_handle(
+        &mut self,
+        signal: Signal,
+        processes: &[ProcessInfo],
+    ) -> io::Result<Vec<u32>> {
+        let has_handler = |info: &&ProcessInfo| {
+            SignalSet::of_process(info.pid, "SigCgt").is_some_and(|it| it.contains(signal))
+        };
+        let (mut waiting, mut able): (Vec<_>, Vec<_>) =
+            processes.iter().filter(has_handler).partition(|it| self.record(it).waits_for_gpu());
+        let began = Instant::now();
+        while !waiting.is_empty() && began.elapsed() < LONGEST_GPU_WAIT {
+            self.run_for(SAMPLE_INTERVAL)?;
+            able.extend(waiting.extract_if(.., |info| {
+                let threads = info.id().map(|pid| self.read_stacks(pid, None)).unwrap_or_default();
+                let (now, record) =
+                    (ProcessRecord { threads, ..Default::default() }, self.record(info));
+                record.is_moving = !now.waits_for_gpu() || !record.is_at_same_place(&now);
+                record.is_moving
+            }));
+        }
+        for info in &able {
+            self.record(info).was_spared_dump = true;
+        }
+        Ok(able.iter().map(|info| info.pid).collect())
+    }
+
+    fn run_for(&mut self, duration: Duration) -> io::Result<()> {
+        let began = Instant::now();
+        while let Some(left) = duration.checked_sub(began.elapsed()) {
+            match self.next_event() {
+                Some((thread, status)) => self.resume_without_ctrl_c(thread, status),
+                None => drop(self.wait(Some(left))?),
+            }
+        }
+        Ok(())
+    }
+
+    fn resume_without_ctrl_c(&mut self, thread: Pid, status: Status) {
+        let is_ctrl_c = status == Status::Signal(libc::SIGINT) && self.is_from_outside(thread);
+        self.resume(thread, if is_ctrl_c { Status::Other } else { status });
     }
 
     /// Returns true if the program has ended, or Ctrl-C has been pressed again.
@@ -100,10 +150,7 @@ impl Tracer<'_> {
                 Some((thread, Status::Signal(libc::SIGABRT))) => {
                     pending.retain(|&pid| Some(pid) != process::of_thread(thread));
                 }
-                Some((thread, Status::Signal(libc::SIGINT))) if self.is_from_outside(thread) => {
-                    ptrace::resume(thread, Status::Other);
-                }
-                Some((thread, status)) => self.resume(thread, status),
+                Some((thread, status)) => self.resume_without_ctrl_c(thread, status),
                 None if pending.is_empty() => break,
                 None => {
                     self.wait(Some(POLL_INTERVAL))?;

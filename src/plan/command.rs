@@ -39,7 +39,7 @@ impl Commands {
             Some(Tool::Cudabox) => cudabox.into(),
             None => Vec::new(),
         };
-        let for_old = workload.for_old_debugger.as_ref().filter(|it| tools.debugger.release < it.0);
+        let for_old = workload.for_older_debuggers.iter().find(|it| tools.debugger.release < it.0);
         argv.extend(for_old.map_or(&workload.tool_arguments, |it| &it.1).clone());
 
         // The position of the user's program in `argv`. It is above 0 only if a tool comes first.

@@ -17,8 +17,9 @@ use crate::protocol::Setup;
 pub struct Workload {
     pub tool: Option<Tool>,
     pub tool_arguments: Vec<OsString>,
-    /// What replaces `tool_arguments` if the box's cuda-gdb is older than this release.
-    pub for_old_debugger: Option<(Release, Vec<OsString>)>,
+    /// What replaces `tool_arguments` if the box's cuda-gdb is older than a release. The oldest
+    /// release comes first.
+    pub for_older_debuggers: Vec<(Release, Vec<OsString>)>,
     pub subject: Option<Subject>,
     pub arguments: Vec<OsString>,
     /// The parts of `tool_arguments` that the user wrote, and that may be paths.

@@ -64,8 +64,9 @@ pub fn workload(
     workload.needs_cudabox = startup.has_python_stacks;
 
     let launcher = Launcher::of(&workload, launch.invocation);
-    let mut arguments =
-        [Some(&startup), None].map(|it| [gdb.argv(it), vec!["--args".into()]].concat());
+    let newest = Startup { hides_driver_logs: true, ..startup.clone() };
+    let mut arguments = [Some(&newest), Some(&startup), None]
+        .map(|it| [gdb.argv(it), vec!["--args".into()]].concat());
     match (options.rank, launcher) {
         (Some(number), Some(launcher)) => {
             launcher.wrap_ranks(
@@ -92,10 +93,10 @@ pub fn workload(
         ),
         (None, None) => {}
     }
-    let [current, old] = arguments;
+    let [current, older, oldest] = arguments;
     Ok(Workload {
         tool_arguments: current,
-        for_old_debugger: Some((startup::OLDEST, old)),
+        for_older_debuggers: vec![(startup::OLDEST, oldest), (startup::WITH_DRIVER_LOGS, older)],
         ..workload
     })
 }

@@ -41,6 +41,7 @@ tests! {
         a_program_that_used_the_gpu_exits_normally,
         an_assertion_is_seen_in_a_redirected_stream,
         a_stuck_kernel_is_found_through_a_dump,
+        a_job_that_is_not_stuck_on_the_gpu_saves_its_work,
         dumps_that_a_profiler_turned_off_are_noted,
         ranks_that_agree_are_merged,
         the_first_failure_comes_first,
@@ -327,6 +328,19 @@ fn a_stuck_kernel_is_found_through_a_dump(user: User) {
     let ended = ended.says("the program is in kernel wait_for_flag, at spinning_thread.cu:5");
     ended.says("launched from  launch.py:3").says("deadlocks kernels that wait for each other");
     user.has_nothing_running();
+}
+
+fn a_job_that_is_not_stuck_on_the_gpu_saves_its_work(user: User) {
+    has_driver(&user);
+    let handler = "import signal, time\nsignal.signal(15, lambda *_: exit(print('saved')))\n";
+    user.file("save.py", format!("{handler}{LAUNCH}time.sleep(600)"));
+    let why = || {
+        let mut why = user.boxed("why --timeout 2 --env STAND_IN_DUMP=dump save.py");
+        why.env("STAND_IN_HANG", "1");
+        why
+    };
+    why().env("STAND_IN_LATE", "1").run().exits(124).prints("saved").says("waits at save.py:7");
+    why().run().exits(124).never_shows("saved").says("launched from  save.py:5");
 }
 
 fn dumps_that_a_profiler_turned_off_are_noted(user: User) {

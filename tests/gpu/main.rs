@@ -2,6 +2,7 @@
 //!
 //! They run as the current user, with that user's configuration, on each runtime that is available.
 
+mod additions;
 mod attach;
 mod broken_tmp;
 mod crashes;
@@ -131,6 +132,7 @@ fn main() -> ExitCode {
     arguments.test_threads = Some(1);
     let modules = [
         debugging::TESTS,
+        additions::TESTS,
         diagnosis::TESTS,
         sharing::TESTS,
         attach::TESTS,

@@ -16,6 +16,7 @@ use crate::{Test, Workspace};
 pub const TESTS: &[Test] = &[
     ("stacks_finds_the_rank_that_the_others_wait_for", stacks_finds_the_stuck_rank),
     ("ctrl_c_in_why_finds_the_rank_that_the_others_wait_for", why_finds_the_stuck_rank),
+    ("ctrl_c_in_why_lets_a_busy_job_save_its_work", a_busy_job_saves_its_work),
     ("a_job_goes_on_after_stacks", a_job_goes_on_after_stacks),
 ];
 
@@ -34,7 +35,7 @@ pub fn finds(bug: &Bug, workspace: &Workspace) -> Ready {
     Ok(())
 }
 
-fn needs_modules_of(workspace: &Workspace, command: &str) -> Ready {
+pub fn needs_modules_of(workspace: &Workspace, command: &str) -> Ready {
     let Some(script) = command.split(' ').find(|word| word.ends_with(".py")) else { return Ok(()) };
     let text = fs::read_to_string(workspace.directory.path().join(script)).unwrap() + command;
     let modules = ["cupy", "jax", "pytest", "torch", "triton"];
@@ -90,6 +91,15 @@ fn why_finds_the_stuck_rank(workspace: &Workspace) -> Ready {
     ended.says(&format!("launched from  ranks_hang.py:{launch}"));
     let report = fs::read(workspace.directory.path().join("report.json")).unwrap();
     remove_dumps(&serde_json::from_slice(&report).unwrap());
+    Ok(())
+}
+
+fn a_busy_job_saves_its_work(workspace: &Workspace) -> Ready {
+    needs_modules_of(workspace, "checkpoint.py")?;
+    let mut job = workspace.boxed("why checkpoint.py").start();
+    job.stdout.as_mut().unwrap().read_exact(&mut [0; 5]).unwrap();
+    kill_process(Pid::from_child(&job), Signal::INT).unwrap();
+    Ended::of(job).exits(130).prints("saved 1.0").says("checkpoint.py:");
     Ok(())
 }
 
