@@ -54,8 +54,8 @@ fn box_options(series: u32) -> String {
 
 fn launch(directory: &Path, series: u32) {
     let (options, debugger) = (box_options(series), pinned_debugger(series));
-    let own = format!("{CUDABOX} debug {options} --batch --break take python3 spin.py");
-    let commands = "-ex 'set breakpoint pending on' -ex 'break take' -ex run";
+    let own = format!("{CUDABOX} debug {options} --batch --break spin.py:10 python3 spin.py");
+    let commands = "-ex 'set breakpoint pending on' -ex 'break spin.py:10' -ex run";
     let bare = format!("{debugger} --batch {commands} --args python3 spin.py");
     let [own, bare] = medians(ROUNDS, [own, bare].map(|it| session(command(directory, &it))));
     ratio(&format!("launch to a Triton kernel, with cuda-gdb {series}"), own, bare, 0.45);

@@ -45,7 +45,11 @@ pub fn main(arguments: &Arguments, files: Files) -> Result<u8> {
         return options.run(&launch, &workload);
     }
     let outcome = launch.run(&workload)?;
-    let unhit = debug::take_history(&outcome).explain(debug.must_hit);
+    let unhit = match debug::take_history(&outcome) {
+        Some(history) => history.explain(debug.must_hit),
+        None if debug.must_hit => vec!["it is not known whether each breakpoint was hit".into()],
+        None => Vec::new(),
+    };
     unhit.iter().for_each(|line| invocation.ui.notice(line));
     let status = outcome.exit.pass_to_caller();
     Ok(if status == 0 { u8::from(debug.must_hit && !unhit.is_empty()) } else { status })

@@ -33,7 +33,7 @@ pub fn with_forced_condition(command: &OsStr) -> OsString {
     forced.map_or_else(|| command.into(), Into::into)
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Deserialize)]
 pub struct History {
     /// The program ended before cuda-gdb did.
     has_ended: bool,
@@ -50,10 +50,9 @@ struct Unhit {
 }
 
 impl History {
-    /// It is empty if cuda-gdb has no Python, or was killed.
-    pub fn read(directory: &Path) -> Self {
-        let json = std::fs::read(directory.join(FILE)).unwrap_or_default();
-        serde_json::from_slice(&json).unwrap_or_default()
+    /// There is none if cuda-gdb has no Python, or was killed.
+    pub fn read(directory: &Path) -> Option<Self> {
+        serde_json::from_slice(&std::fs::read(directory.join(FILE)).ok()?).ok()
     }
 
     /// Says which breakpoints were never hit, and why. A user who quits before the program's end is

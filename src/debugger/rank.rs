@@ -40,6 +40,14 @@ pub struct Options {
     launcher: Vec<OsString>,
 }
 
+/// The arguments of the hidden verb, up to the launcher's command.
+pub fn arguments(rank: u32, directories: &Directories, for_gdb: Vec<OsString>) -> Vec<OsString> {
+    let mut argv = vec![VERB.into(), format!("--rank={rank}").into()];
+    argv.extend(directories.to_arguments());
+    argv.extend(for_gdb.into_iter().flat_map(|it| ["--argument".into(), it]));
+    [argv, vec!["--".into()]].concat()
+}
+
 /// The commands through which the launcher starts each rank.
 pub fn wrapper(rank: u32, scratch: &Path) -> String {
     let file = shell_quoted(&[scratch.join(COMMAND_FILE).into()]);
@@ -70,7 +78,9 @@ pub fn main(options: &Options) -> Result<u8> {
     // Ctrl-C at the debugger's prompt reaches this process too.
     let mut signals = Signals::catch([Signal::INT, Signal::QUIT]).context("cannot catch Ctrl-C")?;
     let status = debugger.wait().context("cannot wait for cuda-gdb")?;
-    if History::read(&options.directories.artifacts).exit_code != Some(0) {
+    // A cuda-gdb that has no Python does not say how the rank has ended.
+    let history = History::read(&options.directories.artifacts);
+    if !history.map_or(status.success(), |history| history.exit_code == Some(0)) {
         return Ok(shell_status(status));
     }
     // The other ranks may still be saving their results.

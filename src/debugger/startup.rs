@@ -4,6 +4,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use crate::plan::Workload;
 use crate::probe::gpu::Release;
 use crate::protocol::SELF_VARIABLE;
 
@@ -14,9 +15,10 @@ pub const OLDEST: Release = Release(11, 8);
 pub const WITH_DRIVER_LOGS: Release = Release(13, 0);
 
 /// These run before the user's `.cuda-gdbinit`.
-const DEFAULTS: [&str; 4] = [
+const DEFAULTS: [&str; 5] = [
     "set breakpoint pending on",
     "set print thread-events off",
+    "set print inferior-events off",
     // The system's pretty-printers, such as those for `std::vector`.
     "add-auto-load-scripts-directory /usr/share/gdb/auto-load",
     "add-auto-load-safe-path /usr/share/gdb/auto-load",
@@ -37,6 +39,8 @@ pub struct Startup {
     pub hides_driver_logs: bool,
     pub defers_symbols: bool,
     pub attaches: bool,
+    /// An editor drives cuda-gdb through its machine interface.
+    pub is_for_editor: bool,
     pub has_python_stacks: bool,
     /// The program is started through a wrapper, which lets `py-bt` read it under Yama.
     pub wraps_program: bool,
@@ -55,10 +59,25 @@ impl Startup {
         let scripts = Vec::from_iter([PRELUDE].into_iter().chain(scripts));
         let mut variables = vec![(SCRIPTS, scripts.join("\x0c").into())];
         variables.extend(self.attaches.then(|| ("CUDABOX_ATTACHES", "1".into())));
+        variables.extend(self.is_for_editor.then(|| ("CUDABOX_FOR_EDITOR", "1".into())));
         variables.extend(self.wraps_program.then(|| ("CUDABOX_WRAPS", "1".into())));
         variables
             .extend(self.breakpoints_file.clone().map(|it| ("CUDABOX_BREAKPOINTS", it.into())));
         variables
+    }
+
+    /// Gives a workload the variables, and the arguments for each release of cuda-gdb. `arguments`
+    /// builds those from what that release can be given.
+    pub fn apply(
+        &self,
+        workload: &mut Workload,
+        arguments: impl Fn(Option<&Self>) -> Vec<OsString>,
+    ) {
+        workload.variables.extend(self.variables().into_iter().map(|(name, it)| (name, Some(it))));
+        workload.tool_arguments =
+            arguments(Some(&Self { hides_driver_logs: true, ..self.clone() }));
+        workload.for_older_debuggers =
+            vec![(OLDEST, arguments(None)), (WITH_DRIVER_LOGS, arguments(Some(self)))];
     }
 
     pub fn arguments(&self) -> Vec<OsString> {

@@ -7,6 +7,7 @@ use super::tmpdir::{INDUCTOR_CACHE, TmpdirPlan};
 use super::{Placement, PlanInputs};
 use crate::config::Variable;
 use crate::error::Result;
+use crate::probe::driver;
 use crate::probe::gpu::Gpu;
 use crate::probe::libraries::Environment;
 use crate::protocol::inside;
@@ -59,7 +60,9 @@ impl Variables {
                 None => variables.unset(name),
             }
         }
-        for (name, options) in &inputs.workload.appended_options {
+        let preloads = inputs.workload.preloads_driver && !inputs.gpus.statuses().is_empty();
+        let preload = preloads.then_some(&("LD_PRELOAD", driver::CUDA));
+        for (name, options) in inputs.workload.appended_options.iter().chain(preload) {
             let list = variables.environment.entry(name.into()).or_default();
             list.push(if list.is_empty() { "" } else { " " });
             list.push(options);

@@ -30,6 +30,11 @@ pub struct Workload {
     pub variables: Vec<(&'static str, Option<OsString>)>,
     /// Options to add at the end of variables that hold lists of options, after a space.
     pub appended_options: Vec<(&'static str, &'static str)>,
+    /// The driver's library is loaded before any other, if the box has a GPU.
+    ///
+    /// JAX and TensorFlow have functions that are named like the driver's variables. If cuda-gdb
+    /// meets those first, it takes them for the driver, and then never sees a kernel.
+    pub preloads_driver: bool,
     pub setup: Setup,
     pub mounts: Vec<Mount>,
     /// What the command needs of cuda-gdb.

@@ -6,7 +6,7 @@ use std::fs;
 use super::launcher::Launcher;
 use super::line_info::{self, Build};
 use crate::debugger::breakpoints::{self, History};
-use crate::debugger::startup::{self, Startup};
+use crate::debugger::startup::Startup;
 use crate::debugger::{GdbOptions, rank};
 use crate::error::{Error, Result};
 use crate::launch::Launch;
@@ -47,6 +47,7 @@ pub fn workload(
     if options.has_device_debug {
         // CuPy deletes the source that it has compiled, and keeps a copy here.
         let copies = line_info::enable(launch, &mut workload, Build::Debug);
+        let copies = copies.filter(|directory| fs::create_dir_all(directory).is_ok());
         gdb.arguments.extend(copies.into_iter().flat_map(|it| ["--directory".into(), it.into()]));
     }
     // A rank's own program is not known yet.
@@ -59,14 +60,11 @@ pub fn workload(
         breakpoints_file: Some(directories.artifacts.join(breakpoints::FILE)),
         ..Startup::default()
     };
-    workload.variables.extend(startup.variables().into_iter().map(|(name, it)| (name, Some(it))));
+    workload.preloads_driver = may_be_python;
     workload.features.extend((may_be_python || options.must_hit).then_some(Feature::Python));
     workload.needs_cudabox = startup.has_python_stacks;
 
     let launcher = Launcher::of(&workload, launch.invocation);
-    let newest = Startup { hides_driver_logs: true, ..startup.clone() };
-    let mut arguments = [Some(&newest), Some(&startup), None]
-        .map(|it| [gdb.argv(it), vec!["--args".into()]].concat());
     match (options.rank, launcher) {
         (Some(number), Some(launcher)) => {
             launcher.wrap_ranks(
@@ -75,12 +73,6 @@ pub fn workload(
                 &rank::wrapper(number, &directories.scratch),
             );
             workload.tool = Some(Tool::Cudabox);
-            arguments = arguments.map(|for_gdb| {
-                let mut argv = vec![rank::VERB.into(), format!("--rank={number}").into()];
-                argv.extend(directories.to_arguments());
-                argv.extend(for_gdb.into_iter().flat_map(|it| ["--argument".into(), it]));
-                [argv, vec!["--".into()]].concat()
-            });
         }
         (Some(_), None) => {
             return Err(Error::new(
@@ -93,17 +85,19 @@ pub fn workload(
         ),
         (None, None) => {}
     }
-    let [current, older, oldest] = arguments;
-    Ok(Workload {
-        tool_arguments: current,
-        for_older_debuggers: vec![(startup::OLDEST, oldest), (startup::WITH_DRIVER_LOGS, older)],
-        ..workload
-    })
+    startup.apply(&mut workload, |startup| {
+        let for_gdb = [gdb.argv(startup), vec!["--args".into()]].concat();
+        match options.rank {
+            Some(number) => rank::arguments(number, &directories, for_gdb),
+            None => for_gdb,
+        }
+    });
+    Ok(workload)
 }
 
 /// Reads the history of the session's breakpoints, and deletes its file.
-pub fn take_history(outcome: &Outcome) -> History {
-    let Some(directory) = &outcome.artifacts else { return History::default() };
+pub fn take_history(outcome: &Outcome) -> Option<History> {
+    let directory = outcome.artifacts.as_ref()?;
     let history = History::read(directory);
     let _ = fs::remove_file(directory.join(breakpoints::FILE));
     let _ = fs::remove_dir(directory);

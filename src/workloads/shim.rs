@@ -13,6 +13,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 use crate::debugger::features_used_by;
+use crate::debugger::startup::Startup;
 use crate::plan::{Streams, Tool, Workload};
 use crate::probe::mounts::Mount;
 
@@ -63,7 +64,24 @@ pub fn workload(arguments: &[OsString], needs_host_ptys: bool) -> Workload {
         workload.needs_host_pids = true;
         workload.streams.input_rewriter = Some(rewrite_typed_pty);
     }
+    if asks_for_mi(arguments) {
+        // The program is not known yet, and an editor's own scripts expect all symbols.
+        let has_script = debugger_arguments(arguments).iter().any(|it| is_script_option(it));
+        let startup =
+            Startup { defers_symbols: !has_script, is_for_editor: true, ..Startup::default() };
+        let given = workload.tool_arguments.clone();
+        startup.apply(&mut workload, |startup| {
+            [startup.map(Startup::arguments).unwrap_or_default(), given.clone()].concat()
+        });
+    }
     workload
+}
+
+fn is_script_option(argument: &OsStr) -> bool {
+    let name = argument.to_str().and_then(|it| it.strip_prefix('-')?.split('=').next());
+    name.is_some_and(|it| {
+        ["x", "ix", "command", "init-command"].contains(&it.trim_start_matches('-'))
+    })
 }
 
 /// Whether the arguments put the machine interface (MI) on the standard streams.

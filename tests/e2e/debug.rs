@@ -18,6 +18,7 @@ tests! {
         the_program_gets_none_of_the_debuggers_variables,
         a_hint_for_another_tools_option_works,
         an_old_cuda_gdb_gets_only_what_the_user_typed,
+        python_loads_the_driver_before_its_look_alikes,
         device_debug_keeps_its_builds_apart,
         one_rank_is_debugged_from_its_start,
         a_rank_has_the_terminal,
@@ -115,6 +116,14 @@ fn an_old_cuda_gdb_gets_only_what_the_user_typed(user: User) {
     let toolkit = crate::toolchain::fake_toolkit(&user, "cuda", "11.4");
     let plan = format!("debug --dry-run --no-gpu --toolchain {toolkit} --break 'k if x' true");
     user.boxed(&plan).succeeds().prints("cuda-gdb --quiet --ex 'break k if x' --ex run --args");
+}
+
+fn python_loads_the_driver_before_its_look_alikes(user: User) {
+    user.uses_machine("four-free");
+    let plan = |rest: &str| user.boxed(&format!("debug --dry-run {rest}")).succeeds();
+    plan("python3").prints("LD_PRELOAD ends with libcuda.so.1");
+    plan("--no-gpu python3").never_shows("LD_PRELOAD");
+    plan("true").never_shows("LD_PRELOAD");
 }
 
 fn device_debug_keeps_its_builds_apart(user: User) {

@@ -5,6 +5,7 @@ use regex::Regex;
 
 use crate::lab::user::User;
 use crate::streams::RunningBox;
+use crate::support::mi::Mi;
 use crate::support::run::{Ended, Run};
 use crate::tests;
 
@@ -14,6 +15,7 @@ tests! {
         stops_and_stacks_match_bare_cuda_gdb_12,
         stops_and_stacks_match_bare_cuda_gdb_13,
         an_attached_debugger_has_the_same_stacks,
+        an_editor_gets_the_same_stacks,
         the_users_own_settings_turn_it_off,
     ],
 }
@@ -167,4 +169,18 @@ fn an_attached_debugger_has_the_same_stacks(user: User) {
         attach(&format!("--ex '{command}'")).prints("plain_wait");
     }
     running.release().exits(0);
+}
+
+fn an_editor_gets_the_same_stacks(user: User) {
+    build(&user);
+    let mut mi = Mi::start(&mut user.cudabox("shim --"));
+    mi.send("-file-exec-and-symbols python3").send("-exec-arguments job.py thread");
+    mi.send("-break-insert -f small_back").send("-exec-run").shows("breakpoint-hit");
+    mi.send("-stack-list-frames --thread 2").shows("func=\"plain_wait\"");
+    mi.send("-break-insert -f plain_call").send("-exec-arguments job.py calls");
+    mi.send("-exec-run").shows("func=\"plain_call\"");
+    mi.send("-break-delete").send("-break-insert small_enter").send("-exec-run");
+    mi.shows("func=\"small_enter\"").send("-file-list-shared-libraries plain");
+    mi.shows("symbols-loaded=\"0\"").send("-gdb-exit");
+    Ended::of(mi.child).exits(0);
 }

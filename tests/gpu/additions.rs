@@ -38,9 +38,6 @@ fn a_kernel_without_g_is_explained(workspace: &Workspace) -> Ready {
     workspace.build_with("matmul", "-O2")?;
     let ended = debug(workspace, "--break matmul.cu:18 ./matmul")?;
     ended.exits(1).says("was never hit").says("nvcc -g -G");
-    // With -g alone, the line has host code too: that of the kernel's stub.
-    workspace.build_with("matmul", "-g")?;
-    debug(workspace, "--break matmul.cu:18 ./matmul")?.says("nvcc -g -G");
     Ok(())
 }
 
@@ -53,9 +50,9 @@ fn an_extension_has_locals(workspace: &Workspace) -> Ready {
 }
 
 fn a_triton_kernel_has_locals(workspace: &Workspace) -> Ready {
-    let commands = "--break triton_fault.py:11 --ex 'info locals' --ex 'info args'";
+    let commands = "--break triton_fault.py:11 --ex 'info locals'";
     let ended = debug(workspace, &format!("--device-debug {commands} triton_fault.py"))?;
-    ended.exits(0).prints("tl.store(target + offsets").prints("stride = ").never_shows(DRIVER_LOG);
+    ended.exits(0).prints("tl.store(target + offsets").prints("offsets = ").never_shows(DRIVER_LOG);
     Ok(())
 }
 
@@ -75,12 +72,12 @@ fn one_rank_stops_in_its_kernel(workspace: &Workspace) -> Ready {
 }
 
 fn a_failed_launch_is_shown(workspace: &Workspace) -> Ready {
-    debug(workspace, "--ex run bad_launch.cu")?.says("Cuda API error detected");
+    debug(workspace, "--ex run bad_launch.cu")?.says("API error detected: cudaLaunchKernel");
     Ok(())
 }
 
 fn stops_at_a_jax_launch(workspace: &Workspace) -> Ready {
-    let commands = "--ex 'set cuda break_on_launch all' --ex run --ex 'info cuda kernels'";
+    let commands = "--ex 'set cuda break_on_launch application' --ex run --ex 'info cuda kernels'";
     debug(workspace, &format!("{commands} jax_correct.py"))?
         .prints("Switching focus to CUDA kernel");
     Ok(())

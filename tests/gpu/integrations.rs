@@ -10,6 +10,7 @@ use crate::{Test, Workspace};
 
 pub const TESTS: &[Test] = &[
     ("the_shim_stops_in_a_kernel", the_shim_stops_in_a_kernel),
+    ("the_shim_keeps_its_focus_under_pytorch", the_shim_keeps_its_focus_under_pytorch),
     ("stops_in_a_kernel_inside_an_image", stops_in_a_kernel_inside_an_image),
     ("stops_in_a_kernel_through_ssh", stops_in_a_kernel_through_ssh),
 ];
@@ -25,6 +26,19 @@ fn the_shim_stops_in_a_kernel(workspace: &Workspace) -> Ready {
     mi.runs_to(&here.join("bitreverse"), "reverse_bits");
     mi.send("cuda thread 5").send("-exec-next").shows("end-stepping-range");
     mi.send("-data-evaluate-expression byte").shows("value=\"5\"").send("-gdb-exit");
+    Ended::of(mi.child).exits(0);
+    Ok(())
+}
+
+fn the_shim_keeps_its_focus_under_pytorch(workspace: &Workspace) -> Ready {
+    crate::reports::needs_modules_of(workspace, "triton_fault.py")?;
+    let config = format!("runtime: {}", workspace.runtime);
+    fs::write(workspace.directory.path().join("cudabox.yaml"), config).unwrap();
+    let mut mi = Mi::start(&mut workspace.cudabox("shim --"));
+    mi.send("-file-exec-and-symbols python3").send("-exec-arguments triton_fault.py");
+    mi.send("-break-insert -f triton_fault.py:10").send("-exec-run").shows("breakpoint-hit");
+    assert!(mi.send("7-stack-list-frames").until("7^").contains("func=\"scatter"));
+    mi.send("-exec-next").shows("line=\"11\"").send("-gdb-exit");
     Ended::of(mi.child).exits(0);
     Ok(())
 }

@@ -17,6 +17,7 @@ pub const TESTS: &[Test] = &[
     ("stacks_finds_the_rank_that_the_others_wait_for", stacks_finds_the_stuck_rank),
     ("ctrl_c_in_why_finds_the_rank_that_the_others_wait_for", why_finds_the_stuck_rank),
     ("ctrl_c_in_why_lets_a_busy_job_save_its_work", a_busy_job_saves_its_work),
+    ("a_stuck_job_goes_on_after_stacks", a_stuck_job_goes_on_after_stacks),
     ("a_job_goes_on_after_stacks", a_job_goes_on_after_stacks),
 ];
 
@@ -112,5 +113,17 @@ fn a_job_goes_on_after_stacks(workspace: &Workspace) -> Ready {
     fs::write(workspace.directory.path().join("stop"), "").unwrap();
     Ended::of(job).exits(0).prints("correct");
     ended.exits(0).prints("launch_loop.cu:").never_shows("are not known");
+    Ok(())
+}
+
+fn a_stuck_job_goes_on_after_stacks(workspace: &Workspace) -> Ready {
+    workspace.build("released")?;
+    let name = format!("job-{}", fastrand::u32(..));
+    let mut job = workspace.boxed(&format!("run --name {name} ./released")).start();
+    job.stdout.as_mut().unwrap().read_exact(&mut [0; 8]).unwrap();
+    let reports = [(); 2].map(|()| workspace.cudabox(&format!("stacks {name}")).run());
+    drop(job.stdin.take());
+    Ended::of(job).exits(0).prints("correct");
+    reports.into_iter().for_each(|it| drop(it.exits(0).prints("is in kernel wait_for")));
     Ok(())
 }

@@ -9,8 +9,11 @@ import struct
 
 import gdb
 
-# cuda-gdb reads this many bytes of a symbol table in about a tenth of a second.
-LARGE_TABLE = 400_000
+# cuda-gdb reads this many bytes of these tables in up to a tenth of a second.
+LARGE_TABLES = 400_000
+TABLES = [b".symtab", b".dynsym", b".eh_frame"]
+# cuda-gdb itself needs these: for kernels, threads, `catch throw` and pretty-printers.
+ALWAYS_READ = ("libcuda.", "libcudadebugger.", "libc.", "libstdc++.")
 MAX_DEPTH = 4096
 COMPRESSED = 0x800
 NAME_SECTIONS = [b".strtab", b".dynstr", b".debug_str"]
@@ -48,8 +51,8 @@ class Library:
             self.is_searchable &= not flags & COMPRESSED and name != b".gnu_debuglink"
 
     def can_wait(self) -> bool:
-        size = sum(len(self.sections.get(name, ())) for name in [b".symtab", b".dynsym"])
-        return self.is_searchable and size >= LARGE_TABLE
+        size = sum(len(self.sections.get(name, ())) for name in TABLES)
+        return self.is_searchable and size >= LARGE_TABLES
 
     def is_needed_by(self, point: gdb.Breakpoint) -> bool:
         return self.may_have(point.location or "") or self.may_define(point.condition or "")
@@ -115,6 +118,7 @@ class Libraries:
             return False
         if (
             self.is_on
+            and not os.path.basename(path).startswith(ALWAYS_READ)
             and library.can_wait()
             and not any(library.is_needed_by(it) for it in gdb.breakpoints())
         ):
@@ -165,8 +169,11 @@ class Libraries:
         return None
 
     def on_step(self) -> None:
-        """`step` enters only a function whose lines are known. A kernel calls no host library."""
         self.read_for_stack()
+        self.read_those_with_lines()
+
+    def read_those_with_lines(self) -> None:
+        """`step` enters only a function whose lines are known. A kernel calls no host library."""
         if self.unread and re.search("86|aarch64", gdb.newest_frame().architecture().name()):
             self.read_keeping_frame(
                 [path for path, it in self.unread.items() if b".debug_line" in it.sections]
@@ -178,6 +185,10 @@ class Libraries:
             self.update()
         # Unwinding the whole stack can take a second, so that waits for a command that needs it.
         self.read_for_stack(depth=1)
+        # An editor's commands have no hooks, and it may ask for any thread's stack.
+        if self.unread and "CUDABOX_FOR_EDITOR" in os.environ:
+            self.read_those_with_lines()
+            gdb.execute("thread apply all -q -s python gdb.cudabox_libraries.read_for_stack()")
 
     def on_breakpoint(self, point: gdb.Breakpoint) -> None:
         was_pending = point.visible and point.pending
