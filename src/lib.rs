@@ -6,6 +6,7 @@
 mod cli;
 mod config;
 mod debugger;
+mod detached;
 mod devcontainer;
 mod doctor;
 mod editors;

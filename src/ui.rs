@@ -1,6 +1,7 @@
 //! Prints all of cudabox's output: results to standard output, and messages to standard error.
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use console::style;
@@ -58,9 +59,11 @@ impl Ui {
 
     fn progress(self, template: &str) -> ProgressBar {
         match ProgressStyle::with_template(template) {
-            Ok(style) if self != Self::Quiet => ProgressBar::no_length()
-                .with_style(style)
-                .with_finish(indicatif::ProgressFinish::AndClear),
+            Ok(style) if self != Self::Quiet && !IS_PLAIN.load(Ordering::Relaxed) => {
+                ProgressBar::no_length()
+                    .with_style(style)
+                    .with_finish(indicatif::ProgressFinish::AndClear)
+            }
             _ => ProgressBar::hidden(),
         }
     }
@@ -68,6 +71,23 @@ impl Ui {
 
 /// How long a wait may last before it shows a spinner, and how often the spinner is redrawn.
 pub const TICK: Duration = Duration::from_millis(250);
+
+static IS_PLAIN: AtomicBool = AtomicBool::new(false);
+
+/// Turns off colours and progress, for a terminal whose output goes to a file or a pipe.
+pub fn use_plain_text() {
+    IS_PLAIN.store(true, Ordering::Relaxed);
+    console::set_colors_enabled_stderr(false);
+}
+
+/// Copies another terminal's output to standard error.
+pub fn relay_terminal_output(bytes: &[u8]) {
+    let text = String::from_utf8_lossy(bytes);
+    match io::stderr().is_terminal() {
+        true => to_stderr(&text),
+        false => to_stderr(&console::strip_ansi_codes(&text).replace('\r', "")),
+    }
+}
 
 /// Prints an error with its causes and hints.
 pub fn error(error: &Error) {
@@ -124,7 +144,7 @@ pub fn report_table<const N: usize>(
 
 /// Like [`report`], but does not escape control characters.
 pub fn report_bytes(bytes: &[u8]) -> Result<()> {
-    match io::stdout().write_all(bytes) {
+    match io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         written => written.context("cannot write to standard output"),
     }

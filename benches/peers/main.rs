@@ -2,9 +2,10 @@
 //!
 //! `cargo bench` measures what this machine allows, and names what it cannot. An argument picks one
 //! part. `gpu`, `step`, `stacks`, `fault`, `kernel-12`, `kernel-13`, `attach-12` and `attach-13` need
-//! a real GPU, and `lab` uses the simulated machine. `launches`, `queue` and `evidence` are the parts
+//! a real GPU, and `lab` uses the simulated machine. `launches`, `queue`, `detached` and `evidence` are the parts
 //! of `lab`. `symbols` needs neither.
 
+mod detached;
 mod evidence;
 mod gpu;
 mod kernel_symbols;
@@ -44,6 +45,7 @@ fn main() {
     let parts = [
         ("launches", &launches::MEASURES[..]),
         ("queue", &queue::MEASURES),
+        ("detached", &detached::MEASURES),
         ("evidence", &evidence::MEASURES),
     ];
     let wanted = parts.into_iter().filter(|(name, _)| is_wanted("lab") || is_wanted(name));

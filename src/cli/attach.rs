@@ -2,11 +2,13 @@
 
 use clap::Args;
 
+use super::detach::{DetachOption, NewSession};
 use super::options::{DebuggerOptions, HostOption};
 use crate::config::{Files, Series, Settings, ToolchainChoice};
 use crate::debugger::{self, GdbOptions, TargetRequest};
 use crate::error::Result;
 use crate::launch::Invocation;
+use crate::lease::SessionName;
 use crate::probe::descendants::ProcessInfo;
 use crate::session::{Found, find_own, find_session_or_process};
 use crate::toolchain::Target;
@@ -25,12 +27,28 @@ pub struct Arguments {
     #[command(flatten)]
     debugger: DebuggerOptions,
     #[command(flatten)]
+    detach: DetachOption,
+    /// Name the detached session
+    #[arg(long, requires = "detach")]
+    name: Option<SessionName>,
+    #[command(flatten)]
     pub remote: HostOption,
 }
 
 pub fn main(arguments: &Arguments, files: Result<Files>) -> Result<u8> {
+    // The policy limits a detached session, so that needs the configuration.
+    let settings =
+        if arguments.detach.detach { files.clone()?.settings } else { Settings::default() };
+    let name = arguments.name.clone();
+    let session =
+        NewSession { name, program: "attach".as_ref(), has_box: false, settings: &settings };
+    arguments
+        .detach
+        .run(session, arguments.debugger.gdb_options(), |gdb, _| attach(arguments, files, gdb))
+}
+
+fn attach(arguments: &Arguments, files: Result<Files>, options: GdbOptions) -> Result<u8> {
     let Arguments { job, pid, rank, .. } = arguments;
-    let options = arguments.debugger.gdb_options();
     let (session, pid) = if pid.is_some() || rank.is_some() {
         (find_own(job)?, *pid)
     } else {

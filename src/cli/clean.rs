@@ -3,6 +3,7 @@
 
 use clap::Args;
 
+use crate::detached::Directory;
 use crate::error::Result;
 use crate::runtime;
 use crate::session::Store;
@@ -11,7 +12,7 @@ use crate::ui::Ui;
 
 #[derive(Debug, Args)]
 pub struct Arguments {
-    /// Also delete the kept files: dumps, and what your programs left in their boxes
+    /// Also delete the kept files: dumps, logs, and what your programs left in their boxes
     #[arg(long)]
     kept: bool,
 }
@@ -29,6 +30,9 @@ pub fn main(arguments: &Arguments) -> Result<()> {
                 ui.note(format!("left {kept}; `cudabox clean --kept` removes such files"));
             }
         }
+    }
+    if arguments.kept {
+        Directory::remove_ended(0);
     }
     let cache = Cache::locate()?;
     runtime::remove_images(ui);

@@ -4,9 +4,12 @@ use std::ffi::OsString;
 
 use clap::Args;
 
+use super::detach::{DetachOption, NewSession};
 use super::options::{BoxOptions, DebuggerOptions, ProgramArguments};
 use crate::config::Files;
+use crate::debugger::GdbOptions;
 use crate::error::Result;
+use crate::lease::SessionInfo;
 use crate::workloads::debug::{self, DebugOptions};
 
 #[derive(Debug, Args)]
@@ -23,6 +26,8 @@ pub struct Arguments {
     #[command(flatten)]
     debugger: DebuggerOptions,
     #[command(flatten)]
+    detach: DetachOption,
+    #[command(flatten)]
     pub program: ProgramArguments,
     #[command(flatten)]
     pub options: BoxOptions,
@@ -30,16 +35,31 @@ pub struct Arguments {
 
 pub fn main(arguments: &Arguments, files: Files) -> Result<u8> {
     let Arguments { breakpoints, debugger, program, options, .. } = arguments;
+    let gdb = debugger.gdb_options().running_to(breakpoints);
+    if options.dry_run {
+        return debug(arguments, files, gdb, None);
+    }
+    let (name, program) = (options.name.clone(), program.name().as_ref());
+    let session = NewSession { name, program, has_box: true, settings: &files.settings.clone() };
+    arguments.detach.run(session, gdb, |gdb, detached| debug(arguments, files, gdb, detached))
+}
+
+fn debug(
+    arguments: &Arguments,
+    files: Files,
+    gdb: GdbOptions,
+    detached: Option<SessionInfo>,
+) -> Result<u8> {
+    let Arguments { breakpoints, program, options, .. } = arguments;
     let invocation = options.invocation(files)?;
     let (subject, program_arguments) = invocation.subject(&program.command)?;
-    let gdb = debugger.gdb_options().running_to(breakpoints);
     let debug = DebugOptions {
         must_hit: gdb.is_batch && !breakpoints.is_empty(),
         gdb,
         rank: arguments.rank,
         has_device_debug: arguments.device_debug,
     };
-    let launch = options.launch(&invocation, program.name())?;
+    let launch = options.launch(&invocation, program.name())?.detached_as(detached);
     let workload = debug::workload(&launch, &debug, subject, &program_arguments)?;
     if options.dry_run {
         return options.run(&launch, &workload);

@@ -6,19 +6,23 @@ mod check;
 mod clean;
 mod core;
 mod debug;
+mod detach;
 mod doctor;
 mod exec;
 mod generate;
 mod gpus;
 mod init;
 mod internal;
+mod logs;
 mod options;
 mod ps;
 #[cfg(test)]
 mod reference;
 mod remote;
 mod report;
+mod resume;
 mod run;
+mod send;
 mod shim;
 mod stacks;
 mod stop;
@@ -30,7 +34,7 @@ use std::ffi::OsString;
 use clap::{Parser, Subcommand};
 
 use self::internal::InternalVerb;
-use self::options::{BoxOptions, HostOption, ReportOptions};
+use self::options::{BoxOptions, HostOption, ReportOptions, SessionArguments};
 use crate::config::Files;
 use crate::error::Result;
 use crate::ui::{self, Ui};
@@ -69,6 +73,12 @@ enum Verb {
     Exec(exec::Arguments),
     /// Attach cuda-gdb to a running process, in one of your sessions or not
     Attach(attach::Arguments),
+    /// Give commands to a detached session's debugger, and return at its next prompt
+    Send(send::Arguments),
+    /// Put this terminal on a detached session
+    Resume(SessionArguments),
+    /// Show what a detached session has printed
+    Logs(SessionArguments),
     /// End one of your sessions
     Stop(stop::Arguments),
     /// Build an image that contains the pinned toolchain
@@ -127,6 +137,9 @@ impl Verb {
             Self::Ps(options) => ps::main(&options).map(succeeded),
             Self::Exec(arguments) => exec::main(&arguments),
             Self::Attach(arguments) => attach::main(&arguments, files),
+            Self::Send(arguments) => send::main(&arguments),
+            Self::Resume(arguments) => resume::main(&arguments),
+            Self::Logs(arguments) => logs::main(&arguments).map(succeeded),
             Self::Stop(arguments) => stop::main(&arguments).map(succeeded),
             Self::Build(arguments) => build::main(&arguments, files?).map(succeeded),
             Self::Init(integration) => init::main(&integration).map(succeeded),
@@ -164,6 +177,8 @@ impl Verb {
             Self::Exec(it) => Some(it.remote.clone()),
             Self::Attach(it) => Some(it.remote.clone()),
             Self::Stacks(it) => Some(it.remote.clone()),
+            Self::Send(it) => Some(it.remote.clone()),
+            Self::Resume(it) | Self::Logs(it) => Some(it.remote.clone()),
             Self::Stop(it) => Some(it.remote.clone()),
             Self::Core(it) => Some(it.remote.clone()),
             Self::Shim(_) => Some(HostOption::default()),

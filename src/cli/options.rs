@@ -2,6 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::Args;
 use clap::builder::{OsStringValueParser, TypedValueParser};
@@ -42,6 +43,14 @@ pub struct ReportOptions {
 }
 
 #[derive(Debug, Args)]
+pub struct SessionArguments {
+    /// The session's name, or its first letters
+    pub session: String,
+    #[command(flatten)]
+    pub remote: HostOption,
+}
+
+#[derive(Debug, Args)]
 pub struct DebuggerOptions {
     /// Run a cuda-gdb command at start-up (repeatable)
     #[arg(long, value_name = "CMD", allow_hyphen_values = true)]
@@ -65,7 +74,13 @@ impl DebuggerOptions {
         let scripts = self.script.iter().flat_map(|file| ["-x".into(), file.clone()]);
         let (commands, arguments) =
             (self.ex.clone(), self.gdb_arg.iter().cloned().chain(scripts).collect());
-        GdbOptions { commands, arguments, is_batch: self.batch, uses_tui: self.tui }
+        GdbOptions {
+            commands,
+            arguments,
+            is_batch: self.batch,
+            uses_tui: self.tui,
+            console_token: None,
+        }
     }
 }
 
@@ -118,7 +133,7 @@ pub struct BoxOptions {
     wait: Option<Wait>,
     /// Name the session
     #[arg(long)]
-    name: Option<SessionName>,
+    pub name: Option<SessionName>,
     #[command(flatten)]
     tools: ToolOptions,
     /// Run in this image; the project directory is mounted in it
@@ -202,4 +217,16 @@ impl BoxOptions {
             ..self.tools.settings()
         }
     }
+}
+
+/// The exit status after a `--timeout`, as for `timeout`.
+pub const TIMED_OUT: u8 = 124;
+
+/// As for `timeout`, a plain number is seconds.
+pub fn parse_timeout(text: &str) -> Result<Duration, String> {
+    let seconds = text.parse().ok().and_then(|it| Duration::try_from_secs_f64(it).ok());
+    let timeout = seconds.or_else(|| humantime::parse_duration(text).ok());
+    timeout
+        .filter(|it| !it.is_zero())
+        .ok_or_else(|| "expected a time above 0, such as 90s or 10m".into())
 }

@@ -19,13 +19,25 @@ pub fn main(arguments: &ReportOptions) -> Result<()> {
     let gpus =
         if table.is_empty() { Vec::new() } else { Machine::probe().unwrap_or_default().gpus };
     let labels: Vec<_> = gpus.iter().map(|gpu| (GpuKey::of(gpu), gpu.label())).collect();
+    let idle_times = lease::idle_times();
     let entry = |session: &ListedSession| {
         let held = table.held_by_session(session.info.id);
         let known = labels.iter().filter(|(key, _)| held.contains(key)).map(|(_, it)| it.clone());
         // Under Slurm, another job's GPU may be hidden from us. Such a GPU is shown as `?`.
         let gpus = known.chain(std::iter::repeat("?".into())).take(held.len()).collect();
-        let state = if session.info.is_waiting { State::Waiting } else { State::Running };
-        Entry { holder: Holder::new(session), state, gpus }
+        let idle =
+            idle_times.get(&(session.info.id, session.uid)).filter(|_| !session.info.is_waiting);
+        let state = match idle {
+            Some(_) => State::Detached,
+            None if session.info.is_waiting => State::Waiting,
+            None => State::Running,
+        };
+        Entry {
+            holder: Holder::new(session),
+            state,
+            gpus,
+            idle_seconds: idle.map(Duration::as_secs),
+        }
     };
     let sessions: Vec<_> = sessions.iter().map(entry).collect();
     if arguments.json {
@@ -35,14 +47,17 @@ pub fn main(arguments: &ReportOptions) -> Result<()> {
         Ui::Normal.note("no session is running");
         return Ok(());
     }
-    ui::report_table(["USER", "SESSION", "GPUS", "PROGRAM", "AGE"], sessions.into_iter().map(row))
+    ui::report_table(
+        ["USER", "SESSION", "GPUS", "PROGRAM", "AGE", "NOTE"],
+        sessions.into_iter().map(row),
+    )
 }
 
-fn row(Entry { holder, state, gpus }: Entry) -> [String; 5] {
+fn row(Entry { holder, state, gpus, idle_seconds }: Entry) -> [String; 6] {
     let gpus = match state {
         State::Waiting => "waiting".into(),
-        State::Running if gpus.is_empty() => "-".into(),
-        State::Running => gpus.join(","),
+        _ if gpus.is_empty() => "-".into(),
+        _ => gpus.join(","),
     };
     [
         holder.user,
@@ -50,6 +65,9 @@ fn row(Entry { holder, state, gpus }: Entry) -> [String; 5] {
         gpus,
         holder.program,
         duration(Duration::from_secs(holder.age_seconds)),
+        idle_seconds.map_or(String::new(), |it| {
+            format!("detached, idle {}", duration(Duration::from_secs(it)))
+        }),
     ]
 }
 
@@ -65,6 +83,9 @@ struct Entry {
     holder: Holder,
     state: State,
     gpus: Vec<String>,
+    /// Only a detached session has this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    idle_seconds: Option<u64>,
 }
 
 #[derive(Serialize)]
@@ -72,6 +93,7 @@ struct Entry {
 enum State {
     Waiting,
     Running,
+    Detached,
 }
 
 /// A session, as both `ps --json` and `gpus --json` describe it.

@@ -81,7 +81,17 @@ fn fallback_settings(has_host_option: bool) -> Settings {
 }
 
 fn is_about_sessions(verb: &Verb) -> bool {
-    matches!(verb, Verb::Ps(_) | Verb::Exec(_) | Verb::Attach(_) | Verb::Stacks(_) | Verb::Stop(_))
+    matches!(
+        verb,
+        Verb::Ps(_)
+            | Verb::Exec(_)
+            | Verb::Attach(_)
+            | Verb::Stacks(_)
+            | Verb::Stop(_)
+            | Verb::Send(_)
+            | Verb::Resume(_)
+            | Verb::Logs(_)
+    )
 }
 
 fn needs_cwd(verb: &Verb) -> bool {

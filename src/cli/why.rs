@@ -4,15 +4,14 @@ use std::time::Duration;
 
 use clap::Args;
 
-use super::options::{BoxOptions, ProgramArguments};
+use super::options::{BoxOptions, ProgramArguments, TIMED_OUT, parse_timeout};
 use super::report::{ReportFile, exit_status};
 use crate::config::Files;
 use crate::error::Result;
 use crate::findings::Stop;
 use crate::workloads::why::{Explanation, Why};
 
-/// The status of `timeout`, and that of a command which Ctrl-C has ended.
-const TIMED_OUT: u8 = 124;
+/// The status of a command that Ctrl-C has ended.
 const INTERRUPTED: u8 = 130;
 
 #[derive(Debug, Args)]
@@ -54,13 +53,4 @@ pub fn main(arguments: &Arguments, files: Files) -> Result<u8> {
         Some(Stop::Interrupt) => INTERRUPTED,
         None => exit_status(status, &report),
     })
-}
-
-/// As for `timeout`, a plain number is seconds.
-fn parse_timeout(text: &str) -> Result<Duration, String> {
-    let seconds = text.parse().ok().and_then(|it| Duration::try_from_secs_f64(it).ok());
-    let timeout = seconds.or_else(|| humantime::parse_duration(text).ok());
-    timeout
-        .filter(|it| !it.is_zero())
-        .ok_or_else(|| "expected a time above 0, such as 90s or 10m".into())
 }

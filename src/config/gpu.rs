@@ -42,6 +42,7 @@ pub struct Policy {
     /// The only GPUs that a box may get. `None` allows all.
     pub gpus: Option<Vec<GpuId>>,
     pub max_gpus_per_user: Option<usize>,
+    pub max_idle_timeout: Option<super::TimeLimit>,
 }
 
 /// One GPU, as `--gpu` or `CUDA_VISIBLE_DEVICES` names it.

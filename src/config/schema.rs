@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::deserialize::{Boolean, Mapping, OneOrMore, Parsed};
 use super::{
     Count, GpuId, HostChoice, ImageChoice, Mirror, Network, Policy, Request, RuntimeChoice,
-    Settings, TmpChoice, ToolchainChoice, Variable, Wait,
+    Settings, TimeLimit, TmpChoice, ToolchainChoice, Variable, Wait,
 };
 use crate::lease::Share;
 use crate::probe::mounts::MountRequest;
@@ -28,6 +28,8 @@ pub struct File {
     share: Option<Parsed<Share>>,
     /// How long to wait for a GPU: a duration such as `10m`, `forever` or `false`.
     wait: Option<Parsed<Wait>>,
+    /// How long a detached session may be idle before it ends: a duration, or `forever`. The default is `1h`.
+    idle_timeout: Option<Parsed<TimeLimit>>,
     /// The machine to run on, as you would give it to `ssh`, or `none` for this machine.
     host: Option<Parsed<HostChoice>>,
     /// `true` copies the project to `host`, and works in that copy.
@@ -52,7 +54,7 @@ pub struct File {
     devices: Option<OneOrMore<PathBuf>>,
     /// Environment variables, as indented `NAME: value` lines. With no value, yours is forwarded.
     env: Option<Mapping<BTreeMap<String, Option<String>>>>,
-    /// Only in the system's file. Its keys are `gpus` (a list) and `max_gpus_per_user` (a number).
+    /// Only in the system's file. Its keys are `gpus` (a list), `max_gpus_per_user` (a number) and `max_idle_timeout` (a duration).
     policy: Option<Mapping<PolicySection>>,
 }
 
@@ -61,6 +63,7 @@ pub struct File {
 struct PolicySection {
     gpus: Option<OneOrMore<GpuId>>,
     max_gpus_per_user: Option<usize>,
+    max_idle_timeout: Option<Parsed<TimeLimit>>,
 }
 
 impl File {
@@ -98,7 +101,9 @@ impl File {
             policy: self.policy.map(|Mapping(section)| Policy {
                 gpus: section.gpus.map(|it| it.0),
                 max_gpus_per_user: section.max_gpus_per_user,
+                max_idle_timeout: section.max_idle_timeout.map(|it| it.0),
             }),
+            idle_timeout: self.idle_timeout.map(|it| it.0),
             host: self.host.map(|it| it.0),
             sync: self.sync.map(boolean),
             runtime: self.runtime.map(|it| it.0),

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use super::{
-    HostChoice, ImageChoice, Mirror, Network, RuntimeChoice, TmpChoice, ToolchainChoice, Variable,
-    Wait,
+    HostChoice, ImageChoice, Mirror, Network, RuntimeChoice, TimeLimit, TmpChoice, ToolchainChoice,
+    Variable, Wait,
 };
 use crate::config::{Policy, Request};
 use crate::lease::Share;
@@ -18,6 +19,7 @@ pub struct Settings {
     pub allow_display: Option<bool>,
     pub share: Option<Share>,
     pub wait: Option<Wait>,
+    pub idle_timeout: Option<TimeLimit>,
     /// Only the system's file can set this.
     pub policy: Option<Policy>,
     pub host: Option<HostChoice>,
@@ -46,6 +48,7 @@ impl Settings {
             allow_display: later.allow_display.or(self.allow_display),
             share: later.share.or(self.share),
             wait: later.wait.or(self.wait),
+            idle_timeout: later.idle_timeout.or(self.idle_timeout),
             policy: self.policy.or(later.policy),
             host: later.host.or(self.host),
             sync: later.sync.or(self.sync),
@@ -61,6 +64,16 @@ impl Settings {
             env: [self.env, later.env].concat(),
             origins: self.origins.into_iter().chain(later.origins).collect(),
         }
+    }
+
+    /// How long a detached session may be idle, within the policy's limit.
+    pub fn idle_timeout(&self) -> Duration {
+        let wanted = self.idle_timeout.unwrap_or(TimeLimit(Duration::from_hours(1)));
+        self.policy
+            .as_ref()
+            .and_then(|it| it.max_idle_timeout)
+            .map_or(wanted, |it| it.min(wanted))
+            .0
     }
 
     /// Whether `--env` or the key `env` names this variable.

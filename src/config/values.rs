@@ -120,6 +120,22 @@ impl FromStr for Wait {
     }
 }
 
+/// A time limit that may be `forever`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct TimeLimit(pub Duration);
+
+impl FromStr for TimeLimit {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.parse()? {
+            Wait::Forever if !text.eq_ignore_ascii_case("true") => Ok(Self(Duration::MAX)),
+            Wait::For(limit) if !limit.is_zero() => Ok(Self(limit)),
+            _ => Err("expected a duration above zero, such as 10m or 2h, or forever"),
+        }
+    }
+}
+
 /// A major CUDA release for which there is a pinned toolchain: fixed versions of the CUDA tools,
 /// which cudabox downloads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]

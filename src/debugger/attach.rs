@@ -102,9 +102,8 @@ fn startup_for(debugger: Option<Release>, options: &GdbOptions) -> Option<Startu
     let startup = Startup {
         hides_driver_logs: debugger >= Some(WITH_DRIVER_LOGS),
         attaches: true,
-        defers_symbols: options.may_defer_symbols(),
         has_python_stacks: true,
-        ..Startup::default()
+        ..options.startup()
     };
     (debugger >= Some(OLDEST)).then_some(startup)
 }

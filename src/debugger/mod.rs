@@ -26,6 +26,8 @@ pub struct GdbOptions {
     pub arguments: Vec<OsString>,
     pub is_batch: bool,
     pub uses_tui: bool,
+    /// In a detached session, the token that marks the events of `console.py`.
+    pub console_token: Option<String>,
 }
 
 /// The optional parts of cuda-gdb that its own arguments ask for.
@@ -47,7 +49,7 @@ impl GdbOptions {
             commands: commands.iter().map(Into::into).collect(),
             arguments: ["-nx"].into_iter().chain(settings).map(Into::into).collect(),
             is_batch: true,
-            uses_tui: false,
+            ..Self::default()
         }
     }
 
@@ -58,9 +60,14 @@ impl GdbOptions {
         self
     }
 
-    /// The user's own arguments may name scripts, which expect cuda-gdb to have all symbols.
-    pub fn may_defer_symbols(&self) -> bool {
-        self.arguments.is_empty()
+    /// The parts of cudabox's start-up that these options allow or need.
+    pub fn startup(&self) -> Startup {
+        Startup {
+            // The user's own arguments may name scripts, which expect cuda-gdb to have all symbols.
+            defers_symbols: self.arguments.is_empty(),
+            console_token: self.console_token.clone(),
+            ..Startup::default()
+        }
     }
 
     /// A workload that runs cuda-gdb with these options, and with no program yet.
@@ -72,7 +79,10 @@ impl GdbOptions {
         let tool_arguments = self.argv(None);
         Workload {
             tool: Some(Tool::Debugger),
-            features: features_used_by(&tool_arguments),
+            features: features_used_by(&tool_arguments)
+                .into_iter()
+                .chain(self.console_token.as_ref().map(|_| Feature::Python))
+                .collect(),
             tool_arguments,
             possible_paths: self
                 .arguments
@@ -93,7 +103,13 @@ impl GdbOptions {
             |it: &OsString| startup.map_or_else(|| it.clone(), |_| with_forced_condition(it));
         let commands = self.commands.iter().flat_map(|it| ["--ex".into(), adapt(it)]);
         let own = startup.into_iter().flat_map(Startup::arguments);
-        flags.chain(own).chain(self.arguments.iter().cloned()).chain(commands).collect()
+        let check = self.console_token.iter().flat_map(|_| startup::CONSOLE_CHECK.map(Into::into));
+        flags
+            .chain(own)
+            .chain(check)
+            .chain(self.arguments.iter().cloned())
+            .chain(commands)
+            .collect()
     }
 
     fn streams(&self) -> Streams {

@@ -30,6 +30,14 @@ const SCRIPTS: &str = "CUDABOX_SCRIPTS";
 /// Runs the scripts, if this cuda-gdb has Python. Only then does it have the function `$_strlen`.
 const RUN_SCRIPTS: &str = r#"eval "%s", $_isvoid($_strlen) ? "echo" : "python [exec(it, {}) for it in __import__('os').environ['CUDABOX_SCRIPTS'].split(chr(12))]""#;
 
+/// Ends a detached session's cuda-gdb if it could not run `console.py`.
+pub const CONSOLE_CHECK: [&str; 4] = [
+    "-iex",
+    r#"eval "%s", $_isvoid($cudabox_console) ? "echo error: --detach needs cuda-gdb 11.8 or later, with Python\\nhint: start the session with --toolchain 12 or 13\\n" : "echo""#,
+    "-iex",
+    r#"eval "%s", $_isvoid($cudabox_console) ? "quit 125" : "echo""#,
+];
+
 /// Older pretty-printers have escapes in their strings that Python 3.12 warns of.
 const PRELUDE: &str = "# cudabox's scripts for cuda-gdb\n__import__('warnings').simplefilter('ignore', SyntaxWarning)\n";
 
@@ -44,6 +52,8 @@ pub struct Startup {
     pub has_python_stacks: bool,
     /// The program is started through a wrapper, which lets `py-bt` read it under Yama.
     pub wraps_program: bool,
+    /// See [`GdbOptions::console_token`](super::GdbOptions::console_token).
+    pub console_token: Option<String>,
     /// Where the history of the breakpoints is written.
     pub breakpoints_file: Option<PathBuf>,
 }
@@ -54,12 +64,14 @@ impl Startup {
             (self.defers_symbols, include_str!("scripts/symbols.py")),
             (self.has_python_stacks, include_str!("scripts/python_stack.py")),
             (self.breakpoints_file.is_some(), include_str!("scripts/breakpoints.py")),
+            (self.console_token.is_some(), include_str!("scripts/console.py")),
         ];
         let scripts = scripts.into_iter().filter_map(|(is_wanted, it)| is_wanted.then_some(it));
         let scripts = Vec::from_iter([PRELUDE].into_iter().chain(scripts));
         let mut variables = vec![(SCRIPTS, scripts.join("\x0c").into())];
         variables.extend(self.attaches.then(|| ("CUDABOX_ATTACHES", "1".into())));
         variables.extend(self.is_for_editor.then(|| ("CUDABOX_FOR_EDITOR", "1".into())));
+        variables.extend(self.console_token.clone().map(|it| ("CUDABOX_CONSOLE", it.into())));
         variables.extend(self.wraps_program.then(|| ("CUDABOX_WRAPS", "1".into())));
         variables
             .extend(self.breakpoints_file.clone().map(|it| ("CUDABOX_BREAKPOINTS", it.into())));

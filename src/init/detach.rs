@@ -13,9 +13,9 @@ use std::time::{Duration, Instant};
 use rustix::io::{ioctl_fionbio, read, write};
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, kill_process_group, waitpid};
 
-use super::pty::Pty;
 use crate::probe::process::{Stat, is_traced};
 use crate::sys::poll::{Interest, readable, wait};
+use crate::sys::pty::Pty;
 
 /// Reading the symbols of a large program can take this long, and must not be interrupted.
 const ATTACH_TIMEOUT: Duration = Duration::from_secs(120);

@@ -12,7 +12,6 @@ pub mod devcontainer;
 mod listeners;
 mod pid_range;
 mod program;
-mod pty;
 pub mod reap;
 mod setup;
 mod spawn;
@@ -28,12 +27,12 @@ use rustix::process::{self, Pid, Resource, Rlimit, Signal};
 
 use self::detach::Attachment;
 use self::listeners::Listeners;
-use self::pty::Pty;
 use self::spawn::Spawner;
 use crate::error::{Context, Error, Result};
 use crate::probe::descendants::list_descendants;
 use crate::probe::process::pid_namespace;
 use crate::protocol::{Channel, Exit, FromInit, Hello, Job, SessionDetails, ToInit, VERSION};
+use crate::sys::pty::Pty;
 use crate::sys::signals::{FORWARDED, SignalSet, Signals};
 
 const CONNECTION_FAILED: &str = "the box's init cannot communicate with cudabox";

@@ -12,9 +12,9 @@ use rustix::io::fcntl_dupfd_cloexec;
 use rustix::process::{self, PTracer, Pid, Rlimit, Signal};
 use rustix::thread::{CpuSet, sched_setaffinity};
 
-use super::pty::Pty;
 use crate::error::{Context, Error, Kind, Result};
 use crate::protocol::{Inheritance, Job, LIMITS};
+use crate::sys::pty::Pty;
 use crate::sys::signals::SignalSet;
 
 pub struct Spawner {

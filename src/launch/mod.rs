@@ -19,7 +19,7 @@ use self::tools::Toolchains;
 use crate::config::{RuntimeChoice, Wait};
 use crate::error::{Error, Result};
 use crate::images;
-use crate::lease::{self, SessionInfo, SessionName};
+use crate::lease::{SessionInfo, SessionName};
 use crate::plan::{
     self, Directories, Image, ImageInputs, Placement, Plan, PlanInputs, SessionPaths, Tool,
     Workload,
@@ -59,6 +59,11 @@ impl<'a> Launch<'a> {
             store: storage::store_root()?,
             placement: invocation.outer.as_ref().map_or(Placement::Ordinary, |_| Placement::Nested),
         })
+    }
+
+    /// Takes the name and the ID of a detached session, if this is one.
+    pub fn detached_as(self, info: Option<SessionInfo>) -> Self {
+        Self { info: info.unwrap_or(self.info), ..self }
     }
 
     /// For a devcontainer, whose name and directory are the same at each start.
@@ -204,16 +209,8 @@ impl<'a> Launch<'a> {
         settings.image.as_ref().map_or(Ok(None), provide)
     }
 
-    /// `exec`, `attach` and `stop` find a session by its name, so one user's sessions must have
-    /// different names.
     fn check_name(&self) -> Result<()> {
-        let SessionInfo { id, name, .. } = &self.info;
-        let others = || lease::find_sessions(|other| other.name == *name && other.id != *id);
-        if self.has_chosen_name && others().iter().any(|other| other.is_own()) {
-            return Err(Error::new(format!("you already have a session named {name}"))
-                .hint(format!("choose another name, or end it: cudabox stop {name}")));
-        }
-        Ok(())
+        if self.has_chosen_name { self.info.check_name_is_free() } else { Ok(()) }
     }
 
     /// Gathers the remaining facts, and makes the plan from them.

@@ -3,6 +3,7 @@
 //! A *lease* is a session's hold on its GPUs. A *waiter* is a launch in the queue. Both are entries
 //! in one table, which is stored as locks on the driver's *control node*, `/dev/nvidiactl`.
 
+mod idle;
 mod locks;
 mod name;
 mod queue;
@@ -22,6 +23,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+pub use self::idle::{IdleNotice, idle_times};
 use self::locks::{Entry, LockFile, Page, ROWS};
 pub use self::name::SessionName;
 pub use self::queue::{Needs, QueueEntry};

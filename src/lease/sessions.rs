@@ -4,9 +4,7 @@
 //! A socket name has at most 107 bytes, and disappears with its session. No data is sent: a client
 //! connects only to ask the kernel which user and process own the socket.
 
-use std::collections::BTreeSet;
 use std::fmt;
-use std::fs;
 use std::os::unix::net::UnixListener;
 use std::path::Path;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -14,7 +12,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use rustix::process::Pid;
 
 use super::{SessionId, SessionName, socket};
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
 use crate::probe::user;
 use crate::sys::fs::file_name;
 use crate::sys::socket::peer_credentials;
@@ -50,6 +48,19 @@ impl SessionInfo {
         socket::listen(&name).context("cannot announce the session")
     }
 
+    /// Commands find a session by its name, so one user's sessions must have different names.
+    pub fn check_name_is_free(&self) -> Result<()> {
+        let Self { id, name, .. } = self;
+        if find_sessions(|other| other.name == *name && other.id != *id)
+            .iter()
+            .any(ListedSession::is_own)
+        {
+            return Err(Error::new(format!("you already have a session named {name}"))
+                .hint(format!("choose another name, or end it: cudabox stop {name}")));
+        }
+        Ok(())
+    }
+
     pub fn age(&self) -> Duration {
         Duration::from_secs(seconds_now().saturating_sub(self.since))
     }
@@ -80,7 +91,7 @@ fn sanitized(program: &str) -> String {
     program.chars().take(30).map(safe).collect()
 }
 
-fn seconds_now() -> u64 {
+pub(super) fn seconds_now() -> u64 {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs()
 }
 
@@ -114,17 +125,12 @@ pub fn list_sessions() -> Vec<ListedSession> {
 
 /// The sessions that match, oldest first. No connection is made to the other sessions.
 pub fn find_sessions(matches: impl Fn(&SessionInfo) -> bool) -> Vec<ListedSession> {
-    let table = fs::read("/proc/net/unix").unwrap_or_default();
-    let table = String::from_utf8_lossy(&table);
-    let names = table.lines().filter_map(|line| Some(line.split_once(" @")?.1));
-    // A name is listed again for each pending connection to it.
-    let names: BTreeSet<_> = names.collect();
-    let identify = |name| {
+    let identify = |name: &String| {
         let info = SessionInfo::parse(name).filter(&matches)?;
         let owner = peer_credentials(&socket::connect(name).ok()?).ok()?;
         Some(ListedSession { info, uid: owner.uid, pid: Pid::from_raw(owner.pid) })
     };
-    let mut sessions: Vec<_> = names.into_iter().filter_map(identify).collect();
+    let mut sessions: Vec<_> = socket::names().iter().filter_map(identify).collect();
     sessions.sort_by_key(|session| session.info.since);
     sessions
 }

@@ -1,9 +1,10 @@
 //! Abstract Unix sockets that carry no data. No call here blocks, so no session can stall another.
 
-use std::io;
+use std::collections::BTreeSet;
 use std::os::fd::OwnedFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener};
+use std::{fs, io};
 
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
@@ -24,4 +25,11 @@ pub fn connect(name: &str) -> io::Result<OwnedFd> {
 /// could connect.
 pub fn close_connections(listener: &UnixListener) {
     while listener.accept().is_ok() {}
+}
+
+/// The names of this machine's abstract sockets. The kernel repeats one for each pending connection.
+pub fn names() -> BTreeSet<String> {
+    let table = fs::read("/proc/net/unix").unwrap_or_default();
+    let table = String::from_utf8_lossy(&table);
+    table.lines().filter_map(|line| Some(line.split_once(" @")?.1.into())).collect()
 }

@@ -20,6 +20,8 @@ impl SessionPaths {
     pub const SESSIONS: &str = "sessions";
     /// In the store: the files that are kept from earlier sessions.
     pub const KEPT: &str = "kept";
+    /// In the store: one directory for each detached session, running or ended.
+    pub const DETACHED: &str = "detached";
 
     /// In a session's directory: the box's private `/tmp`.
     pub const TMP: &str = "tmp";

@@ -8,9 +8,10 @@ use std::path::{Path, PathBuf};
 
 use super::Store;
 use super::kept::THIS_SESSION;
-use super::store::{socket_path, try_lock};
+use super::store::try_lock;
 use crate::error::{Context, Result};
 use crate::plan::{Plan, SessionPaths};
+use crate::sys::socket::path_in;
 use crate::ui::Ui;
 
 pub struct SessionDirectory {
@@ -41,7 +42,7 @@ impl SessionDirectory {
     /// Creates a new socket, so that a runtime that has failed cannot connect in place of the next
     /// runtime.
     pub fn listen(&self, name: &str) -> io::Result<UnixListener> {
-        let socket = socket_path(&self.lock, name);
+        let socket = path_in(&self.lock, name);
         let _ = fs::remove_file(&socket);
         UnixListener::bind(socket)
     }

@@ -36,6 +36,7 @@ use self::signals::CaughtSignals;
 use self::start::{StartError, Starter};
 pub use self::stop::stop;
 pub use self::store::Store;
+pub use self::terminal::{Relay, streams_to_relay};
 use crate::error::{Error, Result};
 use crate::lease::{self, Lease};
 use crate::plan::{Plan, SessionPaths};

@@ -5,7 +5,6 @@
 
 use std::fs::{DirBuilder, File};
 use std::io;
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
@@ -17,6 +16,7 @@ use crate::plan::SessionPaths;
 use crate::probe::storage;
 use crate::runtime;
 use crate::sys::fs::{entries, remove_tree};
+use crate::sys::socket::path_in;
 use crate::ui::Ui;
 
 #[derive(Clone)]
@@ -35,6 +35,10 @@ impl Store {
         Ok(Self(root.to_owned()))
     }
 
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
     /// Every store that the user has. There can be several, if a disk was full at some time.
     pub fn existing() -> impl Iterator<Item = Self> {
         let roots = storage::store_roots().into_iter();
@@ -45,7 +49,7 @@ impl Store {
     /// store is private.
     pub(super) fn connect(session: &SessionInfo, socket: &str) -> Option<UnixStream> {
         Self::directories_of(session).find_map(|directory| {
-            UnixStream::connect(socket_path(&File::open(directory).ok()?, socket)).ok()
+            UnixStream::connect(path_in(&File::open(directory).ok()?, socket)).ok()
         })
     }
 
@@ -117,11 +121,6 @@ impl Store {
         let skipped = (!is_container_saved).then_some(SessionPaths::IMAGE);
         kept::keep(directory, &self.0.join(SessionPaths::KEPT), skipped, whose, ui)
     }
-}
-
-/// A path through a descriptor, because the directory's own path may be too long for a socket.
-pub(super) fn socket_path(directory: &File, name: &str) -> String {
-    format!("/proc/self/fd/{}/{name}", directory.as_raw_fd())
 }
 
 pub(super) fn try_lock(directory: &Path) -> Option<File> {

@@ -1,5 +1,6 @@
-//! Identifies the other end of a Unix socket.
+//! Names Unix sockets, and identifies their other end.
 
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 
@@ -18,4 +19,9 @@ pub fn peer_credentials(socket: &impl AsFd) -> io::Result<libc::ucred> {
         -1 => Err(io::Error::last_os_error()),
         _ => Ok(peer),
     }
+}
+
+/// A path through a descriptor, because the directory's own path may be too long for a socket.
+pub fn path_in(directory: &File, name: &str) -> String {
+    format!("/proc/self/fd/{}/{name}", directory.as_raw_fd())
 }

@@ -26,6 +26,12 @@ extern "C" fn record() {
     }
 }
 
+/// For a fork that has left its caller: it counts as started with all streams and default signals.
+pub fn forget() {
+    IGNORED_SIGNALS.store(0, Relaxed);
+    IS_STREAM_OPEN.iter().for_each(|is_open| is_open.store(true, Relaxed));
+}
+
 pub fn ignored_signals() -> SignalSet {
     SignalSet(IGNORED_SIGNALS.load(Relaxed))
 }

@@ -8,6 +8,7 @@ use super::evidence::{read_dump, read_log};
 use super::sources::Sources;
 use crate::config::{ImageChoice, Request, Settings};
 use crate::debugger::GdbOptions;
+use crate::debugger::startup::Startup;
 use crate::error::{Error, Result};
 use crate::findings::{self, Index, Report};
 use crate::launch::Launch;
@@ -26,7 +27,8 @@ pub fn workload(launch: &Launch, file: &Path, options: &GdbOptions) -> Result<Wo
     let link = launch.directories().scratch.join("dump");
     let mut workload = options.workload();
     let open = ["--ex".into(), format!("target cudacore {}", link.display()).into()];
-    workload.tool_arguments.splice(0..0, open);
+    let startup = Startup { defers_symbols: false, ..options.startup() };
+    startup.apply(&mut workload, |startup| [open.to_vec(), options.argv(startup)].concat());
     workload.setup.links.push((link.into(), file.into()));
     workload.input_files.push(file.into());
     Ok(workload)

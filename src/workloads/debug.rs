@@ -52,13 +52,14 @@ pub fn workload(
     }
     // A rank's own program is not known yet.
     let may_be_python = options.rank.is_some() || workload.program().is_some_and(runs_python);
+    let allowed = options.gdb.startup();
     let startup = Startup {
-        defers_symbols: options.gdb.may_defer_symbols()
+        defers_symbols: allowed.defers_symbols
             && (may_be_python || workload.program().is_some_and(has_large_library)),
         has_python_stacks: may_be_python,
         wraps_program: may_be_python && Yama::probe() == Yama::Descendants,
         breakpoints_file: Some(directories.artifacts.join(breakpoints::FILE)),
-        ..Startup::default()
+        ..allowed
     };
     workload.preloads_driver = may_be_python;
     workload.features.extend((may_be_python || options.must_hit).then_some(Feature::Python));

@@ -8,6 +8,7 @@ mod config;
 mod contention;
 mod crashes;
 mod debug;
+mod detached;
 mod devcontainers;
 mod diagnosis;
 mod differential;
@@ -122,6 +123,7 @@ fn main() -> ExitCode {
         stress::TESTS,
         symbols::TESTS,
         debug::TESTS,
+        detached::TESTS,
         images::TESTS,
         devcontainers::TESTS,
         bad_input::TESTS,

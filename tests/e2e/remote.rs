@@ -46,7 +46,7 @@ tests! {
 }
 
 /// Lets `local` log in to `server` as `remote`. Only the remote side has a GPU.
-fn connect(local: &User, remote: &User, path: &str) -> Result<Sshd, String> {
+pub fn connect(local: &User, remote: &User, path: &str) -> Result<Sshd, String> {
     needs_root("to run sshd")?;
     installed(&["ssh", "rsync"])?;
     let nvml = remote

@@ -7,6 +7,7 @@ mod attach;
 mod broken_tmp;
 mod crashes;
 mod debugging;
+mod detached;
 mod diagnosis;
 mod integrations;
 mod reports;
@@ -133,6 +134,7 @@ fn main() -> ExitCode {
     let modules = [
         debugging::TESTS,
         additions::TESTS,
+        detached::TESTS,
         diagnosis::TESTS,
         sharing::TESTS,
         attach::TESTS,

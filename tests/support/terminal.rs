@@ -91,6 +91,10 @@ impl Terminal {
         }
     }
 
+    pub fn is_raw(&self) -> bool {
+        modes(&self.slave) != self.modes_before
+    }
+
     /// Closes the terminal, as closing its window does, and waits for the command to end.
     pub fn hang_up(self) {
         let Self { master, mut child, .. } = self;

@@ -124,7 +124,7 @@ fn a_gpu_must_be_on_every_allowlist() {
     ] {
         let ids = |list: &str| list.split(',').map(|id| id.parse().unwrap()).collect();
         let constraints = Constraints {
-            policy: Policy { gpus: policy.map(ids), max_gpus_per_user: None },
+            policy: Policy { gpus: policy.map(ids), ..Policy::default() },
             job: job.map(|gpus: &str| SlurmJob { id: "1".into(), gpus: gpus.into() }),
             visible: visible.map(|text| Visible::parse(text, &gpus)),
             ..Constraints::default()

@@ -1,4 +1,4 @@
-//! The pseudo-terminal (pty) that init (the box's first process) opens for the command.
+//! Opens pseudo-terminals (ptys).
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -28,7 +28,7 @@ impl Pty {
         Ok((Self { slave, path, user_terminal: None }, master))
     }
 
-    /// Opens a pty with the modes and size of the user's terminal, as init's controlling terminal.
+    /// Opens a pty with the modes and size of the user's terminal, as the controlling terminal.
     pub fn open_controlling(user_terminal: Option<OwnedFd>) -> io::Result<(Self, OwnedFd)> {
         let (mut pty, master) = Self::open()?;
         rustix::process::ioctl_tiocsctty(&pty.slave)?;
