@@ -30,6 +30,12 @@ pub fn shell_quoted(argv: &[OsString]) -> String {
     String::from_utf8_lossy(&line.unwrap_or_default()).into_owned()
 }
 
+/// What a program has written to a terminal, without control sequences and with plain newlines.
+pub fn plain_text(output: &[u8]) -> String {
+    let text = String::from_utf8_lossy(output);
+    console::strip_ansi_codes(&text).replace("\r\n", "\n").replace("\n\r", "\n")
+}
+
 /// Escapes U+007F to U+009F in JSON text. JSON allows these control characters unescaped, but a
 /// terminal may obey them.
 pub fn escape_json_controls(json: &str) -> String {

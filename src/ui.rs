@@ -8,7 +8,7 @@ use console::style;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::error::{CONTINUATION, Context, Error, Result};
-use crate::text::{escape_json_controls, table};
+use crate::text::{escape_json_controls, plain_text, table};
 
 /// Which messages are printed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -82,10 +82,9 @@ pub fn use_plain_text() {
 
 /// Copies another terminal's output to standard error.
 pub fn relay_terminal_output(bytes: &[u8]) {
-    let text = String::from_utf8_lossy(bytes);
     match io::stderr().is_terminal() {
-        true => to_stderr(&text),
-        false => to_stderr(&console::strip_ansi_codes(&text).replace('\r', "")),
+        true => to_stderr(&String::from_utf8_lossy(bytes)),
+        false => to_stderr(&plain_text(bytes).replace('\r', "")),
     }
 }
 

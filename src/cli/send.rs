@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::options::{HostOption, TIMED_OUT, parse_timeout};
 use crate::debugger::breakpoints::with_forced_condition;
 use crate::detached::{Activity, Client, Commands, Ending, Reply, State};
-use crate::error::{Error, Result};
+use crate::error::{Error, Kind, Result};
 use crate::text::{counted, duration};
 use crate::ui::{self, Ui};
 
@@ -39,7 +39,7 @@ pub struct Arguments {
 #[derive(Serialize)]
 struct Report<'a> {
     #[serde(flatten)]
-    state: &'a State,
+    state: Option<&'a State>,
     output: &'a str,
     omitted_bytes: u64,
     /// Why the exit status is not 0.
@@ -47,17 +47,11 @@ struct Report<'a> {
 }
 
 pub fn main(arguments: &Arguments) -> Result<u8> {
-    let client = Client::connect(&arguments.session)?;
-    let commands = arguments
-        .commands
-        .iter()
-        .map(|it| with_forced_condition(it.as_ref()).display().to_string());
-    let mut reply = client.send(Commands {
-        commands: commands.collect(),
-        timeout: arguments.timeout,
-        interrupts: arguments.interrupt,
+    let (name, mut reply) = ask(arguments).inspect_err(|error| {
+        let error = Some(error.message.as_str());
+        let report = Report { state: None, output: "", omitted_bytes: 0, error };
+        let _ = arguments.json.then(|| ui::report_json(&report));
     })?;
-    let name = client.name();
     let (status, problem) = conclude(&reply, arguments, &name);
     if arguments.json {
         reply.output.shorten(JSON_PART);
@@ -68,7 +62,12 @@ pub fn main(arguments: &Arguments) -> Result<u8> {
         .text(&format!("[{omitted_bytes} bytes are left out: see `cudabox logs {name}`]"));
     if arguments.json {
         let error = problem.as_ref().map(|it| it.message.as_str());
-        ui::report_json(&Report { state: &reply.state, output: &output, omitted_bytes, error })?;
+        ui::report_json(&Report {
+            state: Some(&reply.state),
+            output: &output,
+            omitted_bytes,
+            error,
+        })?;
     } else {
         ui::report_bytes(output.as_bytes())?;
     }
@@ -76,6 +75,18 @@ pub fn main(arguments: &Arguments) -> Result<u8> {
         [message].iter().chain(&causes).chain(&hints).for_each(|line| Ui::Normal.notice(line));
     }
     Ok(status)
+}
+
+/// Also returns the session's whole name.
+fn ask(arguments: &Arguments) -> Result<(String, Reply)> {
+    let client = Client::connect(&arguments.session)?;
+    let forced = |command: &String| with_forced_condition(command.as_ref()).display().to_string();
+    let reply = client.send(Commands {
+        commands: arguments.commands.iter().map(forced).collect(),
+        timeout: arguments.timeout,
+        interrupts: arguments.interrupt,
+    })?;
+    Ok((client.name(), reply))
 }
 
 /// The exit status, and what the user must be told if it is not 0.
@@ -86,14 +97,24 @@ fn conclude(reply: &Reply, arguments: &Arguments, name: &str) -> (u8, Option<Err
         Ending::Done => return (0, None),
         Ending::SessionEnded(0) if reply.skipped == 0 => return (0, None),
         Ending::SessionEnded(status) => {
-            (status.max(1), Error::new(format!("the session has ended with status {status}")))
+            (Kind::Failed as u8, Error::new(format!("the session has ended with status {status}")))
         }
         Ending::Failed => (1, Error::new(format!("command {started} failed"))),
         Ending::TimedOut => {
             let is_running = reply.state.activity == Activity::Running;
-            let what =
-                if is_running { "the program is still running" } else { "cuda-gdb is still busy" };
-            let hint = format!("`cudabox send {name}` waits for longer, and --interrupt stops it");
+            let what = if is_running {
+                "the program is still running"
+            } else {
+                "cuda-gdb is still busy, or waits for an answer,"
+            };
+            let hint = match arguments.interrupt {
+                true => format!(
+                    "SIGINT has not stopped it: `cudabox resume {name}` shows it, and `cudabox stop {name}` ends it"
+                ),
+                false => {
+                    format!("`cudabox send {name}` waits for longer, and --interrupt stops it")
+                }
+            };
             (TIMED_OUT, Error::new(format!("{what} after {waited}")).hint(hint))
         }
     };

@@ -21,6 +21,9 @@ use crate::ui::{self, Ui};
 pub(super) const DETACH_KEY: u8 = 0x1c;
 const DETACH_KEY_NAME: &str = "Ctrl-\\";
 
+/// Undoes what cuda-gdb may have turned on: the other screen, mouse reports, paste mode and a hidden
+/// cursor. It ends the prompt's line too.
+const RESET_MODES: &[u8] = b"\x1b[?1047l\x1b[?1000l\x1b[?1006l\x1b[?2004l\x1b[?25h\n";
 /// How much longer than asked a client waits, before it takes the server to be stuck.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
 /// `resume` first shows this many lines of the log.
@@ -74,7 +77,7 @@ impl Client {
             Release::Detached => format!("detached; to go back: cudabox resume {name}"),
             Release::Replaced => format!("another terminal has resumed {name}"),
         };
-        let _ = ui::report([""]);
+        let _ = ui::report_bytes(RESET_MODES);
         ui.note(message);
         Ok(0)
     }

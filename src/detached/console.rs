@@ -9,9 +9,8 @@ use super::state::{Activity, State};
 
 /// `console.py` defines this command. `server` keeps it out of the history, and answers questions.
 const SEND: &str = "server cudabox-send";
-/// Ctrl-E and Ctrl-U, which erase what a user has left on the line.
-const ERASE_LINE: &str = "\x05\x15";
-const CTRL_C: u8 = 0x03;
+/// The line editor writes this with each prompt.
+const PASTE_MODE: &str = "\x1b[?2004h";
 /// No more output than this is held back while waiting for the echo of [`SEND`].
 const MAX_ECHO: usize = 4096;
 
@@ -22,14 +21,17 @@ enum Phase {
         command: String,
         echo: Vec<u8>,
     },
+    /// SIGINT has been sent, to erase what a user has left on the line.
+    Erasing,
     Busy,
 }
 
 pub enum Update {
-    /// Output of a command, or of a running program.
-    Output(Vec<u8>),
-    /// The prompt, the echo of what is typed, and whatever other processes print meanwhile.
-    AtPrompt(Vec<u8>),
+    /// `shown` is what a terminal gets. `output` is that without the prompt and the echo.
+    Text {
+        shown: Vec<u8>,
+        output: Vec<u8>,
+    },
     Running,
     Prompt,
 }
@@ -42,9 +44,12 @@ pub struct Console {
     pub has_failed: bool,
     /// The keys that must be written to the terminal.
     pub input: Vec<u8>,
-    /// A user has typed since the last prompt.
+    /// SIGINT must be sent. Typing Ctrl-C would not do, if the program has made the terminal raw.
+    pub wants_sigint: bool,
+    prompt: String,
+    /// A user has left an unfinished line.
     has_typed_text: bool,
-    /// A second Ctrl-C for one stop would cancel the next command.
+    /// A second SIGINT for one stop would cancel the next command.
     pub has_interrupted: bool,
 }
 
@@ -56,6 +61,8 @@ impl Console {
             state: State::default(),
             has_failed: false,
             input: Vec::new(),
+            wants_sigint: false,
+            prompt: String::new(),
             has_typed_text: false,
             has_interrupted: false,
         }
@@ -76,32 +83,45 @@ impl Console {
 
     pub fn type_keys(&mut self, keys: &[u8]) {
         self.input.extend(keys);
-        self.has_typed_text = true;
+        self.has_typed_text =
+            keys.last().map_or(self.has_typed_text, |key| !b"\r\n\x03".contains(key));
         if keys.iter().any(|key| b"\r\n".contains(key)) {
             self.phase = Phase::Busy;
         }
     }
 
-    /// Call this only at the prompt.
+    /// Makes the line empty. Returns false if that takes until the next prompt.
+    pub fn clear_line(&mut self) -> bool {
+        if mem::take(&mut self.has_typed_text) {
+            (self.phase, self.wants_sigint) = (Phase::Erasing, true);
+        }
+        self.is_at_prompt()
+    }
+
+    /// Call this only at the prompt, with an empty line.
     pub fn execute(&mut self, command: String) {
-        let erase = if mem::take(&mut self.has_typed_text) { ERASE_LINE } else { "" };
-        self.input.extend(format!("{erase}{SEND}\r").bytes());
+        self.input.extend(format!("{SEND}\r").bytes());
         self.phase = Phase::Typed { command, echo: Vec::new() };
     }
 
-    /// Drops a command that cuda-gdb has not asked for yet.
-    pub fn cancel(&mut self) {
-        if let Phase::Typed { .. } = self.phase {
+    /// Drops a command that cuda-gdb has not asked for yet. Returns whether there was one.
+    pub fn cancel(&mut self) -> bool {
+        let is_pending = matches!(self.phase, Phase::Typed { .. });
+        if is_pending {
             self.phase = Phase::Busy;
         }
+        is_pending
     }
 
     /// Stops the program, or the command that cuda-gdb is busy with.
     pub fn interrupt(&mut self) {
         match self.phase {
             _ if self.has_interrupted => return,
-            Phase::Busy => self.input.push(CTRL_C),
-            Phase::Prompt if self.is_running() => self.execute("interrupt".into()),
+            Phase::Busy => self.wants_sigint = true,
+            Phase::Prompt if self.is_running() => match self.clear_line() {
+                true => self.execute("interrupt".into()),
+                false => return,
+            },
             _ => return,
         }
         self.has_interrupted = true;
@@ -117,15 +137,17 @@ impl Console {
     }
 
     fn on_output(&mut self, bytes: Vec<u8>) -> Option<Update> {
-        let is_running = self.is_running();
-        match &mut self.phase {
+        let output = match &mut self.phase {
             Phase::Typed { echo, .. } => {
                 echo.extend(bytes);
-                (echo.len() > MAX_ECHO).then(|| Update::AtPrompt(mem::take(echo)))
+                return (echo.len() > MAX_ECHO).then(|| echoed(mem::take(echo)));
             }
-            Phase::Prompt if !is_running => Some(Update::AtPrompt(bytes)),
-            _ => Some(Update::Output(bytes)),
-        }
+            Phase::Erasing => Vec::new(),
+            // Other processes, such as the program's children, can print at any time.
+            Phase::Prompt => without(without(bytes.clone(), PASTE_MODE), &self.prompt),
+            Phase::Busy => bytes.clone(),
+        };
+        Some(Update::Text { shown: bytes, output })
     }
 
     fn on_event(&mut self, event: Event) -> Option<Update> {
@@ -136,7 +158,7 @@ impl Console {
                     _ => Default::default(),
                 };
                 self.input.extend(format!("{}\n", serde_json::json!(command)).bytes());
-                Some(Update::AtPrompt(with_command(echo, &command)))
+                Some(echoed(with_command(echo, &command)))
             }
             Event::Running => {
                 self.state = State::running();
@@ -147,15 +169,26 @@ impl Console {
             }
             Event::Prompt(report) => {
                 self.has_failed = report.has_failed;
+                self.prompt = report.prompt.replace('\n', "\r\n");
                 self.state = (*report).into();
                 self.has_interrupted &= self.is_running();
-                if let Phase::Busy = self.phase {
+                if let Phase::Busy | Phase::Erasing = self.phase {
                     self.phase = Phase::Prompt;
                 }
                 Some(Update::Prompt)
             }
         }
     }
+}
+
+fn echoed(shown: Vec<u8>) -> Update {
+    Update::Text { shown, output: Vec::new() }
+}
+
+/// Removes the first occurrence of a text.
+fn without(mut bytes: Vec<u8>, text: &str) -> Vec<u8> {
+    memmem::find(&bytes, text.as_bytes()).map(|at| bytes.drain(at..at + text.len()));
+    bytes
 }
 
 /// Makes the echo of [`SEND`] look as if the command itself had been typed.

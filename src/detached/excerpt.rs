@@ -4,6 +4,8 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
+use crate::text::plain_text;
+
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Excerpt {
     head: Vec<u8>,
@@ -42,8 +44,7 @@ impl Excerpt {
     pub fn text(&self, gap: &str) -> String {
         let gap = if self.omitted > 0 { format!("\n{gap}\n") } else { String::new() };
         let (middle, end) = self.tail.as_slices();
-        String::from_utf8_lossy(&[&self.head, gap.as_bytes(), middle, end].concat())
-            .replace("\r\n", "\n")
+        plain_text(&[&self.head, gap.as_bytes(), middle, end].concat())
     }
 }
 

@@ -5,6 +5,8 @@ use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
+use crate::text::plain_text;
+
 const CURRENT: &str = "log";
 /// When the current file is full, it replaces this one.
 const PREVIOUS: &str = "log.previous";
@@ -50,9 +52,7 @@ impl Log {
     /// The log's text, without the terminal's control sequences.
     pub fn read(directory: &Path) -> String {
         let bytes = [PREVIOUS, CURRENT].map(|it| fs::read(directory.join(it)).unwrap_or_default());
-        let text = String::from_utf8_lossy(&bytes.concat()).into_owned();
         let cut = if directory.join(CUT).exists() { "[earlier output was dropped]\n" } else { "" };
-        cut.to_owned()
-            + &console::strip_ansi_codes(&text).replace("\r\n", "\n").replace("\n\r", "\n")
+        cut.to_owned() + &plain_text(&bytes.concat())
     }
 }

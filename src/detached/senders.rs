@@ -64,6 +64,8 @@ impl Senders {
             sender.interrupts = false;
             if mem::take(&mut sender.is_executing) && console.has_failed {
                 self.reply(0, Ending::Failed, &console.state);
+            } else if !sender.commands.is_empty() && !console.clear_line() {
+                break;
             } else if let Some(command) = sender.commands.pop_front() {
                 sender.is_executing = true;
                 console.execute(command);
@@ -73,8 +75,10 @@ impl Senders {
         }
         let is_late = |sender: &Sender| sender.deadline.is_some_and(|it| it <= Instant::now());
         while let Some(index) = self.queue.iter().position(is_late) {
-            if self.queue[index].is_executing {
-                console.cancel();
+            let sender = &mut self.queue[index];
+            if sender.is_executing && console.cancel() {
+                // That command counts among those that were never started.
+                sender.commands.push_front(String::new());
             }
             self.reply(index, Ending::TimedOut, &console.state);
         }

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use rustix::event::PollFlags;
 use rustix::io::{read, write};
-use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, kill_process_group, waitpid};
 use rustix::termios::{Winsize, tcsetwinsize};
 
 use super::client::DETACH_KEY;
@@ -105,6 +105,10 @@ impl Server {
         let deadline =
             [self.senders.next_deadline(), self.check_timers()].into_iter().flatten().min();
         let Resources { master, clients, announcement, caller, signals, .. } = &self.resources;
+        // The worker passes a signal to its group on to cuda-gdb's group.
+        if std::mem::take(&mut self.console.wants_sigint) {
+            let _ = kill_process_group(self.resources.worker, Signal::INT);
+        }
         let input = &mut self.console.input;
         if !input.is_empty() {
             input.drain(..write(master, input).unwrap_or(0));
@@ -174,15 +178,14 @@ impl Server {
         let Ok(count @ 1..) = read(&self.resources.master, &mut chunk) else { return false };
         for update in self.console.read(&chunk[..count]) {
             match update {
-                Update::Output(bytes) => {
+                Update::Text { shown, output } => {
                     let is_seen = self.resources.caller.is_some()
                         || (self.terminal.is_some() && self.senders.is_empty());
                     if !is_seen {
-                        self.senders.unread.push(&bytes);
+                        self.senders.unread.push(&output);
                     }
-                    self.show(&bytes);
+                    self.show(&shown);
                 }
-                Update::AtPrompt(bytes) => self.show(&bytes),
                 Update::Running if !self.options.may_run_at_once => {}
                 Update::Running | Update::Prompt => {
                     self.last_activity = Instant::now();

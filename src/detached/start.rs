@@ -24,7 +24,7 @@ use crate::ui;
 
 const FAILURE: &str = "cannot detach the session";
 /// The size of the pty until a terminal resumes the session.
-const SIZE: Winsize = Winsize { ws_row: 24, ws_col: 100, ws_xpixel: 0, ws_ypixel: 0 };
+const SIZE: Winsize = Winsize { ws_row: 24, ws_col: 250, ws_xpixel: 0, ws_ypixel: 0 };
 
 pub struct DetachOptions {
     pub info: SessionInfo,

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 pub struct PromptReport {
     /// Whether the latest command from `send` has failed.
     pub has_failed: bool,
+    pub prompt: String,
     is_running: bool,
     has_run: bool,
     breakpoint: Option<u32>,
@@ -53,7 +54,7 @@ pub enum Reason {
     /// A command such as `next` has done its work, or the debugger has attached.
     Command,
     Exit,
-    /// A signal or `kill` has ended the program, or the debugger has detached.
+    /// The debugger has killed the program, or has detached from it.
     KilledOrDetached,
 }
 
@@ -88,10 +89,11 @@ impl From<PromptReport> for State {
         if frame.is_none() {
             let reason = match exit_code {
                 Some(_) => Reason::Exit,
+                None if signal.is_some() => Reason::Signal,
                 None if has_run => Reason::KilledOrDetached,
                 None => Reason::NotStarted,
             };
-            return Self { reason: Some(reason), exit_code, ..Self::default() };
+            return Self { reason: Some(reason), signal, exit_code, ..Self::default() };
         }
         let reason = (breakpoint.map(|_| Reason::Breakpoint))
             .or(signal.as_ref().map(|_| Reason::Signal))

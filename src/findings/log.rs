@@ -97,6 +97,13 @@ impl ProcessRecord {
         self.threads.iter().filter(|thread| thread.is_started_by_driver()).count() >= 2
     }
 
+    pub fn runs_python(&self) -> bool {
+        self.threads
+            .iter()
+            .flat_map(|it| &it.frames)
+            .any(|it| it.module.is_none() && it.file.is_some())
+    }
+
     /// Whether one of the program's own threads is inside a call to the driver.
     pub fn waits_for_gpu(&self) -> bool {
         self.threads.iter().any(|thread| thread.is_in_driver() && !thread.is_started_by_driver())

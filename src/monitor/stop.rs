@@ -51,15 +51,16 @@ impl Tracer<'_> {
             Stop::Timeout => Signal::TERM,
         };
         // A dump ends the process's use of the GPU, so such a process cannot go on afterwards.
-        let spared = if is_traced { self.able_to_handle(signal, &processes)? } else { Vec::new() };
-        let (dumping, others): (Vec<_>, Vec<_>) =
-            processes.iter().partition(|it| !spared.contains(&it.pid) && self.ask_for_dump(it));
+        let mut unsignalled = Vec::from_iter(&processes);
+        let spared =
+            if is_traced { self.able_to_handle(signal, &mut unsignalled)? } else { Vec::new() };
+        let dumping: Vec<_> = processes
+            .iter()
+            .filter(|it| !spared.contains(&it.pid) && self.ask_for_dump(it))
+            .collect();
         self.wait_for_dumps(dumping.iter().filter_map(|info| info.id()).collect())?;
-        for (processes, signal) in [(others, signal), (dumping, Signal::KILL)] {
-            for pid in processes.iter().filter_map(|info| info.id()) {
-                let _ = kill_process(pid, signal);
-            }
-        }
+        dumping.into_iter().for_each(|info| send(info, Signal::KILL));
+        unsignalled.into_iter().for_each(|info| send(info, signal));
         let mut is_over = self.wait_for_exit(NOTICE_DELAY)?;
         if !is_over {
             let message = "cudabox: waiting for the program to exit; Ctrl-C ends it now\n";
@@ -72,17 +73,23 @@ impl Tracer<'_> {
     }
 
     /// The processes that have a handler for the signal, and are not stuck waiting for a GPU. Such
-    /// a process may save its work at the signal.
+    /// a process may save its work at the signal. Those that get it here leave `processes`.
     fn able_to_handle(
         &mut self,
         signal: Signal,
-        processes: &[ProcessInfo],
+        processes: &mut Vec<&ProcessInfo>,
     ) -> io::Result<Vec<u32>> {
-        let has_handler = |info: &&ProcessInfo| {
-            SignalSet::of_process(info.pid, "SigCgt").is_some_and(|it| it.contains(signal))
+        let (mut waiting, mut able): (Vec<_>, Vec<_>) = processes
+            .iter()
+            .copied()
+            .filter(|it| has_handler(it.pid, signal))
+            .partition(|it| self.record(it).waits_for_gpu());
+        // A loop of long kernels looks stuck. Python runs its handler only once the wait is over, so
+        // the signal tells the two apart.
+        let waits_in_python = |info: &mut &ProcessInfo| {
+            waiting.iter().any(|it| it.pid == info.pid) && self.record(info).runs_python()
         };
-        let (mut waiting, mut able): (Vec<_>, Vec<_>) =
-            processes.iter().filter(has_handler).partition(|it| self.record(it).waits_for_gpu());
+        processes.extract_if(.., waits_in_python).for_each(|info| send(info, signal));
         let began = Instant::now();
         while !waiting.is_empty() && began.elapsed() < LONGEST_GPU_WAIT {
             self.run_for(SAMPLE_INTERVAL)?;
@@ -104,16 +111,21 @@ impl Tracer<'_> {
         let began = Instant::now();
         while let Some(left) = duration.checked_sub(began.elapsed()) {
             match self.next_event() {
-                Some((thread, status)) => self.resume_without_ctrl_c(thread, status),
+                Some((thread, status)) => self.resume_without_ending(thread, status),
                 None => drop(self.wait(Some(left))?),
             }
         }
         Ok(())
     }
 
-    fn resume_without_ctrl_c(&mut self, thread: Pid, status: Status) {
-        let is_ctrl_c = status == Status::Signal(libc::SIGINT) && self.is_from_outside(thread);
-        self.resume(thread, if is_ctrl_c { Status::Other } else { status });
+    /// Holds back Ctrl-C, and a launcher's SIGTERM if that would end the process before its dump.
+    fn resume_without_ending(&mut self, thread: Pid, status: Status) {
+        let is_held_back = match status {
+            Status::Signal(libc::SIGINT) => self.is_from_outside(thread),
+            Status::Signal(libc::SIGTERM) => !has_handler(thread, Signal::TERM),
+            _ => false,
+        };
+        self.resume(thread, if is_held_back { Status::Other } else { status });
     }
 
     /// Returns true if the program has ended, or Ctrl-C has been pressed again.
@@ -150,7 +162,7 @@ impl Tracer<'_> {
                 Some((thread, Status::Signal(libc::SIGABRT))) => {
                     pending.retain(|&pid| Some(pid) != process::of_thread(thread));
                 }
-                Some((thread, status)) => self.resume_without_ctrl_c(thread, status),
+                Some((thread, status)) => self.resume_without_ending(thread, status),
                 None if pending.is_empty() => break,
                 None => {
                     self.wait(Some(POLL_INTERVAL))?;
@@ -165,4 +177,13 @@ impl Tracer<'_> {
 
 fn is_alive(pid: Pid) -> bool {
     !process::live_threads(pid).is_empty()
+}
+
+fn has_handler(pid: impl std::fmt::Display, signal: Signal) -> bool {
+    SignalSet::of_process(pid, "SigCgt").is_some_and(|it| it.contains(signal))
+}
+
+/// It fails only if the process has ended.
+fn send(process: &ProcessInfo, signal: Signal) {
+    let _ = process.id().map(|pid| kill_process(pid, signal));
 }

@@ -76,6 +76,10 @@ impl CheckOptions<'_> {
             defaults.into_iter().filter(|&(name, _, applies)| applies && !self.has(name));
         let mut arguments = vec!["--tool".into(), tool.to_string()];
         arguments.extend(defaults.flat_map(|(name, value, _)| [name.into(), value.into()]));
+        // racecheck drops its results if the program ends before it has waited for its kernels.
+        let blocking = "--force-blocking-launches";
+        let must_block = tool == SanitizerTool::Racecheck && !self.has(blocking);
+        arguments.extend(must_block.then(|| blocking.into()));
         arguments.extend(self.sanitizer_arguments.iter().cloned());
         arguments
     }

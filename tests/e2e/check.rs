@@ -62,7 +62,7 @@ fn each_recorded_bug_is_one_finding(user: User) {
         snapshot(bug.name, &user, &check.current_dir(&sources).run());
         bug.check(&read_json(report), &sources);
     }
-    assert_eq!(runs(&user).len(), 3);
+    assert_eq!(runs(&user).len(), 4);
 }
 
 fn each_rank_has_a_sanitizer_of_its_own(user: User) -> Ready {
@@ -140,7 +140,9 @@ fn the_real_sanitizer_fails_a_program_that_it_cannot_check(user: User) {
     user.boxed("check ./app").run().exits(125).says("nothing was checked");
     assert_ne!(user.boxed("check --raw ./app").run().prints("COMPUTE-SANITIZER").status, Some(0));
     let plan = user.boxed("check --dry-run --tool RaceCheck ./app --tool x").succeeds();
-    plan.prints("compute-sanitizer --tool racecheck ").prints("/app --tool x");
+    plan.prints("compute-sanitizer --tool racecheck ")
+        .prints("--force-blocking-launches")
+        .prints("/app --tool x");
 
     user.boxed("check --no-gpu ./app").run().exits(125).says("needs a GPU");
     let toolkit = fake_toolkit(&user, "cuda", "13.0");

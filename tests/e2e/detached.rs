@@ -28,6 +28,7 @@ tests! {
         json_has_the_state_and_the_frame,
         a_running_program_times_out_and_is_interrupted,
         a_command_arrives_as_it_was_written,
+        a_program_that_changes_its_terminal_or_dies_is_followed,
         two_senders_never_mix,
         long_output_is_cut_and_the_log_is_bounded,
         a_dump_is_opened,
@@ -135,6 +136,26 @@ fn a_command_arrives_as_it_was_written(user: User) {
     command.arg(format!("python print(len('{long}'))")).arg("define both\nprint 1\nprint 2\nend");
     assert_eq!(command.arg("both").succeeds().stdout, "18000\n$1 = 1\n$2 = 2\n");
     user.cudabox("stop mm").succeeds();
+}
+
+fn a_program_that_changes_its_terminal_or_dies_is_followed(user: User) {
+    user.file("script", "trap '' HUP; (sleep 1; echo late; touch printed) & exit 0");
+    detach(&user, "--ex 'set style enabled on' sh script");
+    send(&user, "run").exits(0).never_shows("\x1b");
+    eventually("the child has printed", || user.home.join("printed").exists());
+    assert_eq!(send(&user, "'print 1'").stdout, "late\n$1 = 1\n");
+
+    user.file("script", "stty raw; touch raw; while :; do :; done");
+    send(&user, "--timeout 0.1 run").exits(124);
+    eventually("the terminal is raw", || user.home.join("raw").exists());
+    assert_eq!(report(&user, "--interrupt")["signal"], "SIGINT");
+    let killed = report(&user, "'signal SIGKILL'");
+    assert_eq!(
+        json!([killed["state"], killed["reason"], killed["signal"]]),
+        json!(["exited", "signal", "SIGKILL"])
+    );
+    send(&user, "quit next").exits(125);
+    assert_eq!(report(&user, "next")["error"], "session mm ended with status 0");
 }
 
 fn two_senders_never_mix(user: User) {

@@ -65,8 +65,10 @@ fn a_cupy_kernel_has_its_source(workspace: &Workspace) -> Ready {
 
 fn one_rank_stops_in_its_kernel(workspace: &Workspace) -> Ready {
     let job = "torchrun --standalone --nproc-per-node 2 ranks_overrun.py";
-    let ended =
-        debug(workspace, &format!("--rank 1 --break fill --ex 'show environment RANK' {job}"))?;
+    let ended = debug(
+        workspace,
+        &format!("--rank 1 --break ranks_overrun.py:12 --ex 'show environment RANK' {job}"),
+    )?;
     ended.exits(0).prints("CUDA thread hit Breakpoint 1").prints("RANK = 1");
     Ok(())
 }

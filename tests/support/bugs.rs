@@ -62,7 +62,7 @@ check_overrun     | check ./small_overrun            | memory        | fill     
 check_inlined     | check inlined_read.cu            | memory        | differences    | = | = | "thread":[0,0,0]
 check_assert      | check ./device_assert            | assert        | count_scores   |   |   | "count":3
 check_trap        | check ./trap                     | trap          | enqueue        |   | = |
-check_race        | check --tool memcheck --tool racecheck ./race | race | reverse   | = |   |
+check_race        | check --tool memcheck --tool racecheck ./race | race | reverse   | = |   | "count":3
 check_unwritten   | check --tool initcheck ./uninitialized | uninitialized | accumulate | = | = |
 check_barrier     | check --tool synccheck ./barrier | barrier       | exchange       | = | = |
 check_leak        | check --leaks ./leak             | leak          |                |   | = | "count":5

@@ -10,6 +10,7 @@ import contextlib
 import json
 import linecache
 import os
+import signal
 import termios
 import tty
 
@@ -53,6 +54,11 @@ def describe_frame() -> dict[str, object]:
     }
 
 
+def leave_tui() -> None:
+    with contextlib.suppress(gdb.error):
+        gdb.execute("tui disable", to_string=True)
+
+
 class Console(gdb.Command):
     """Run the command that `cudabox send` has given."""
 
@@ -63,25 +69,25 @@ class Console(gdb.Command):
 
     def invoke(self, argument: str, from_tty: bool) -> None:
         self.is_at_prompt, self.has_failed = False, True
-        with contextlib.suppress(gdb.error):
-            gdb.execute("tui disable", to_string=True)
+        leave_tui()
         command = read_command()
         try:
-            with gdb.with_parameter("style enabled", False), gdb.with_parameter("width", 0):
-                gdb.execute(command, from_tty=True)
+            gdb.execute(command, from_tty=True)
             self.has_failed = False
         except (gdb.error, KeyboardInterrupt, ValueError) as error:
             gdb.write(f"{str(error) or 'Quit'}\n", gdb.STDERR)
+        leave_tui()
 
     def on_resume(self, _: gdb.ContinueEvent) -> None:
         if not self.is_running:
             self.is_running, self.is_at_prompt = True, False
+            gdb.set_convenience_variable("_exitsignal", None)
             emit("Running")
 
     def on_stop(self, event: gdb.StopEvent) -> None:
         numbers = [it.number for it in getattr(event, "breakpoints", []) if it.number > 0]
-        signal = getattr(event, "stop_signal", None)
-        self.set_cause({"breakpoint": min(numbers, default=None), "signal": signal})
+        name = getattr(event, "stop_signal", None)
+        self.set_cause({"breakpoint": min(numbers, default=None), "signal": name})
 
     def on_exit(self, event: gdb.ExitedEvent) -> None:
         self.set_cause({"exit_code": getattr(event, "exit_code", None)})
@@ -97,6 +103,9 @@ class Console(gdb.Command):
         self.is_running, self.is_at_prompt = bool(thread and thread.is_running()), True
         state = {"has_failed": self.has_failed, "is_running": self.is_running, **self.cause}
         state["has_run"] = bool(self.cause)
+        state["prompt"] = gdb.parameter("prompt").replace("\x01", "").replace("\x02", "")
+        with contextlib.suppress(TypeError, ValueError):
+            state["signal"] = signal.Signals(int(gdb.convenience_variable("_exitsignal"))).name
         with contextlib.suppress(gdb.error, UnicodeError):
             state["frame"] = describe_frame()
             state["focus"] = gdb.execute("cuda kernel block thread", to_string=True)

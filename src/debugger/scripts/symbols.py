@@ -191,6 +191,8 @@ class Libraries:
             gdb.execute("thread apply all -q -s python gdb.cudabox_libraries.read_for_stack()")
 
     def on_breakpoint(self, point: gdb.Breakpoint) -> None:
+        if isinstance(point, Loader):
+            return
         was_pending = point.visible and point.pending
         self.conditions[point.number] = point.condition
         needed = [path for path, it in self.unread.items() if it.is_needed_by(point)]

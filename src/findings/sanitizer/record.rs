@@ -45,6 +45,7 @@ pub fn read(record: &Element) -> Record {
         other if other.contains("leak") => Kind::Leak,
         _ => Kind::Other,
     };
+    let text = if text == "Race condition" { "race on shared memory".into() } else { text };
     let mut finding = Finding::new(kind, text);
     add_device_side(&mut finding, record);
     add_host_side(&mut finding, &host_frames(record));
