@@ -28,13 +28,14 @@ SETS: dict[str, list[str]] = {
     "debugger": ["cuda-gdb=*=py3*", "cuda-sanitizer-api", "cuda-cuobjdump", "cuda-nvdisasm"],
     # Only nvcc: it calls the host's own C++ compiler.
     "compiler": ["cuda-nvcc-impl"],
+    # For a host whose own compiler or C library is missing, or is too new for nvcc.
+    "host_compiler": ["gxx_impl_linux-64=14", f"sysroot_linux-64={GLIBC}"],
     "bubblewrap": ["bubblewrap"],
 }
 
 # The solver adds these as dependencies, but no tool in a box loads them.
 UNUSED = {
     "cuda-version",
-    "ld_impl_linux-64",
     "libgfortran",
     "libgfortran-ng",
     "libgfortran5",
@@ -47,6 +48,8 @@ UNUSED = {
     "tk",
     "wheel",
 }
+# Only the host compiler needs this.
+LINKER = "ld_impl_linux-64"
 
 
 def solve(release: str, specs: list[str]) -> list[Package]:
@@ -59,7 +62,8 @@ def solve(release: str, specs: list[str]) -> list[Package]:
         environment = {**os.environ, "CONDA_OVERRIDE_GLIBC": GLIBC}
         result = subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE)
     records = sorted(json.loads(result.stdout)["actions"]["LINK"], key=lambda it: it["name"])
-    records = [it for it in records if it["name"] not in UNUSED]
+    unused = UNUSED if specs == SETS["host_compiler"] else UNUSED | {LINKER}
+    records = [it for it in records if it["name"] not in unused]
     for record in records:
         if not record["fn"].endswith(".conda"):
             raise SystemExit(f"cudabox unpacks only .conda files: choose a newer {record['name']}")

@@ -8,6 +8,7 @@ use crate::config::Files;
 use crate::error::Result;
 use crate::launch::GpuSurvey;
 use crate::lease::GpuKey;
+use crate::probe::devices;
 use crate::probe::gpu::{Capability, Mebibytes, Mig, PciAddress, Process, Uuid};
 use crate::probe::machine::Machine;
 use crate::select::gpu::{GpuStatus, State};
@@ -27,7 +28,10 @@ pub fn main(arguments: &ReportOptions, files: Files) -> Result<()> {
         return ui::report_json(&Report { gpus: entries.collect() });
     }
     if statuses.is_empty() {
-        Ui::Normal.note("this machine has no NVIDIA GPU");
+        Ui::Normal.note(match devices::is_jetson() {
+            true => "this is a Jetson, whose GPU cudabox can neither list nor lease",
+            false => "this machine has no NVIDIA GPU",
+        });
         return Ok(());
     }
     ui::report_table(["GPU", "NAME", "FREE MEMORY", "STATE", "REASON"], statuses.iter().map(row))

@@ -9,6 +9,7 @@ use rustix::process::Pid;
 use crate::config::Files;
 use crate::debugger::{python, rank};
 use crate::error::Result;
+use crate::probe::cuda_order;
 use crate::probe::descendants::ProcessInfo;
 use crate::protocol::INIT_VERB;
 use crate::sys::signal_scope;
@@ -48,6 +49,9 @@ pub enum InternalVerb {
     /// Launch one small kernel, for `doctor` to stop in
     #[command(hide = true, name = doctor::KERNEL_VERB)]
     Kernel,
+    /// Print the UUIDs of the GPUs that CUDA shows, in its order
+    #[command(hide = true, name = cuda_order::VERB)]
+    CudaOrder,
     /// Choose a GPU for the devcontainer that is about to start
     #[command(hide = true)]
     PrepareDevcontainer {
@@ -100,6 +104,7 @@ impl InternalVerb {
                     return Ok(error.kind as u8);
                 }
             }
+            Self::CudaOrder => ui::report([cuda_order::visible_uuids()?])?,
             Self::Kernel => doctor::launch_kernel()?,
             Self::PrepareDevcontainer { opened_as } => {
                 devcontainer::prepare(Files::read(Ui::Normal)?, opened_as)?

@@ -10,7 +10,7 @@ use std::process::Command;
 use clap::Args;
 
 use super::usage_hints::suggested_options;
-use crate::config::{Files, RuntimeChoice, Settings};
+use crate::config::{Files, Settings};
 use crate::error::{Context, Error, Result};
 use crate::launch::{Invocation, Launch};
 use crate::probe::{toolkit, user};
@@ -43,9 +43,8 @@ pub fn main(Arguments { arguments, is_remote }: &Arguments, files: Files) -> Res
         let status = command.args(arguments).status().context(format!("cannot run {debugger}"))?;
         return Ok(status.code().unwrap_or(1) as u8);
     }
-    let is_boxed = invocation.settings.runtime != Some(RuntimeChoice::None);
-    let workload = shim::workload(arguments, is_boxed && !is_remote);
-    let outcome = Launch::new(&invocation, None, "editor".as_ref())?.run(&workload);
+    let launch = Launch::new(&invocation, None, "editor".as_ref())?;
+    let outcome = launch.run(&shim::workload(arguments, launch.has_namespaces() && !is_remote));
     outcome.map(|outcome| outcome.exit.pass_to_caller()).map_err(point_to_configuration)
 }
 

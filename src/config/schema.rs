@@ -34,7 +34,7 @@ pub struct File {
     host: Option<Parsed<HostChoice>>,
     /// `true` copies the project to `host`, and works in that copy.
     sync: Option<Parsed<Boolean>>,
-    /// What starts the box: `auto`, `bwrap`, `docker`, `podman` or `none`.
+    /// What starts the box: `auto`, `bwrap`, `docker`, `podman`, `landlock` or `none`.
     runtime: Option<Parsed<RuntimeChoice>>,
     /// A container image to use instead of the host's files, or `none`.
     image: Option<Parsed<ImageChoice>>,

@@ -13,7 +13,7 @@ use url::Url;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
 pub enum RuntimeChoice {
-    /// The first of bwrap, docker and podman that works
+    /// The first of bwrap, docker, podman and landlock that works
     #[default]
     Auto,
     /// bubblewrap: no daemon and no root
@@ -22,8 +22,17 @@ pub enum RuntimeChoice {
     Docker,
     /// Podman, rootless unless you are root
     Podman,
+    /// No namespaces: other GPUs cannot be opened, but /tmp is the host's
+    Landlock,
     /// No box: devices and /tmp are not hidden
     None,
+}
+
+impl RuntimeChoice {
+    /// Whether a box has mounts, and can have a network, of its own.
+    pub fn has_namespaces(self) -> bool {
+        !matches!(self, Self::Landlock | Self::None)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]

@@ -5,12 +5,11 @@ use std::path::Path;
 
 use super::{Report, Status};
 use crate::error::{Error, Result};
-use crate::probe::devices;
 use crate::probe::driver::{self, Driver};
 use crate::probe::libraries::Environment;
 use crate::probe::machine::Machine;
+use crate::probe::{devices, wrong_library};
 use crate::select::gpu::{ChosenGpus, GpuStatus, State};
-use crate::sys::fs::file_name;
 use crate::text::listed;
 
 impl Report {
@@ -21,6 +20,12 @@ impl Report {
         machine: Result<Machine>,
         environment: &Environment,
     ) -> Machine {
+        if devices::is_jetson() {
+            let problem = Error::new("cudabox is untested here, and takes no lease")
+                .hint("to debug kernels, join the group debug");
+            self.add("Jetson", Status::Warning, problem);
+            return Machine::default();
+        }
         let found = machine.and_then(|machine| match machine.driver.clone() {
             Some(driver) => Ok((driver, machine)),
             None => Err(Error::new("this machine has no NVIDIA GPU, so only host code can run")
@@ -30,7 +35,10 @@ impl Report {
         let Some((driver, machine)) = self.required("driver", found, describe) else {
             return Machine::default();
         };
-        self.library(&driver, driver::CUDA, environment);
+        match driver.check_cuda(environment, &Vec::from_iter(&machine.gpus)) {
+            Some(error) => self.add("libcuda", Status::Failed, error),
+            None => self.library(&driver, driver::CUDA, environment),
+        }
         if driver.has_separate_debugger() {
             self.library(&driver, driver::DEBUGGER, environment);
         }
@@ -50,11 +58,7 @@ impl Report {
         let Some(path) = found else {
             return self.add(check, Status::Failed, driver.lacks(name));
         };
-        // The real file's name ends in its driver's version, such as 580.95.05. A short ending,
-        // such as 1.1, is not a driver's version.
-        let file = file_name(&path);
-        let version = file.split_once(".so.").map_or("", |(_, version)| version);
-        if version.len() > 3 && version != driver.version {
+        if wrong_library::version_of(&path).is_some_and(|version| version != driver.version) {
             let problem =
                 format!("{} does not belong to driver {}", path.display(), driver.version);
             let hint =

@@ -9,8 +9,10 @@ use serde::Serialize;
 use serde::ser::SerializeStruct;
 
 pub use self::kernel::{KERNEL_VERB, launch_kernel};
+use crate::config::{GpuId, Request};
 use crate::error::{CONTINUATION, Error, Result};
 use crate::launch::{Invocation, claim};
+use crate::probe::devices;
 use crate::probe::machine::Machine;
 use crate::toolchain::Target;
 
@@ -55,6 +57,8 @@ impl Report {
         report.system();
 
         let gpu = chosen.statuses().first().and_then(|status| status.gpu.uuid.as_ref());
+        let gpu = gpu.map(|uuid| Request::Named(vec![GpuId::Uuid(uuid.0.clone())]));
+        let gpu = gpu.or(devices::is_jetson().then_some(Request::Unstated));
         report.trials(&invocation, debugger.as_ref().map(|(it, _)| &*it.tool.path), gpu);
         report
     }

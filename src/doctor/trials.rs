@@ -5,19 +5,18 @@ use std::thread;
 use std::time::Duration;
 
 use super::{KERNEL_VERB, Report, Status, kernel};
-use crate::config::{GpuId, Request, RuntimeChoice, Wait};
+use crate::config::{Request, RuntimeChoice, Wait};
 use crate::debugger::GdbOptions;
 use crate::error::{Error, Result};
 use crate::launch::{Invocation, Launch};
 use crate::plan::Workload;
-use crate::probe::gpu::Uuid;
 use crate::session::Outcome;
 use crate::sys::fs::own_program;
 use crate::workloads::run;
 
 const TIMEOUT: Duration = Duration::from_secs(20);
-const RUNTIMES: [RuntimeChoice; 3] =
-    [RuntimeChoice::Bwrap, RuntimeChoice::Docker, RuntimeChoice::Podman];
+const RUNTIMES: [RuntimeChoice; 4] =
+    [RuntimeChoice::Bwrap, RuntimeChoice::Docker, RuntimeChoice::Podman, RuntimeChoice::Landlock];
 
 impl Report {
     /// The kernel runs on `gpu`. That trial is skipped if `gpu` is `None` or an earlier check
@@ -26,7 +25,7 @@ impl Report {
         &mut self,
         invocation: &Invocation,
         debugger: Option<&Path>,
-        gpu: Option<&Uuid>,
+        gpu: Option<Request>,
     ) {
         let skipped = || Error::new("not tried, because of what failed above");
         let Some(invocation) = &debugger.map(|debugger| invocation.internal(debugger)) else {
@@ -62,8 +61,8 @@ fn open_box(mut invocation: Invocation, runtime: RuntimeChoice) -> Result<String
         .hint(format!("to see more, try `cudabox run --verbose --runtime {runtime} true`")))
 }
 
-fn stop_in_kernel(mut invocation: Invocation, gpu: &Uuid) -> Result<String> {
-    invocation.settings.gpus = Some(Request::Named(vec![GpuId::Uuid(gpu.0.clone())]));
+fn stop_in_kernel(mut invocation: Invocation, gpu: Request) -> Result<String> {
+    invocation.settings.gpus = Some(gpu);
     invocation.settings.wait = Some(Wait::No);
     let commands = ["set cuda break_on_launch application", "run"];
     let options = GdbOptions::scripted(&["set auto-load python-scripts off"], &commands);

@@ -4,11 +4,14 @@
 //! GPU is held during them.
 
 pub mod claim;
+mod fallback;
 mod invocation;
 mod nested;
 mod survey;
 mod tools;
 
+use std::cell::OnceCell;
+use std::ffi::OsStr;
 use std::path::Path;
 use std::time::Duration;
 
@@ -16,7 +19,7 @@ use self::claim::Claim;
 pub use self::invocation::Invocation;
 pub use self::survey::GpuSurvey;
 use self::tools::Toolchains;
-use crate::config::{RuntimeChoice, Wait};
+use crate::config::{Request, RuntimeChoice, Wait};
 use crate::error::{Error, Result};
 use crate::images;
 use crate::lease::{SessionInfo, SessionName};
@@ -31,7 +34,7 @@ use crate::probe::storage::{self, StoreRoot};
 use crate::probe::{devices, user};
 use crate::runtime::Runtime;
 use crate::select::gpu::ChosenGpus;
-use crate::session::{Event, Outcome, Reservations, Session};
+use crate::session::{Event, Outcome, Reservations, Session, Started};
 use crate::text::duration;
 use crate::toolchain::{InUse, Target};
 
@@ -43,6 +46,9 @@ pub struct Launch<'a> {
     placement: Placement,
     /// The user has chosen the session's name, so another session may already have that name.
     has_chosen_name: bool,
+    /// What `--runtime auto` stands for, once that is known. An error says why no runtime can make
+    /// namespaces here.
+    tried_runtime: OnceCell<Result<RuntimeChoice>>,
 }
 
 impl<'a> Launch<'a> {
@@ -55,6 +61,7 @@ impl<'a> Launch<'a> {
         Ok(Self {
             invocation,
             has_chosen_name: name.is_some(),
+            tried_runtime: OnceCell::new(),
             info: SessionInfo::new(name, program),
             store: storage::store_root()?,
             placement: invocation.outer.as_ref().map_or(Placement::Ordinary, |_| Placement::Nested),
@@ -79,14 +86,36 @@ impl<'a> Launch<'a> {
             store,
             placement: Placement::Devcontainer,
             has_chosen_name: false,
+            tried_runtime: OnceCell::new(),
         })
     }
 
     /// The directories that the workload may use.
     pub fn directories(&self) -> Directories {
-        let is_boxed = self.invocation.settings.runtime != Some(RuntimeChoice::None);
         SessionPaths::new(&self.store.path, &self.info.name, self.info.id)
-            .workload_directories(is_boxed)
+            .workload_directories(self.has_namespaces())
+    }
+
+    /// Under `--runtime auto`, this must try the runtimes. A workload that does not ask saves that
+    /// time, and can still fall back when its box fails to start.
+    pub fn has_namespaces(&self) -> bool {
+        if self.runtime() == Ok(RuntimeChoice::Auto) && !self.invocation.has_image() {
+            self.tried_runtime.get_or_init(fallback::try_runtimes);
+        }
+        self.runtime().is_ok_and(RuntimeChoice::has_namespaces)
+    }
+
+    /// An error says why `--runtime auto` must do without namespaces.
+    fn runtime(&self) -> Result<RuntimeChoice> {
+        let Invocation { settings, .. } = self.invocation;
+        // Jetson's GPU has device nodes that a box would not get.
+        let needs_jetson = || devices::is_jetson() && settings.gpus != Some(Request::None);
+        match settings.runtime.unwrap_or_default() {
+            RuntimeChoice::Auto if !self.invocation.has_image() && needs_jetson() => {
+                Ok(RuntimeChoice::None)
+            }
+            choice => self.tried_runtime.get().cloned().unwrap_or(Ok(choice)),
+        }
     }
 
     /// Runs the workload to its end.
@@ -112,8 +141,9 @@ impl<'a> Launch<'a> {
         let Invocation { settings, ui, .. } = self.invocation;
         self.check_name()?;
         let image = self.image(false)?;
-        let runtime = image.as_ref().map(|it| it.engine).or(settings.runtime).unwrap_or_default();
-        let runtimes = Runtime::candidates(runtime, settings.mirror.as_ref(), *ui);
+        let candidates = |runtime| Runtime::candidates(runtime, settings.mirror.as_ref(), *ui);
+        // This may download bubblewrap, so it comes before the lease.
+        let runtimes = image.as_ref().map_or(self.runtime(), |it| Ok(it.engine)).map(candidates);
 
         let (mut survey, gpus) = self.expected_gpus()?;
         let mut tools =
@@ -142,9 +172,24 @@ impl<'a> Launch<'a> {
             tools = Toolchains::choose(self.invocation, workload, target(&survey, &gpus, &image))?;
             toolchains = tools.install(self.invocation)?;
         }
-        let plan = self.plan(workload, &image, &tools, gpus)?;
-        check_gpu_nodes(&plan)?;
-        Session::start(&plan, &runtimes, Reservations { announcement, lease, toolchains }, *ui)
+        let mut reservations = Reservations { announcement, lease, toolchains };
+        let mut runtimes = runtimes.ok();
+        loop {
+            let plan = self.plan(workload, &image, &tools, gpus.clone())?;
+            check_gpu_nodes(&plan)?;
+            let runtimes = runtimes.take().unwrap_or_else(|| candidates(plan.runtime));
+            let (error, unused) = match Session::start(&plan, &runtimes, reservations, *ui)? {
+                Started::Session(session) => return Ok(*session),
+                Started::NoRuntime(error, unused) => (error, unused),
+            };
+            if plan.runtime != RuntimeChoice::Auto
+                || self.tried_runtime.set(Err(error.clone())).is_err()
+            {
+                let failure = Error::new(format!("{} cannot make a box", runtimes[0]));
+                return Err(failure.cause(error.summary()).hints(error.hints));
+            }
+            reservations = unused;
+        }
     }
 
     /// The plan that [`Self::start`] would execute now. Nothing is fetched, leased or started.
@@ -223,15 +268,31 @@ impl<'a> Launch<'a> {
     ) -> Result<Plan> {
         let Invocation { cwd, settings, environment, .. } = self.invocation;
         let Target { driver, capabilities, .. } = &tools.target;
-        let warnings = match driver {
-            Some(driver) if workload.tool == Some(Tool::Debugger) => {
+        let runtime = match (image, self.runtime()) {
+            (Some(image), _) => image.engine,
+            (None, Ok(runtime)) => runtime,
+            (None, Err(error)) => fallback::without_namespaces(&gpus, &error)?,
+        };
+        let mut warnings = Vec::new();
+        if let Some(driver) = driver {
+            plan::check_instances(driver, &gpus.gpus())?;
+            let is_debugger = workload.tool == Some(Tool::Debugger);
+            // Looking for the library takes a millisecond, which a plain command need not pay.
+            let may_be_wrong =
+                workload.tool.is_some() || environment.contains_key(OsStr::new("LD_LIBRARY_PATH"));
+            if may_be_wrong && image.is_none() {
+                let wrong = driver.check_cuda(environment, &gpus.gpus());
+                warnings.extend(wrong.map(|it| {
+                    format!("CUDA will not start: {}; {}", it.message, it.hints.concat())
+                }));
+            }
+            if is_debugger {
                 let executable =
                     workload.program().and_then(|program| program.executable.as_deref());
                 let prerequisites = Prerequisites::probe(driver, executable, environment);
-                plan::preflight(driver, &prerequisites, capabilities)?
+                warnings.extend(plan::preflight(driver, &prerequisites, capabilities)?);
             }
-            _ => Vec::new(),
-        };
+        }
         let image = image.clone().map(|image| {
             let project = self.invocation.project();
             Imports::probe(driver.as_ref()).map(|imports| ImageInputs { image, project, imports })
@@ -246,6 +307,9 @@ impl<'a> Launch<'a> {
             settings,
             workload,
             placement: self.placement,
+            runtime,
+            obstacle: self.runtime().err(),
+            driver: driver.as_ref().map(|driver| driver.cuda),
             image: image.transpose()?,
             gpus,
             tools: tools.files(),
@@ -265,6 +329,6 @@ fn target(survey: &GpuSurvey, gpus: &ChosenGpus, image: &Option<Image>) -> Targe
 }
 
 fn check_gpu_nodes(plan: &Plan) -> Result<()> {
-    let mut nodes = plan.layout.devices.iter().filter(|node| devices::is_nvidia(node));
+    let mut nodes = plan.layout.devices.iter().filter(|node| devices::is_gpu(node));
     nodes.try_for_each(|node| devices::check(node))
 }

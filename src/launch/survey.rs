@@ -8,7 +8,7 @@ use crate::error::{Error, Result};
 use crate::lease::{self, GpuKey, LeaseTable, ListedSession, Share};
 use crate::probe::gpu::Gpu;
 use crate::probe::machine::Machine;
-use crate::probe::{devices, display, pci, slurm, user};
+use crate::probe::{cuda_order, devices, display, pci, slurm, user};
 use crate::select::gpu::{
     self, ChosenGpus, Constraints, Desktop, GpuStatus, LeaseState, Permissions, Quota, Refusal,
     RemedyFacts, State, Visible,
@@ -29,6 +29,10 @@ impl GpuSurvey {
     pub fn new(machine: Machine, settings: &Settings) -> Self {
         let policy = settings.policy.clone().unwrap_or_default();
         let visible = env::var_os("CUDA_VISIBLE_DEVICES");
+        let parse = |text: &str| {
+            Visible::parse(&cuda_order::in_nvml_terms(text, &machine.gpus), &machine.gpus)
+                .shown_as(text)
+        };
         let mut survey = Self {
             table: LeaseTable::default(),
             request: settings.gpus.clone().unwrap_or_default(),
@@ -38,9 +42,9 @@ impl GpuSurvey {
                 quota: policy.max_gpus_per_user.map(|most| Quota { most, held: 0 }),
             },
             constraints: Constraints {
-                visible: visible.map(|text| Visible::parse(&text.to_string_lossy(), &machine.gpus)),
+                visible: visible.map(|text| parse(&text.to_string_lossy())),
                 policy,
-                job: slurm::job(),
+                job: (!machine.gpus.is_empty()).then(slurm::job).flatten(),
                 leases: BTreeMap::new(),
                 x_is_running: display::x_is_running(),
             },

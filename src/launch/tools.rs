@@ -5,13 +5,16 @@ use crate::config::ToolchainChoice;
 use crate::error::{Error, Result};
 use crate::plan::{ToolFiles, Tools, Workload};
 use crate::probe::toolkit::Feature;
-use crate::toolchain::{self, InUse, Target, Toolchain};
+use crate::probe::{devices, host_compiler};
+use crate::toolchain::{self, InUse, Pinned, Target, Toolchain};
 
 pub(super) struct Toolchains {
     /// The driver and the GPUs that these tools were chosen for.
     pub target: Target,
     debugger: Toolchain,
     compiler: Option<Toolchain>,
+    /// A pinned C++ compiler, if nvcc does not work with the host's.
+    host_compiler: Option<Toolchain>,
     /// The host's cuda-gdb, if it was passed over only because it lacks this feature.
     fallback: Option<(Toolchain, Feature)>,
 }
@@ -37,7 +40,13 @@ impl Toolchains {
         }
         let compiler =
             workload.source().map(|_| toolchain::compiler(&debugger, &target, invocation.ui));
-        Ok(Self { compiler: compiler.transpose()?, debugger, target, fallback })
+        Ok(Self {
+            compiler: compiler.transpose()?,
+            host_compiler: None,
+            debugger,
+            target,
+            fallback,
+        })
     }
 
     pub fn are_installed(&self) -> bool {
@@ -54,11 +63,26 @@ impl Toolchains {
             invocation.ui.notice(lacks(&host, feature));
             self.debugger = host;
         }
-        self.all().filter_map(|it| it.provide(mirror, invocation.ui).transpose()).collect()
+        let provide = |it: &Toolchain| it.provide(mirror, invocation.ui).transpose();
+        let mut in_use: Vec<_> = self.all().filter_map(provide).collect::<Result<_>>()?;
+        // Only an installed nvcc can be tried.
+        let pinned_nvcc =
+            self.compiler.as_ref().filter(|it| it.pinned.is_some() && !self.target.is_for_image);
+        if let Some(Err(why)) = pinned_nvcc.map(|it| host_compiler::check(&it.tool.path)) {
+            let compiler = Toolchain::from(Pinned::host_compiler()?);
+            invocation.ui.detail(why.summary());
+            in_use.extend(provide(&compiler).transpose().map_err(|it| it.cause(why.summary()))?);
+            self.host_compiler = Some(compiler);
+        }
+        Ok(in_use)
     }
 
     pub fn files(&self) -> Tools {
-        Tools { debugger: files_of(&self.debugger), compiler: self.compiler.as_ref().map(files_of) }
+        Tools {
+            debugger: files_of(&self.debugger),
+            compiler: self.compiler.as_ref().map(files_of),
+            host_compiler: self.host_compiler.as_ref().map(files_of),
+        }
     }
 
     fn all(&self) -> impl Iterator<Item = &Toolchain> {
@@ -88,7 +112,7 @@ fn files_of(toolchain: &Toolchain) -> ToolFiles {
 }
 
 fn check_sanitizer(toolchain: &Toolchain, target: &Target) -> Result<()> {
-    if target.capabilities.is_empty() {
+    if target.capabilities.is_empty() && !devices::is_jetson() {
         return Err(Error::new("compute-sanitizer needs a GPU, and the box would have none").hint(
             "`cudabox gpus` lists this machine's GPUs; to use another machine, add --host NAME",
         ));

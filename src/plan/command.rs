@@ -55,6 +55,9 @@ impl Commands {
                 let nvcc = tools.compiler.as_ref();
                 compile =
                     nvcc.map(|it| nvcc_argv(&it.path, source, &output, &cards)).transpose()?;
+                if let Some((argv, host)) = compile.as_mut().zip(tools.host_compiler.as_ref()) {
+                    argv.extend(["-ccbin".into(), host.path.clone().into()]);
+                }
                 argv.push(output.into());
             }
             None => {}

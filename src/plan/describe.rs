@@ -19,6 +19,9 @@ impl Plan {
         };
         let tmp = match &self.tmp {
             Some(TmpPlan::Host(reason)) => format!(", the host's /tmp (because {reason})"),
+            None if self.runtime == RuntimeChoice::Landlock => {
+                ", the host's /tmp (because the runtime is landlock)".into()
+            }
             _ => String::new(),
         };
         format!("{gpus}, cuda-gdb {}{tmp}, session {}", self.tools.debugger.release, self.name)
@@ -31,7 +34,9 @@ impl Plan {
         row(
             "runtime",
             match self.runtime {
-                RuntimeChoice::Auto => "the first of bwrap, docker and podman that works".into(),
+                RuntimeChoice::Auto => {
+                    "the first of bwrap, docker, podman and landlock that works".into()
+                }
                 runtime => runtime.to_string(),
             },
         );
@@ -44,6 +49,7 @@ impl Plan {
         if let Some(tmp) = &self.tmp {
             self.describe_box(tmp, &mut row);
         }
+        self.hidden_devices.iter().for_each(|node| row("hidden", node.display().to_string()));
         self.environment_changes.iter().for_each(|change| row("variable", change.clone()));
         row("directory", self.job.cwd.display().to_string());
         self.job.compile.iter().for_each(|argv| row("compile", shell_quoted(argv)));

@@ -5,10 +5,12 @@ use std::path::Path;
 
 use super::tmpdir::{INDUCTOR_CACHE, TmpdirPlan};
 use super::{Placement, PlanInputs};
-use crate::config::Variable;
+use crate::config::{Request, Variable};
 use crate::error::Result;
+use crate::probe::cuda_order::are_alike;
 use crate::probe::driver;
-use crate::probe::gpu::Gpu;
+use crate::probe::facts::HostFacts;
+use crate::probe::gpu::{Gpu, Release};
 use crate::probe::libraries::Environment;
 use crate::protocol::inside;
 use crate::select::gpu::Preemption;
@@ -71,20 +73,32 @@ impl Variables {
         variables
     }
 
-    pub fn select_gpus(&mut self, inputs: &PlanInputs, others_are_hidden: bool) {
+    pub fn select_gpus(&mut self, inputs: &PlanInputs, facts: &HostFacts) {
+        let (gpus, others_are_hidden) =
+            (inputs.gpus.gpus(), inputs.has_namespaces() && !facts.is_wsl);
         // A nested launch keeps CUDA_VISIBLE_DEVICES. The outer session has set that variable, and
         // the command that started this launch may have removed GPUs from it.
         let is_inherited = inputs.placement == Placement::Nested
             && inputs.settings.gpus.is_none()
-            && !inputs.is_boxed();
-        if !is_inherited {
-            self.set(VISIBLE_DEVICES, visible_devices(&inputs.gpus.gpus(), others_are_hidden));
+            && !inputs.has_namespaces();
+        let keeps_jetson = facts.is_jetson && inputs.settings.gpus != Some(Request::None);
+        if !is_inherited && !keeps_jetson {
+            self.set(VISIBLE_DEVICES, visible_devices(&gpus, others_are_hidden));
+        }
+        // The numbers count the box's cards in NVML's order, and CUDA would put the fastest first.
+        if others_are_hidden && !are_alike(gpus.iter().copied()) {
+            self.set("CUDA_DEVICE_ORDER", "PCI_BUS_ID");
+        }
+        if inputs.gpus.capabilities().iter().any(|card| card.is_maxwell())
+            && inputs.driver >= Some(Release(11, 8))
+        {
+            self.set("CUDBG_USE_LEGACY_DEBUGGER", "1");
         }
         self.set("NVIDIA_VISIBLE_DEVICES", "void");
         if inputs.gpus.statuses().iter().any(|it| it.preemption == Some(Preemption::Software)) {
             self.set("CUDA_DEBUGGER_SOFTWARE_PREEMPTION", "1");
         }
-        if !inputs.is_boxed() && inputs.placement == Placement::Ordinary {
+        if !inputs.has_namespaces() && inputs.placement == Placement::Ordinary {
             self.set(SESSION_VARIABLE, inputs.session.id.to_string());
         }
     }
@@ -161,7 +175,8 @@ impl Variables {
 pub(super) fn visible_devices(gpus: &[&Gpu], others_are_hidden: bool) -> String {
     let by_number = others_are_hidden && gpus.iter().all(|gpu| gpu.mig.is_none());
     let names: Vec<_> = if by_number {
-        (0..gpus.len()).map(|number| number.to_string()).collect()
+        let number = |gpu: &&Gpu| gpus.iter().filter(|other| other.index < gpu.index).count();
+        gpus.iter().map(|gpu| number(gpu).to_string()).collect()
     } else {
         gpus.iter().flat_map(|gpu| &gpu.uuid).map(ToString::to_string).collect()
     };

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use super::image::ImageInputs;
 use super::{SessionPaths, Workload, environment, tmp, tmpdir};
 use crate::config::{RuntimeChoice, Settings};
+use crate::error::Error;
 use crate::lease::SessionInfo;
 use crate::probe::facts::PathsToProbe;
 use crate::probe::gpu::Release;
@@ -27,6 +28,11 @@ pub struct PlanInputs<'a> {
     pub settings: &'a Settings,
     pub workload: &'a Workload,
     pub placement: Placement,
+    pub runtime: RuntimeChoice,
+    /// Why bubblewrap cannot be used, if `--runtime auto` has fallen back to `runtime`.
+    pub obstacle: Option<Error>,
+    /// The newest CUDA release that the driver supports. Absent for a box with no GPU.
+    pub driver: Option<Release>,
     pub image: Option<ImageInputs>,
     pub gpus: ChosenGpus,
     pub tools: Tools,
@@ -50,11 +56,13 @@ pub enum Placement {
 pub struct Tools {
     pub debugger: ToolFiles,
     pub compiler: Option<ToolFiles>,
+    /// The C++ compiler that nvcc must use in place of the host's.
+    pub host_compiler: Option<ToolFiles>,
 }
 
 impl Tools {
     pub fn all(&self) -> impl Iterator<Item = &ToolFiles> {
-        [&self.debugger].into_iter().chain(&self.compiler)
+        [&self.debugger].into_iter().chain(&self.compiler).chain(&self.host_compiler)
     }
 }
 
@@ -82,25 +90,21 @@ impl PlanInputs<'_> {
     /// The facts that must be gathered before a plan can be made.
     pub fn paths_to_probe(&self) -> PathsToProbe<'_> {
         PathsToProbe {
-            is_boxed: self.is_boxed(),
+            hides_devices: self.runtime != RuntimeChoice::None,
+            uses_landlock: self.runtime == RuntimeChoice::Landlock,
             devices: &self.settings.devices,
             mounts: &self.settings.mounts,
             origins: &self.settings.origins,
             gpus: self.gpus.gpus(),
             project: self.image.as_ref().map(|image| &*image.project),
-            paths: if self.is_boxed() { tmp::paths_to_probe(self) } else { Vec::new() },
+            paths: if self.has_namespaces() { tmp::paths_to_probe(self) } else { Vec::new() },
             tmpdir: self.variable("TMPDIR").map(|path| self.cwd.join(path)),
             temporary_entries: tmpdir::entries_to_probe(self),
         }
     }
 
-    pub(super) fn runtime(&self) -> RuntimeChoice {
-        let engine = self.image.as_ref().map(|inputs| inputs.image.engine);
-        engine.or(self.settings.runtime).unwrap_or_default()
-    }
-
-    pub(super) fn is_boxed(&self) -> bool {
-        self.runtime() != RuntimeChoice::None
+    pub(super) fn has_namespaces(&self) -> bool {
+        self.runtime.has_namespaces()
     }
 
     pub(super) fn paths(&self) -> SessionPaths {

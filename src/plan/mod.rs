@@ -31,7 +31,7 @@ pub use self::inputs::{Placement, PlanInputs, ToolFiles, Tools};
 pub use self::layout::Layout;
 use self::layout::LayoutInputs;
 pub use self::paths::SessionPaths;
-pub use self::preflight::preflight;
+pub use self::preflight::{check_instances, preflight};
 pub use self::tmp::TmpPlan;
 pub use self::tmpdir::LINKED_ENTRIES;
 use self::tmpdir::TmpdirPlan;
@@ -53,9 +53,11 @@ pub struct Plan {
     pub image: Option<String>,
     pub gpus: ChosenGpus,
     pub tools: Tools,
-    /// Empty with `--runtime none`.
+    /// The nodes that Landlock must make impossible to open.
+    pub hidden_devices: Vec<PathBuf>,
+    /// Empty without namespaces.
     pub layout: Layout,
-    /// Absent with `--runtime none`.
+    /// Absent without namespaces.
     pub tmp: Option<TmpPlan>,
     pub host_setup: HostSetup,
     pub job: Job,
@@ -84,15 +86,16 @@ pub struct HostSetup {
 
 impl Plan {
     pub fn new(inputs: &PlanInputs, facts: &HostFacts) -> Result<Self> {
-        let (paths, is_boxed, workload) = (inputs.paths(), inputs.is_boxed(), inputs.workload);
-        if !is_boxed {
-            check_without_box(inputs, facts)?;
+        let (paths, has_namespaces, workload) =
+            (inputs.paths(), inputs.has_namespaces(), inputs.workload);
+        if !has_namespaces {
+            check_without_namespaces(inputs, facts)?;
         }
-        let tmp = is_boxed.then(|| TmpPlan::new(inputs, facts));
+        let tmp = has_namespaces.then(|| TmpPlan::new(inputs, facts));
         let tmpdir = TmpdirPlan::new(inputs, facts);
-        let own_directory = paths.own_directory(is_boxed);
+        let own_directory = paths.own_directory(has_namespaces);
         let mut variables = Variables::new(inputs);
-        variables.select_gpus(inputs, is_boxed && !facts.is_wsl);
+        variables.select_gpus(inputs, facts);
         variables.select_tmpdir(&tmpdir);
 
         let (mut image, mut tools) = (ImagePlan::default(), inputs.tools.clone());
@@ -104,7 +107,7 @@ impl Plan {
         }
         variables.prepend("PATH", &own_directory.join("bin"));
 
-        let mut notes = notes::about_box(inputs, facts.is_wsl);
+        let mut notes = notes::about_box(inputs, facts);
         notes.extend(tmpdir.note.clone());
         let sees_mps = tmp.as_ref().is_none_or(|tmp| tmp.shows("nvidia-mps"));
         notes.extend(variables.avoid_mps(inputs, sees_mps, &own_directory));
@@ -124,8 +127,8 @@ impl Plan {
         });
         let layout = layout.transpose()?.unwrap_or_default();
 
-        let scratch = paths.workload_directories(is_boxed).scratch;
-        let cudabox: Vec<OsString> = match is_boxed {
+        let scratch = paths.workload_directories(has_namespaces).scratch;
+        let cudabox: Vec<OsString> = match has_namespaces {
             true => layout.init_argv(inside::ROOT.as_ref()).into_iter().map(Into::into).collect(),
             false => vec![facts.executable.clone().into()],
         };
@@ -152,7 +155,8 @@ impl Plan {
             name: inputs.session.name.clone(),
             id: inputs.session.id,
             paths,
-            runtime: inputs.runtime(),
+            runtime: inputs.runtime,
+            hidden_devices: facts.other_devices.clone(),
             image: inputs.image.as_ref().map(|inputs| inputs.image.name.clone()),
             gpus: inputs.gpus.clone(),
             tools: inputs.tools.clone(),
@@ -170,9 +174,9 @@ impl Plan {
 /// What init (the box's first process) creates inside the box. `tools` has the paths that the box
 /// sees.
 fn box_setup(inputs: &PlanInputs, tools: &Tools, tmpdir: &TmpdirPlan, image: ImagePlan) -> Setup {
-    let (paths, is_boxed) = (inputs.paths(), inputs.is_boxed());
-    let bin = paths.own_directory(is_boxed).join("bin");
-    let mut directories = vec![bin.clone(), paths.workload_directories(is_boxed).scratch];
+    let (paths, has_namespaces) = (inputs.paths(), inputs.has_namespaces());
+    let bin = paths.own_directory(has_namespaces).join("bin");
+    let mut directories = vec![bin.clone(), paths.workload_directories(has_namespaces).scratch];
     directories.extend(tmpdir.path.clone().filter(|_| !tmpdir.is_private));
     directories.extend(inputs.image.as_ref().map(|_| inside::DRIVER.into()));
 
@@ -187,7 +191,7 @@ fn box_setup(inputs: &PlanInputs, tools: &Tools, tmpdir: &TmpdirPlan, image: Ima
     setup.directories.splice(0..0, directories.into_iter().map(Into::into));
     setup.links.extend(links.map(as_text));
     setup.launchers.extend(launchers.map(as_text));
-    if is_boxed {
+    if has_namespaces {
         let gpus: Vec<_> = inputs.gpus.gpus().into_iter().map(GpuKey::of).collect();
         setup.files.push((inside::GPUS.into(), serde_json::json!(gpus).to_string()));
     }
@@ -204,13 +208,13 @@ fn outside_variables(
     let tools = inputs.tools.debugger.path.parent().map(Path::as_os_str);
     let path = [inputs.variable("PATH")?.as_os_str(), tools?].join(OsStr::new(":"));
     let gpus = visible_devices(&inputs.gpus.gpus(), false);
-    (inputs.is_boxed() && inputs.image.is_none() && has_host_tmpdir && has_host_network)
+    (inputs.has_namespaces() && inputs.image.is_none() && has_host_tmpdir && has_host_network)
         .then(|| vec![("PATH".into(), path), (VISIBLE_DEVICES.into(), gpus.into())])
 }
 
-/// Refuses the settings that need a box.
-fn check_without_box(inputs: &PlanInputs, facts: &HostFacts) -> Result<()> {
-    let settings = inputs.settings;
+/// Refuses the settings that need namespaces.
+fn check_without_namespaces(inputs: &PlanInputs, facts: &HostFacts) -> Result<()> {
+    let (settings, runtime) = (inputs.settings, inputs.runtime);
     let impossible = if !facts.mounts.is_empty() {
         "mount anything"
     } else if settings.network == Some(Network::None) {
@@ -218,14 +222,19 @@ fn check_without_box(inputs: &PlanInputs, facts: &HostFacts) -> Result<()> {
     } else if settings.tmp == Some(TmpChoice::Private) {
         "make /tmp private"
     } else if !inputs.store.suits_debugger {
-        return Err(Error::new("--runtime none needs a local directory where programs may run")
-            .cause("/var/tmp, your state directory and /tmp are all remote, read-only or noexec")
-            .hint("set XDG_STATE_HOME to such a directory"));
+        return Err(Error::new(format!(
+            "--runtime {runtime} needs a local directory where programs may run"
+        ))
+        .cause("/var/tmp, your state directory and /tmp are all remote, read-only or noexec")
+        .hint("set XDG_STATE_HOME to such a directory"));
     } else {
         return Ok(());
     };
     let origin = settings.mounts.iter().find_map(|mount| settings.origins.get(&mount.source));
-    Err(Error::new(format!("--runtime none cannot {impossible}"))
-        .causes(origin.cloned())
-        .hint("remove that setting, or use another runtime"))
+    let error =
+        Error::new(format!("--runtime {runtime} cannot {impossible}")).causes(origin.cloned());
+    Err(match &inputs.obstacle {
+        Some(obstacle) => error.hint("remove that setting").failed_with("bwrap", obstacle),
+        None => error.hint("remove that setting, or use another runtime"),
+    })
 }

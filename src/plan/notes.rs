@@ -5,33 +5,46 @@ use std::ffi::OsStr;
 
 use super::environment::VISIBLE_DEVICES;
 use super::{Placement, PlanInputs};
-use crate::config::Request;
+use crate::config::{Request, RuntimeChoice};
+use crate::probe::facts::HostFacts;
 use crate::probe::slurm::RANKS;
 use crate::select::gpu::{GpuStatus, Preemption};
 
-pub(super) fn about_box(inputs: &PlanInputs, is_wsl: bool) -> Vec<String> {
+pub(super) fn about_box(inputs: &PlanInputs, facts: &HostFacts) -> Vec<String> {
     let mut notes = match inputs.placement {
         Placement::Nested => vec!["this runs inside another session, and uses its GPUs".into()],
-        _ => about_gpus(inputs, is_wsl),
+        _ => about_gpus(inputs, facts),
     };
     notes.extend(inputs.warnings.clone());
-    if !inputs.is_boxed() && inputs.placement != Placement::Nested {
-        notes.push("there is no box: devices are not hidden, and /tmp is the host's".into());
+    if inputs.runtime == RuntimeChoice::None && inputs.placement != Placement::Nested {
+        notes.push(match inputs.obstacle {
+            Some(_) => {
+                "no box can be made here, and there is no other GPU to hide; /tmp is the host's"
+                    .into()
+            }
+            None => "there is no box: devices are not hidden, and /tmp is the host's".into(),
+        });
     }
     notes
 }
 
-fn about_gpus(inputs: &PlanInputs, is_wsl: bool) -> Vec<String> {
+fn about_gpus(inputs: &PlanInputs, facts: &HostFacts) -> Vec<String> {
     let mut notes = Vec::new();
     let statuses = inputs.gpus.statuses();
-    if statuses.is_empty() && inputs.settings.gpus != Some(Request::None) {
+    let wants_gpu = inputs.settings.gpus != Some(Request::None);
+    if facts.is_jetson && wants_gpu {
+        notes.push(match inputs.has_namespaces() {
+            true => "a box hides this Jetson's GPU: to use it, add --runtime none".into(),
+            false => "this is a Jetson: its GPU stays visible, and is not leased".into(),
+        });
+    } else if statuses.is_empty() && wants_gpu {
         let why = match inputs.environment.get(OsStr::new(VISIBLE_DEVICES)) {
             Some(_) => "no NVIDIA GPU is visible under CUDA_VISIBLE_DEVICES",
             None => "this machine has no NVIDIA GPU",
         };
         notes.push(format!("{why}, so the box has none: only host code can run"));
     }
-    if is_wsl && !statuses.is_empty() {
+    if facts.is_wsl && !statuses.is_empty() {
         notes.push("WSL2 cannot hide a GPU: only CUDA_VISIBLE_DEVICES keeps others out".into());
     }
     let rank_count = |(_, name): (&str, &str)| inputs.variable(name)?.to_str()?.parse().ok();

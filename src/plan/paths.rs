@@ -53,12 +53,12 @@ impl SessionPaths {
     }
 
     /// Where the command finds cudabox's own files. Without a box, that is the session's directory.
-    pub(super) fn own_directory(&self, is_boxed: bool) -> PathBuf {
-        if is_boxed { inside::ROOT.into() } else { self.directory() }
+    pub(super) fn own_directory(&self, has_namespaces: bool) -> PathBuf {
+        if has_namespaces { inside::ROOT.into() } else { self.directory() }
     }
 
-    pub fn workload_directories(&self, is_boxed: bool) -> Directories {
-        let own = self.own_directory(is_boxed);
+    pub fn workload_directories(&self, has_namespaces: bool) -> Directories {
+        let own = self.own_directory(has_namespaces);
         Directories { scratch: own.join("build"), artifacts: own.join(Self::ARTIFACTS) }
     }
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use crate::error::{Error, Result};
 use crate::probe::driver::{self, Driver};
-use crate::probe::gpu::Capability;
+use crate::probe::gpu::{Capability, Gpu, Release};
 use crate::probe::kernels::{Code, Form};
 use crate::probe::machine::NO_GPU_HINT;
 use crate::probe::prerequisites::Prerequisites;
@@ -17,6 +17,15 @@ pub fn preflight(
     prerequisites: &Prerequisites,
     cards: &[Capability],
 ) -> Result<Vec<String>> {
+    if cards.iter().any(|card| card.is_maxwell()) && driver.cuda >= Release(13, 0) {
+        return Err(Error::new(format!(
+            "driver {} cannot stop in a kernel on a Maxwell card",
+            driver.version
+        ))
+        .cause("that needs the driver's old debugger, which was removed in CUDA 13")
+        .hint("install driver 575 or older, or use `cudabox check`, which needs no debugger")
+        .hint(NO_GPU_HINT));
+    }
     let mut notes = Vec::new();
     match prerequisites.missing {
         Some(driver::DEBUGGER) => {
@@ -39,6 +48,18 @@ pub fn preflight(
         notes.push(format!("{name} has no device debug information: rebuild it with -g -G"));
     }
     Ok(notes)
+}
+
+/// Before driver 570, CUDA shows a process only one MIG instance, and then no other GPU.
+pub fn check_instances(driver: &Driver, gpus: &[&Gpu]) -> Result<()> {
+    if gpus.len() > 1 && gpus.iter().any(|gpu| gpu.mig.is_some()) && driver.cuda < Release(12, 8) {
+        return Err(Error::new(format!(
+            "with driver {}, a program that has a MIG instance sees no other GPU",
+            driver.version
+        ))
+        .hint("ask for one GPU with --gpu-count 1, or install driver 570 or later"));
+    }
+    Ok(())
 }
 
 fn no_code(driver: &Driver, path: &Path, code: &[Code], card: Capability) -> Error {

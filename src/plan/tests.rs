@@ -65,9 +65,16 @@ impl Case {
             settings: &self.settings,
             workload: &self.workload,
             placement: self.placement,
+            runtime: if self.has_image {
+                RuntimeChoice::Docker
+            } else {
+                self.settings.runtime.unwrap_or_default()
+            },
+            obstacle: None,
+            driver: None,
             image: self.has_image.then_some(image),
             gpus: ChosenGpus::default(),
-            tools: Tools { debugger: debugger(), compiler: None },
+            tools: Tools { debugger: debugger(), compiler: None, host_compiler: None },
             warnings: Vec::new(),
         };
         let paths = inputs.paths_to_probe().paths.into_iter();

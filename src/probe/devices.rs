@@ -1,5 +1,6 @@
 //! Finds the device nodes that a box needs, and checks that the user can open them.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
@@ -12,6 +13,7 @@ use walkdir::WalkDir;
 use super::gpu::{Gpu, Mig};
 use super::user;
 use crate::error::{Context, Error, Result};
+use crate::sys::fs::{entries, file_name};
 
 const CONTROL: &str = "/dev/nvidiactl";
 const UVM: &str = "/dev/nvidia-uvm";
@@ -20,6 +22,12 @@ const DXG: &str = "/dev/dxg";
 
 pub fn is_wsl() -> bool {
     Path::new(DXG).exists() && !Path::new(CONTROL).exists()
+}
+
+/// A Jetson with the Tegra driver. Jetson Thor has the ordinary driver, and so has the UVM node.
+pub fn is_jetson() -> bool {
+    ["/etc/nv_tegra_release", "/dev/nvmap"].iter().any(|it| Path::new(it).exists())
+        && !Path::new(UVM).exists()
 }
 
 /// The node that a process must open to use any GPU.
@@ -104,9 +112,43 @@ fn capability_nodes(minor: u32, mig: &Mig) -> Result<Vec<PathBuf>> {
     capability_names(mig).into_iter().map(node).collect()
 }
 
-/// The nodes for InfiniBand and GPUDirect, if the machine has them.
-pub fn for_networking() -> Vec<PathBuf> {
-    ["/dev/infiniband", "/dev/gdrdrv"].into_iter().flat_map(nodes_at).collect()
+/// The nodes for InfiniBand and GPUDirect, if the machine has them. A box that has a GPU also gets
+/// those for NVLink between machines, and for GPUDirect Storage.
+pub fn for_networking(has_gpu: bool) -> Vec<PathBuf> {
+    let for_gpus = entries("/dev").into_iter().filter(|path| has_gpu && is_gpu_network(path));
+    ["/dev/infiniband".into(), "/dev/gdrdrv".into()]
+        .into_iter()
+        .chain(for_gpus)
+        .flat_map(nodes_at)
+        .collect()
+}
+
+fn is_gpu_network(path: &Path) -> bool {
+    let prefixes = ["/dev/nvidia-caps-imex-channels", "/dev/nvidia-fs"];
+    prefixes.iter().any(|prefix| path.as_os_str().as_bytes().starts_with(prefix.as_bytes()))
+}
+
+/// Every GPU and display node, except those that are `given`.
+pub fn graphics_except(given: &BTreeSet<PathBuf>) -> Vec<PathBuf> {
+    let is_large = |path: &PathBuf| {
+        ["/dev/shm", "/dev/pts", "/dev/mqueue"].iter().any(|it| path == Path::new(it))
+    };
+    let all = entries("/dev")
+        .into_iter()
+        .filter(|it| !it.is_symlink() && !is_large(it))
+        .flat_map(nodes_at);
+    all.filter(|node| is_graphics(node) && !given.contains(node)).collect()
+}
+
+/// The nodes of the cards that are not among these GPUs.
+pub fn other_cards(gpus: &[&Gpu]) -> Vec<PathBuf> {
+    let number = |node: &PathBuf| file_name(node).strip_prefix("nvidia")?.parse::<u32>().ok();
+    // The other instances of a MIG card share its node.
+    let is_given = |number| gpus.iter().any(|gpu| minor(gpu) == Some(number) && gpu.mig.is_none());
+    entries("/dev")
+        .into_iter()
+        .filter(|node| number(node).is_some_and(|it| !is_given(it)))
+        .collect()
 }
 
 /// The node at a path, or the nodes in a directory.
@@ -145,8 +187,8 @@ pub fn requested(path: &Path) -> Result<Vec<PathBuf>> {
     Ok(nodes)
 }
 
-pub fn is_nvidia(node: &Path) -> bool {
-    node.as_os_str().as_bytes().starts_with(b"/dev/nvidia")
+pub fn is_gpu(node: &Path) -> bool {
+    node.as_os_str().as_bytes().starts_with(b"/dev/nvidia") && !is_gpu_network(node)
 }
 
 /// Checks the major number as well as the name, because a node can be created under any name.
@@ -154,7 +196,7 @@ fn is_graphics(node: &Path) -> bool {
     const FRAMEBUFFER_NVIDIA_DRM: [u32; 3] = [29, 195, 226];
     let name = node.as_os_str().as_bytes();
     let prefixes = ["/dev/dri/", "/dev/fb", DXG];
-    is_nvidia(node)
+    is_gpu(node)
         || prefixes.iter().any(|prefix| name.starts_with(prefix.as_bytes()))
         || node.metadata().is_ok_and(|file| {
             file.file_type().is_char_device()

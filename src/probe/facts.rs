@@ -14,7 +14,8 @@ use crate::error::{Error, Result};
 /// What to find out. All paths are absolute.
 pub struct PathsToProbe<'a> {
     /// False with `--runtime none`.
-    pub is_boxed: bool,
+    pub hides_devices: bool,
+    pub uses_landlock: bool,
     pub devices: &'a [PathBuf],
     pub mounts: &'a [MountRequest],
     /// For each device or mount that a configuration file asks for, a sentence that names the file.
@@ -37,6 +38,10 @@ pub struct HostFacts {
     pub devices: Vec<PathBuf>,
     /// WSL2 cannot hide a GPU.
     pub is_wsl: bool,
+    /// Jetson's GPU is unknown to NVML.
+    pub is_jetson: bool,
+    /// Under Landlock, the GPU and display nodes that are not among `devices`.
+    pub other_devices: Vec<PathBuf>,
     /// The user's mounts, with real paths.
     pub mounts: Vec<Mount>,
     pub display_sockets: Vec<PathBuf>,
@@ -63,9 +68,9 @@ impl HostFacts {
         let with_origin =
             |path: &Path, error: Error| error.causes(wanted.origins.get(path).cloned());
         let mut nodes = BTreeSet::new();
-        if wanted.is_boxed {
+        if wanted.hides_devices {
             nodes.extend(devices::for_gpus(&wanted.gpus)?);
-            nodes.extend(devices::for_networking());
+            nodes.extend(devices::for_networking(!wanted.gpus.is_empty()));
         }
         for path in wanted.devices {
             nodes.extend(devices::requested(path).map_err(|error| with_origin(path, error))?);
@@ -82,6 +87,12 @@ impl HostFacts {
             entries.filter_map(|it| Some((it.clone(), presence(&tmpdir.directory().join(it))?)));
         Ok(Self {
             executable: crate::sys::fs::own_program()?,
+            other_devices: if wanted.uses_landlock {
+                devices::graphics_except(&nodes)
+            } else {
+                Vec::new()
+            },
+            is_jetson: wanted.gpus.is_empty() && devices::is_jetson(),
             devices: nodes.into_iter().collect(),
             is_wsl: devices::is_wsl(),
             display_sockets: display::sockets(),

@@ -120,6 +120,13 @@ impl fmt::Display for Uuid {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Capability(pub u32, pub u32);
 
+impl Capability {
+    /// Maxwell cards need the driver's old debugger, which CUDA 13's drivers do not have.
+    pub fn is_maxwell(self) -> bool {
+        self.0 == 5
+    }
+}
+
 impl fmt::Display for Capability {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}.{}", self.0, self.1)

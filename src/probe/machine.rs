@@ -1,15 +1,16 @@
 //! Finds the machine's GPUs, and distinguishes a machine with no GPU from a machine with a broken
 //! driver.
 
+use std::path::Path;
 use std::process::Command;
 
 use nvml_wrapper::error::NvmlError;
 
-use super::devices;
-use super::driver::Driver;
-use super::gpu::Gpu;
+use super::driver::{Driver, NVML, WSL_DIRECTORY, WSL_HINT};
+use super::gpu::{Facts, Gpu, Process};
 use super::nvml::{self, Failure};
 use super::pci::{self, Card, Vendor};
+use super::{devices, libraries, wrong_library};
 use crate::error::{Error, Result};
 use crate::sys::fs::read_line;
 
@@ -22,7 +23,17 @@ pub struct Machine {
 
 impl Machine {
     pub fn probe() -> Result<Self> {
+        if devices::is_jetson() {
+            return Ok(Self::default());
+        }
         let mut answer = nvml::read();
+        if let Err(Failure::Failed(_)) = answer
+            && let Some(found) = libraries::locate(NVML, &std::env::vars_os().collect())
+            && let Some(error) = wrong_library::check_nvml(&found)
+            && devices::control().exists()
+        {
+            return Err(error.hint(NO_GPU_HINT));
+        }
         // A laptop whose desktop runs on the integrated GPU may not have loaded the module yet.
         if matches!(answer, Err(Failure::Failed(NvmlError::DriverNotLoaded)))
             && devices::modprobe(&[])
@@ -30,7 +41,10 @@ impl Machine {
             answer = nvml::read();
         }
         match answer {
-            Ok((driver, gpus)) if !gpus.is_empty() => Ok(Self { driver: Some(driver), gpus }),
+            Ok((driver, mut gpus)) if !gpus.is_empty() => {
+                gpus.iter_mut().filter(|_| devices::is_wsl()).for_each(remove_wslg);
+                Ok(Self { driver: Some(driver), gpus })
+            }
             Ok(_) => diagnose_missing_driver(
                 Error::new("the NVIDIA driver reports no GPU")
                     .hint("`dmesg | grep NVRM` shows why; in a container, pass a GPU into it"),
@@ -45,6 +59,17 @@ impl Machine {
     }
 }
 
+/// WSLg lists its X server on every card, with no memory figure, even if the card has no monitor.
+fn remove_wslg(gpu: &mut Gpu) {
+    let is_wslg = |it: &Process| {
+        it.memory.is_none() && it.name.as_deref().is_none_or(|name| name == "Xwayland")
+    };
+    if let Ok(Facts { graphics: Some(graphics), compute, .. }) = &mut gpu.facts {
+        let servers: Vec<_> = graphics.extract_if(.., |it| is_wslg(it)).map(|it| it.pid).collect();
+        compute.iter_mut().for_each(|list| list.retain(|it| !servers.contains(&it.pid)));
+    }
+}
+
 pub const NO_GPU_HINT: &str = "to work on host code alone, add --no-gpu";
 
 /// A missing driver is an error only if the machine has an NVIDIA card.
@@ -55,6 +80,8 @@ fn diagnose_missing_driver(error: Error) -> Result<Machine> {
     // A card that is switched off may not appear on the PCI bus.
     let error = match switched_off() {
         Some(error) => error,
+        // WSL shows no NVIDIA card on its PCI bus, but has this library only for such a card.
+        None if devices::is_wsl() && Path::new(WSL_DIRECTORY).join(NVML).exists() => error,
         None if cards.is_empty() => return Ok(Machine::default()),
         None if is_bound_to("nouveau") => Error::new("the nouveau driver has no CUDA")
             .hint("install NVIDIA's own driver from your distribution, then reboot"),
@@ -91,6 +118,11 @@ fn describe(card: &Card) -> String {
 }
 
 fn driver_error(failure: &Failure) -> Error {
+    let error = linux_driver_error(failure);
+    if devices::is_wsl() { Error { hints: vec![WSL_HINT.into()], ..error } } else { error }
+}
+
+fn linux_driver_error(failure: &Failure) -> Error {
     match failure {
         Failure::Hung => Error::new("the NVIDIA driver does not answer")
             .cause(format!("NVML gave no answer for {} s", nvml::TIMEOUT.as_secs()))

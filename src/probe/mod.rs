@@ -1,5 +1,6 @@
 //! Gathers facts about this machine. The decisions based on them are in `select` and `plan`.
 
+pub mod cuda_order;
 pub mod descendants;
 pub mod devices;
 pub mod display;
@@ -7,11 +8,13 @@ pub mod driver;
 pub mod dump;
 pub mod facts;
 pub mod gpu;
+pub mod host_compiler;
 pub mod imports;
 pub mod kernels;
 pub mod libraries;
 pub mod machine;
 pub mod mounts;
+pub mod namespaces;
 pub mod nvml;
 pub mod pci;
 pub mod prerequisites;
@@ -23,4 +26,5 @@ pub mod tmp;
 pub mod tmpdir;
 pub mod toolkit;
 pub mod user;
+pub mod wrong_library;
 pub mod yama;

@@ -80,7 +80,7 @@ impl Tool {
     /// Runs cuda-gdb or nvcc with `--version`, unless the release of this file is cached. With
     /// NVIDIA's cuda-gdb, that run would take most of a session's start-up time.
     pub fn probe(path: PathBuf) -> Result<Self> {
-        let cached = cache_file(&path).and_then(crate::sys::fs::read_line);
+        let cached = cache_file(&[&path], "").and_then(crate::sys::fs::read_line);
         if let Some(release) = cached.as_deref().and_then(Release::parse_prefix) {
             return Ok(Self { path, release });
         }
@@ -99,7 +99,8 @@ impl Tool {
     /// Asks a cuda-gdb, unless this file is known to have the feature. A lack is not cached,
     /// because installing a library can end it.
     pub fn has(&self, feature: Feature) -> bool {
-        let cached = cache_file(&self.path).map(|it| it.with_extension(format!("{feature:?}")));
+        let cached =
+            cache_file(&[&self.path], "").map(|it| it.with_extension(format!("{feature:?}")));
         if cached.as_ref().is_some_and(|it| it.exists()) {
             return true;
         }
@@ -113,15 +114,15 @@ impl Tool {
 
     /// Caches the release for later launches. Errors are ignored, because they only cost time.
     pub fn remember(&self) {
-        if let Some(file) =
-            cache_file(&self.path).filter(|file| !file.metadata().is_ok_and(|it| it.len() > 0))
+        if let Some(file) = cache_file(&[&self.path], "")
+            .filter(|file| !file.metadata().is_ok_and(|it| it.len() > 0))
         {
             write_cache(&file, &self.release.to_string());
         }
     }
 }
 
-fn write_cache(file: &Path, text: &str) {
+pub(super) fn write_cache(file: &Path, text: &str) {
     let _ = file.parent().map(fs::create_dir_all);
     let _ = fs::write(file, text);
 }
@@ -141,12 +142,15 @@ pub fn unboxed(tool: &Path) -> (Command, Option<TempDir>) {
 /// The subdirectory of the cache that records the release of each host tool.
 pub const RELEASE_CACHE: &str = "releases";
 
-/// The name depends on the tool's path, inode, size and change time, so a tool that has been
-/// replaced is probed again.
-fn cache_file(path: &Path) -> Option<PathBuf> {
-    let file = path.metadata().ok()?;
-    let stamp = format!("{} {} {} {}", file.ino(), file.len(), file.ctime(), file.ctime_nsec());
-    let key = Sha256::new().chain_update(path.as_os_str().as_bytes()).chain_update(stamp);
+/// The name depends on `text`, and on each file's path, inode, size and change time. So a tool that
+/// has been replaced is probed again.
+pub(super) fn cache_file(files: &[impl AsRef<Path>], text: &str) -> Option<PathBuf> {
+    let mut key = Sha256::new().chain_update(text);
+    for path in files.iter().map(AsRef::as_ref) {
+        let file = path.metadata().ok()?;
+        key.update(path.as_os_str().as_bytes());
+        key.update(format!("{} {} {} {}", file.ino(), file.len(), file.ctime(), file.ctime_nsec()));
+    }
     Some(user::cache_dir().ok()?.join(RELEASE_CACHE).join(hex::encode(&key.finalize()[..8])))
 }
 

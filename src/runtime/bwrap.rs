@@ -1,95 +1,147 @@
 //! The bubblewrap runtime, which needs no daemon and no root.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
+use std::sync::Arc;
 
 use crate::config::{Mirror, Network};
-use crate::error::{Error, Result};
+use crate::error::{Context, Error, Result};
 use crate::plan::Layout;
 use crate::probe::mounts::Mount;
+use crate::probe::namespaces;
 use crate::protocol::{INIT_VERB, inside};
-use crate::sys::fs::read_line;
+use crate::sys::command::output;
 use crate::toolchain::{InUse, Pinned};
 use crate::ui::Ui;
 
-/// Prefers the host's `bwrap` to the pinned one (which cudabox downloads), because AppArmor may
-/// allow only the host's path.
-pub fn find(mirror: Option<&Mirror>, ui: Ui) -> Result<(PathBuf, Option<InUse>)> {
+/// Ubuntu's AppArmor allows only the distribution's own copy.
+const PREFERRED: &str = "/usr/bin/bwrap";
+/// With this option of bubblewrap 0.12, a stale network mount is no error.
+const SKIP_BROKEN_MOUNTS: &str = "--not-a-security-boundary";
+
+/// One way to run bubblewrap.
+#[derive(Clone)]
+pub struct Bwrap {
+    program: PathBuf,
+    skips_broken_mounts: bool,
+    /// Prevents `clean` from removing a pinned copy, which is one that cudabox has downloaded.
+    _in_use: Option<Arc<InUse>>,
+}
+
+/// The ways to try, in order. If the host has no bubblewrap, downloads one.
+pub fn find(mirror: Option<&Mirror>, ui: Ui) -> Result<Vec<Bwrap>> {
+    let mut copies: Vec<_> = on_host().into_iter().map(|program| (program, None)).collect();
+    if copies.is_empty() {
+        namespaces::try_to_create()?;
+        let fetch = || {
+            let pinned = Pinned::bubblewrap()?;
+            Ok((pinned.program(), Some(Arc::new(pinned.provide(mirror, ui)?))))
+        };
+        copies.push(
+            fetch().map_err(|it: Error| it.hint("or install your distribution's bubblewrap"))?,
+        );
+    }
+    let ways = |skips_broken_mounts| {
+        copies.iter().cloned().map(move |(program, _in_use)| Bwrap {
+            program,
+            skips_broken_mounts,
+            _in_use,
+        })
+    };
+    Ok(ways(false).chain(ways(true)).collect())
+}
+
+fn on_host() -> Vec<PathBuf> {
     // A package can name its own `bwrap` at build time, as the Nix package does.
     let packaged = option_env!("CUDABOX_BWRAP").map(PathBuf::from);
-    if let Some(program) = which::which("bwrap").ok().or(packaged) {
-        return Ok((std::path::absolute(&program).unwrap_or(program), None));
+    let on_path = which::which_all("bwrap").into_iter().flatten();
+    let mut copies = Vec::new();
+    for copy in which::which(PREFERRED).into_iter().chain(on_path).chain(packaged) {
+        copies.extend(copy.canonicalize().ok().filter(|it| !copies.contains(it)));
     }
-    let fetch = || {
-        let pinned = Pinned::bubblewrap()?;
-        Ok((pinned.program(), Some(pinned.provide(mirror, ui)?)))
-    };
-    fetch().map_err(|error: Error| error.hint("or install your distribution's bubblewrap"))
+    copies
 }
 
-/// The box has the host's process IDs. The driver names its sockets after process IDs, so the names
-/// in two boxes cannot collide.
-///
-/// `--die-with-parent` is not used. It misses a parent that dies early, and it would kill init (the
-/// box's first process) before init has killed the rest of the box.
-pub fn command(program: &Path, layout: &Layout) -> Command {
-    let mut command = Command::new(program);
-    command.args(["--unshare-user-try", "--cap-drop", "ALL", "--bind", "/", "/", "--dev", "/dev"]);
-    command.args((layout.network == Network::None).then_some("--unshare-net"));
-    command.args(["--bind-try", "/dev/mqueue", "/dev/mqueue", "--tmpfs", inside::ROOT]);
-    for node in &layout.devices {
-        command.arg("--dev-bind").args([node, node]);
+/// Fails unless bubblewrap can make a box here. Nothing is downloaded.
+pub fn try_out() -> Result<()> {
+    if on_host().is_empty() && !Pinned::bubblewrap().is_ok_and(|it| it.is_installed()) {
+        return namespaces::try_to_create();
     }
-    for mount in &layout.mounts {
-        command.arg(match mount {
-            Mount { read_only: true, .. } => "--ro-bind",
-            Mount { source, .. } if source.starts_with("/dev") => "--dev-bind-try",
-            // An entry of the host's /tmp may have been removed since it was probed.
-            _ => "--bind-try",
-        });
-        command.args([&mount.source, &mount.target]);
+    let mut first_error = None;
+    for way in find(None, Ui::Silent)? {
+        match way.try_out() {
+            Ok(()) => return Ok(()),
+            Err(error) => first_error = first_error.or(Some(error)),
+        }
     }
-    // Make /dev read-only, because a file that is created in the box's own /dev would be lost.
-    // Outside a box, creating such a file fails too.
-    command.args(["--remount-ro", "/dev", "--chdir", inside::ROOT]);
-    command.args(layout.init_argv(".".as_ref())).arg(INIT_VERB).env_clear();
-    command
+    first_error.map_or(Ok(()), Err)
 }
 
-/// The kernel settings that can forbid user namespaces: each one's name, the value that forbids
-/// them, and a value that allows them.
-const SWITCHES: [(&str, &str, &str); 3] = [
-    ("user.max_user_namespaces", "0", "15000"),
-    ("kernel.unprivileged_userns_clone", "0", "1"),
-    ("kernel.apparmor_restrict_unprivileged_userns", "1", "0"),
-];
+impl Bwrap {
+    fn base_command(&self) -> Command {
+        let mut command = Command::new(&self.program);
+        command.args(self.skips_broken_mounts.then_some(SKIP_BROKEN_MOUNTS)).env_clear();
+        command.args([
+            "--unshare-user-try",
+            "--cap-drop",
+            "ALL",
+            "--bind",
+            "/",
+            "/",
+            "--dev",
+            "/dev",
+        ]);
+        command
+    }
+
+    fn try_out(&self) -> Result<()> {
+        let mut command = self.base_command();
+        command.args(["/bin/sh", "-c", "echo works"]);
+        let printed = output(command).context("it cannot be started")?;
+        match String::from_utf8_lossy(&printed).lines().last().unwrap_or_default() {
+            "works" => Ok(()),
+            message => Err(explain_failure(message)),
+        }
+    }
+
+    /// The box has the host's process IDs. The driver names its sockets after process IDs, so the
+    /// names in two boxes cannot collide.
+    ///
+    /// `--die-with-parent` is not used. It misses a parent that dies early, and it would kill init
+    /// (the box's first process) before init has killed the rest of the box.
+    pub fn command(&self, layout: &Layout) -> Command {
+        let mut command = self.base_command();
+        command.args((layout.network == Network::None).then_some("--unshare-net"));
+        command.args(["--bind-try", "/dev/mqueue", "/dev/mqueue", "--tmpfs", inside::ROOT]);
+        for node in &layout.devices {
+            command.arg("--dev-bind").args([node, node]);
+        }
+        for mount in &layout.mounts {
+            command.arg(match mount {
+                Mount { read_only: true, .. } => "--ro-bind",
+                Mount { source, .. } if source.starts_with("/dev") => "--dev-bind-try",
+                // An entry of the host's /tmp may have been removed since it was probed.
+                _ => "--bind-try",
+            });
+            command.args([&mount.source, &mount.target]);
+        }
+        // Make /dev read-only, because a file that is created in the box's own /dev would be lost.
+        // Outside a box, creating such a file fails too.
+        command.args(["--remount-ro", "/dev", "--chdir", inside::ROOT]);
+        command.args(layout.init_argv(".".as_ref())).arg(INIT_VERB);
+        command
+    }
+}
 
 /// bubblewrap reports its errors only as text, so that text is examined here.
 pub fn explain_failure(message: &str) -> Error {
-    let signs = ["namespace", "uid map", "not permitted", "Permission denied"];
     let error = Error::new(message.trim_start_matches("bwrap: "));
-    if !signs.iter().any(|sign| message.contains(sign)) {
-        return error.hint("--dry-run shows what it was asked to mount");
-    }
-    let is_set = |(name, forbidding, _): &(&str, &str, &str)| {
-        read_line(format!("/proc/sys/{}", name.replace('.', "/")))
-            .is_some_and(|it| it == *forbidding)
-    };
-    match SWITCHES.into_iter().find(is_set) {
-        Some((name, ..)) if name.contains("apparmor") => {
-            Error::new(format!("AppArmor does not let it create user namespaces ({name} is 1)"))
-                .hint(
-                    "an administrator can enable the bwrap-userns-restrict profile, \
-                 or give bwrap a profile with the rule `userns,`",
-                )
-        }
-        Some((name, forbidding, allowing)) => {
-            Error::new(format!("user namespaces are switched off ({name} is {forbidding})"))
-                .hint(format!("an administrator can run `sysctl {name}={allowing}`"))
-        }
-        None => error.hint(
-            "inside a container, start that container with --security-opt seccomp=unconfined \
-             --security-opt apparmor=unconfined",
-        ),
+    let has_any = |signs: &[&str]| signs.iter().any(|sign| message.contains(sign));
+    if has_any(&["Stale file handle", "not connected", "Host is down"]) {
+        error.hint("unmount that file system, or install bubblewrap 0.12, which can skip it")
+    } else if has_any(&["namespace", "uid map", "not permitted", "Permission denied"]) {
+        namespaces::add_cause_and_remedy(error)
+    } else {
+        error.hint("--dry-run shows what it was asked to mount")
     }
 }

@@ -74,6 +74,12 @@ pub struct Session {
     ui: Ui,
 }
 
+pub enum Started {
+    Session(Box<Session>),
+    /// No runtime could make the box. The reservations can be used for another plan.
+    NoRuntime(Error, Reservations),
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Event {
     /// The command has ended, or could not be started.
@@ -97,29 +103,32 @@ impl Session {
         runtimes: &[Runtime],
         reservations: Reservations,
         ui: Ui,
-    ) -> Result<Self> {
-        let Reservations { announcement, lease, toolchains } = reservations;
+    ) -> Result<Started> {
         let store = Store::open(&plan.paths.root)?;
         store.clean_up_dead_sessions(ui);
         // From here on there are files to clean up, so a signal must not simply end cudabox.
         let mut signals = CaughtSignals::new(plan.streams)?;
         let directory = SessionDirectory::create(&store, plan)?;
-        let starter = Starter { plan, directory: &directory, lease: lease.as_ref(), ui };
+        let starter =
+            Starter { plan, directory: &directory, lease: reservations.lease.as_ref(), ui };
         let (runtime, channel) = match starter.start_first(runtimes, &mut signals) {
             Ok(started) => started,
             Err(error) => {
                 directory.close_if_unused(ui);
-                return Err(match error {
-                    StartError::Failed(error) => error,
+                return match error {
+                    StartError::Failed(error) => Ok(Started::NoRuntime(error, reservations)),
                     StartError::Interrupted(signal) => die_of(signal),
-                });
+                };
             }
         };
+        let Reservations { announcement, lease, toolchains } = reservations;
         print_launch_line(plan, &runtime, &channel, ui);
         let job = hand_over(&channel, plan, &directory, announcement, lease.as_ref())
             .map_err(JobError::from)
             .and_then(|()| RunningJob::start(channel, &plan.job, plan.streams));
-        Ok(Self { job, runtime, directory, signals, _lease: lease, _toolchains: toolchains, ui })
+        let session =
+            Self { job, runtime, directory, signals, _lease: lease, _toolchains: toolchains, ui };
+        Ok(Started::Session(session.into()))
     }
 
     /// Relays keys, output and signals until the command ends or the time is up.

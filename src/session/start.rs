@@ -11,7 +11,6 @@ use rustix::process::Signal;
 use super::directory::SessionDirectory;
 use super::runtime_process::RuntimeProcess;
 use super::signals::CaughtSignals;
-use crate::config::RuntimeChoice;
 use crate::error::{Context, Error};
 use crate::lease::Lease;
 use crate::plan::{Plan, SessionPaths};
@@ -55,27 +54,23 @@ enum Connection {
 
 impl Starter<'_> {
     /// No runtime is tested beforehand: starting the box is the only test that is reliable and
-    /// takes no extra time.
+    /// takes no extra time. If all fail, the error is that of the first.
     pub fn start_first(
         &self,
         runtimes: &[Runtime],
         signals: &mut CaughtSignals,
     ) -> Result<(RuntimeProcess, Channel), StartError> {
-        let mut failure = Error::new("no runtime can make a box");
+        let mut first_error = None;
         for runtime in runtimes {
-            let error = match self.start(runtime, signals) {
-                Err(StartError::Failed(error)) => error,
+            match self.start(runtime, signals) {
+                Err(StartError::Failed(error)) => {
+                    self.ui.detail(format!("{runtime}: {}", error.summary()));
+                    first_error = first_error.or(Some(error));
+                }
                 other => return other,
-            };
-            if self.plan.runtime != RuntimeChoice::Auto {
-                let failure = Error::new(format!("{runtime} cannot make a box"));
-                return Err(failure.cause(error.summary()).hints(error.hints).into());
             }
-            self.ui.detail(format!("{runtime}: {}", error.summary()));
-            failure = failure.failed_with(runtime, &error);
         }
-        let hint = "or add --runtime none: a private TMPDIR and no display, but no device hidden";
-        Err(failure.hint(hint).into())
+        Err(first_error.unwrap_or_else(|| Error::new("there is no runtime to try")).into())
     }
 
     fn start(

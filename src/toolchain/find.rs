@@ -8,6 +8,7 @@ use super::pinned::{PackageSet, Pinned};
 use super::{Cache, Toolchain};
 use crate::config::{Series, ToolchainChoice};
 use crate::error::{Error, Result};
+use crate::probe::host_compiler;
 use crate::probe::toolkit::{self, Tool};
 use crate::select::toolchain::{
     self as select, ChosenDebugger, HostTools, PinnedTools, Selection, Source, Target,
@@ -52,7 +53,13 @@ pub fn compiler(debugger: &Toolchain, target: &Target, ui: Ui) -> Result<Toolcha
     let sibling = Some(debugger.tool.path.with_file_name(set.program())).filter(|it| it.is_file());
     let debugger =
         ChosenDebugger { release: debugger.release(), is_pinned: debugger.pinned.is_some() };
-    let selection = select::compiler(debugger, target, host_tools(sibling, set), pinned_tools(set));
+    // In an image, nvcc uses the image's C++ compiler.
+    let checked = |tool: Tool| match target.is_for_image {
+        true => Ok(tool),
+        false => host_compiler::check(&tool.path).map(|()| tool),
+    };
+    let host = host_tools(sibling, set).map(|tool| tool.and_then(checked));
+    let selection = select::compiler(debugger, target, host, pinned_tools(set));
     to_toolchain(selection?, set, ui)
 }
 

@@ -67,7 +67,9 @@ impl Pinned {
 
     /// Downloads and unpacks the packages into a temporary prefix, and returns its path.
     fn stage(&self, destination: &Path, mirror: Option<&Mirror>, ui: Ui) -> Result<PathBuf> {
-        if self.set != PackageSet::Bubblewrap && self.cache.record_licence_notice() {
+        if matches!(self.set, PackageSet::Debugger | PackageSet::Compiler)
+            && self.cache.record_licence_notice()
+        {
             ui.notice(LICENCE_NOTICE);
         }
         fs::create_dir(self.cache.partial()).context("cannot write to the cache")?;

@@ -22,6 +22,7 @@ struct LockFile {
     glibc: &'static str,
     debugger: Vec<Package>,
     compiler: Vec<Package>,
+    host_compiler: Vec<Package>,
     bubblewrap: Vec<Package>,
 }
 
@@ -38,6 +39,7 @@ pub struct Package {
 pub enum PackageSet {
     Debugger,
     Compiler,
+    HostCompiler,
     Bubblewrap,
 }
 
@@ -46,6 +48,7 @@ impl PackageSet {
         match self {
             Self::Debugger => "cuda-gdb",
             Self::Compiler => "nvcc",
+            Self::HostCompiler => "x86_64-conda-linux-gnu-g++",
             Self::Bubblewrap => "bwrap",
         }
     }
@@ -74,6 +77,7 @@ impl Pinned {
         let packages = match set {
             PackageSet::Debugger => lock.debugger,
             PackageSet::Compiler => lock.compiler,
+            PackageSet::HostCompiler => lock.host_compiler,
             PackageSet::Bubblewrap => lock.bubblewrap,
         };
         let release = |text| Release::parse_prefix(text).ok_or_else(|| Error::new(DAMAGED));
@@ -87,6 +91,11 @@ impl Pinned {
             cache,
             oldest_glibc: release(lock.glibc)?,
         })
+    }
+
+    /// The C++ compiler and C library that work with each pinned nvcc.
+    pub fn host_compiler() -> Result<Self> {
+        Self::new(Series::Cuda13, PackageSet::HostCompiler)
     }
 
     /// The pinned bubblewrap, for a host that has no `bwrap`.
@@ -139,6 +148,7 @@ impl fmt::Display for Pinned {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.set {
             PackageSet::Bubblewrap => f.write_str("bubblewrap"),
+            PackageSet::HostCompiler => f.write_str("a C++ compiler for nvcc"),
             set => write!(f, "{} {}", set.program(), self.release),
         }
     }

@@ -134,7 +134,11 @@ fn path_on_host(invocation: &Invocation, path: &Path) -> Option<PathBuf> {
 
 fn check_room(gpus: &ChosenGpus, directory: &Path) -> Result<()> {
     let usable_bytes = |status: &GpuStatus| {
-        let memory = status.gpu.facts.as_ref().ok()?.memory?;
+        // A GPU that has no figure, such as DGX Spark's, shares the host's memory.
+        let Some(memory) = status.gpu.facts.as_ref().ok()?.memory else {
+            let host = rustix::system::sysinfo();
+            return Some(host.totalram * u64::from(host.mem_unit));
+        };
         // If another session holds the GPU, it may release its memory before the program starts. So
         // count all of the memory. The shift converts MiB to bytes.
         Some(if status.leased.is_some() { memory.total.0 } else { memory.free.0 } << 20)

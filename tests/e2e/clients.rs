@@ -16,8 +16,10 @@ use crate::support::{Ready, eventually};
 use crate::{needs_root, tests};
 
 tests! {
-    EVERYWHERE: [
+    WITH_NAMESPACES: [
         exec_joins_the_box,
+    ],
+    EVERYWHERE: [
         exec_opens_a_second_terminal,
         attach_finds_the_process_on_the_gpu,
         a_job_survives_the_end_of_its_debugger,
@@ -93,12 +95,12 @@ fn exec_joins_the_box(user: User) {
 fn exec_opens_a_second_terminal(user: User) {
     let mut first =
         Terminal::start(&mut user.script("--name work", "tty; read line; echo got-$line"));
-    first.shows("/dev/pts/0");
+    first.shows("/dev/pts/");
     let mut second = Terminal::start(user.cudabox("exec work").env("SHELL", "/bin/false"));
     second
         .shows("$ ")
         .enter("sh -c 'tty; exec sleep 600'")
-        .shows("/dev/pts/1")
+        .shows("/dev/pts/")
         .press(CTRL_C)
         .shows("$ ");
     second.enter("exit 4").ends_with(Some(4));
@@ -219,7 +221,7 @@ fn stop_lets_the_debugger_detach_first(user: User) {
 /// It could otherwise run the program again, with no box and no lease.
 fn the_debugger_ends_with_the_session(user: User) {
     user.compile("ticker", TICKER, &[]);
-    let (job, mut debugger) = debug_ticker(&user, &[("detach", "detached")]);
+    let (job, mut debugger) = debug_ticker(&user, &[("detach", "Detaching from program")]);
     fs::write(user.home.join("stop"), "").unwrap();
     job.ends().exits(0);
     debugger.shows("the session has ended").ends_with(Some(125));

@@ -6,7 +6,7 @@ use crate::editors::PROGRAM;
 use crate::gpus::{picked, plan, states};
 use crate::lab::engines::installed;
 use crate::lab::slurm;
-use crate::lab::user::User;
+use crate::lab::user::{PATH, User};
 use crate::streams::RunningBox;
 use crate::support::run::Run;
 use crate::support::terminal::{CTRL_C, PROMPT, Terminal};
@@ -17,6 +17,7 @@ tests! {
     ONCE: [
         each_job_gets_its_own_gpus_and_no_others,
         a_job_gets_its_gpus_where_slurm_hides_the_rest,
+        a_site_that_does_not_manage_gpus_leaves_them_all,
         ranks_share_one_box,
     ],
     DOCKER: [a_job_never_falls_back_to_an_engine],
@@ -45,6 +46,21 @@ fn each_job_gets_its_own_gpus_and_no_others(user: User) -> Ready {
     srun("", "cudabox run true").run().exits(125).says("srun --gres=gpu:1");
     srun("--ntasks=2", "cudabox run --no-gpu true").succeeds().says("this is one of 2 ranks");
 
+    // `ssh` to a job's node sets only the job's ID.
+    let adopted = "sh -c 'env -i SLURM_JOB_ID=$SLURM_JOB_ID PATH=$PATH HOME=$HOME STAND_IN_NVML=$STAND_IN_NVML \
+                   LD_LIBRARY_PATH=$LD_LIBRARY_PATH cudabox gpus'";
+    let first = hold(1);
+    let listing = srun("--gres=gpu:2", adopted).succeeds().stdout;
+    let is_free = Vec::from_iter(listing.lines().skip(1).map(|line| line.contains(" free ")));
+    assert_eq!(is_free, [false, true, true, false], "{listing}");
+    srun("", adopted).succeeds().never_shows(" free ");
+    first.release();
+
+    // The batch job inherits the variables of the step that submits it.
+    user.file("batch.sh", "#!/bin/sh\ncudabox run sh -c 'echo /dev/nvidia[0-9]'");
+    srun("--gres=gpu:1", "sbatch --wait --gres=gpu:2 --output batch.out batch.sh").succeeds();
+    user.shell("cat batch.out").succeeds().prints("/dev/nvidia1 /dev/nvidia2\n");
+
     user.compile("app", PROGRAM, &[]);
     let mut terminal = Terminal::start(&mut srun("--pty --gres=gpu:1", "cudabox debug ./app"));
     terminal
@@ -70,11 +86,22 @@ fn a_job_gets_its_gpus_where_slurm_hides_the_rest(user: User) {
     assert_eq!(picked(&plan(&user, "").envs(job).succeeds()), "0,1");
 }
 
+fn a_site_that_does_not_manage_gpus_leaves_them_all(user: User) {
+    user.uses_machine("four-free");
+    user.executable("bin/scontrol", "#!/bin/sh\necho JobId=7 NodeList=n1 GRES= Gres=\\(null\\)");
+    let path = format!("{}/bin:{PATH}", user.home.display());
+    let job = [("SLURM_JOB_ID", "7"), ("SLURM_JOB_NODELIST", "n1"), ("PATH", &path)];
+    assert_eq!(picked(&plan(&user, "--gpu-count all").envs(job).succeeds()), "0,1,2,3");
+    // Where Slurm cannot be asked, only a login through `ssh` gets them.
+    user.executable("bin/scontrol", "#!/bin/sh\nexit 1");
+    plan(&user, "").envs(job).run().exits(125).says("outside Slurm job 7");
+    plan(&user, "").envs(job).env_remove("SLURM_JOB_NODELIST").succeeds();
+}
+
 fn a_job_never_falls_back_to_an_engine(user: User) {
-    let mut command = user.cudabox("run --no-gpu /bin/true");
-    command.env("PATH", crate::runtimes::forbid_namespaces(&user));
+    let mut command = crate::runtimes::without_namespaces(&user, "run --no-gpu /bin/true");
     command.succeeds().says("on docker");
-    command.env("SLURM_JOB_ID", "7").run().exits(125).says("--runtime none").never_shows("docker:");
+    command.env("SLURM_JOB_ID", "7").succeeds().says("the runtime is landlock");
 }
 
 /// It declares Open MPI's functions itself, so that the test needs no development package.

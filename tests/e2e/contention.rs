@@ -75,12 +75,14 @@ const VICTIMS: [fn(&str) -> bool; 4] = [
 
 fn a_kill_at_any_moment_leaves_nothing_and_loses_nothing(user: User) {
     let moments = match user.runtime {
-        Runtime::Bwrap => 100,
+        Runtime::Bwrap | Runtime::Landlock => 100,
         Runtime::Docker => 50,
         Runtime::Podman => 25,
     };
     let launch = |number: u32| {
-        let script = "echo $0 >/tmp/draft-$0; echo $0 >$TMPDIR/output-$0; touch wrote-$0";
+        let tmp = if user.runtime == Runtime::Landlock { "$TMPDIR" } else { "/tmp" };
+        let script =
+            &format!("echo $0 >{tmp}/draft-$0; echo $0 >$TMPDIR/output-$0; touch wrote-$0");
         RunningBox(user.script("", script).arg(number.to_string()).start())
     };
     launch(1000).release().exits(0);

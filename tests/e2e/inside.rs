@@ -15,23 +15,25 @@ use crate::support::run::Run;
 use crate::{needs_root, tests};
 
 tests! {
-    EVERYWHERE: [
+    WITH_NAMESPACES: [
         has_only_the_chosen_gpu,
         has_no_gpu_when_asked,
         has_no_display,
         has_the_hosts_process_ids_only_on_bubblewrap,
+        can_be_cut_off_from_the_network,
+        shows_mounts_and_devices_that_were_asked_for,
+        runs_a_program_that_exists_only_through_a_mount,
+    ],
+    EVERYWHERE: [
         is_the_user_with_no_privileges,
         reads_a_file_that_only_a_group_may,
         keeps_the_users_python_and_adds_five_tools,
         looks_up_names_as_the_host_does,
-        can_be_cut_off_from_the_network,
         writes_files_that_the_user_owns,
         inherits_limits_umask_and_processors,
-        shows_mounts_and_devices_that_were_asked_for,
         sees_what_is_mounted_after_it_starts,
         carries_odd_paths_or_refuses_them_by_name,
         gets_secrets_that_show_nowhere_else,
-        runs_a_program_that_exists_only_through_a_mount,
     ],
     ENGINES: [has_process_ids_that_no_other_box_has],
 }
@@ -202,7 +204,7 @@ fn carries_odd_paths_or_refuses_them_by_name(user: User) {
         let mut command = user.boxed("run");
         let ended = command.arg(program).arg(OsStr::from_bytes(name)).current_dir(directory).run();
         let refused = match user.runtime {
-            Runtime::Bwrap => false,
+            Runtime::Bwrap | Runtime::Landlock => false,
             Runtime::Docker => name == b"a\xffb",
             Runtime::Podman => name == b"a\xffb" || name == b"a:b,c",
         };

@@ -9,7 +9,10 @@ use crate::support::run::Run;
 use crate::tests;
 
 tests! {
-    EVERYWHERE: [the_programs_files_are_kept_and_the_debuggers_are_not, files_in_tmpdir_stay_at_their_paths],
+    WITH_NAMESPACES: [
+        the_programs_files_are_kept_and_the_debuggers_are_not,
+    ],
+    EVERYWHERE: [files_in_tmpdir_stay_at_their_paths],
     ONCE: [
         a_file_with_the_debuggers_name_is_kept,
         a_store_that_someone_else_planted_is_not_used,

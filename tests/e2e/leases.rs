@@ -73,7 +73,8 @@ fn wait_until_running(waiter: &mut RunningBox) {
 fn a_held_gpu_goes_to_nobody_else(user: User) -> Ready {
     needs_root("to be two users")?;
     let colleague = user.colleague(Runtime::Bwrap);
-    let running = hold(&user, "--network none --name first");
+    let network = if user.runtime == Runtime::Landlock { "" } else { "--network none" };
+    let running = hold(&user, &format!("{network} --name first"));
     assert_eq!(states(&colleague), ["display", "leased", "busy"]);
     let holder = format!("held by {} (session first, since ", user.name);
     colleague.cudabox("gpus").succeeds().prints(&holder);

@@ -14,13 +14,15 @@ use crate::support::run::Run;
 use crate::tests;
 
 tests! {
+    WITH_NAMESPACES: [
+        a_killed_sessions_files_are_kept_by_the_next_launch,
+        the_session_survives_the_death_of_the_runtimes_process,
+    ],
     EVERYWHERE: [
         a_daemon_ends_with_the_command,
         nothing_is_left_after_a_signal,
         nothing_is_left_after_a_signal_during_start_up,
-        a_killed_sessions_files_are_kept_by_the_next_launch,
         nothing_is_left_after_init_is_killed,
-        the_session_survives_the_death_of_the_runtimes_process,
         nothing_is_left_after_every_cudabox_process_is_killed,
     ],
     ONCE: [
@@ -94,9 +96,9 @@ fn a_killed_sessions_files_are_kept_by_the_next_launch(user: User) {
     }
 }
 
-/// A session that has left a daemon and a file in its `/tmp`, and waits for its input to close.
+/// A session that has left a daemon and a file in its `TMPDIR`, and waits for its input to close.
 fn busy_session(user: &User, runtime: &str) -> RunningBox {
-    let script = format!("{DAEMON}; echo work >/tmp/draft-$$; printf +; read line; exit 7");
+    let script = format!("{DAEMON}; echo work >$TMPDIR/draft-$$; printf +; read line; exit 7");
     RunningBox::of(user.cudabox(&format!("run --runtime {runtime} sh -c")).arg(script))
 }
 

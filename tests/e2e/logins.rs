@@ -9,7 +9,9 @@ use crate::support::run::Run;
 use crate::tests;
 
 tests! {
-    EVERYWHERE: [every_login_gets_a_private_tmp_and_keeps_its_sockets],
+    WITH_NAMESPACES: [
+        every_login_gets_a_private_tmp_and_keeps_its_sockets,
+    ],
 }
 
 struct Login {

@@ -25,6 +25,14 @@ tests! {
         a_gpu_that_hangs_leaves_the_others_usable,
         a_driver_that_hangs_times_out,
         wsl_works_and_warns_that_gpus_are_not_hidden,
+        cuda_visible_devices_means_what_it_does_outside,
+        the_nodes_for_nvlink_and_storage_are_passed,
+        a_jetson_keeps_its_gpu,
+        maxwell_gets_the_old_debugger_or_the_reason,
+        wslg_is_no_monitor_and_the_advice_is_for_windows,
+        a_wrong_driver_library_is_named,
+        a_card_that_is_newer_than_the_toolchain_is_refused,
+        a_full_dump_of_unified_memory_needs_room_for_the_hosts,
         the_driver_is_found_where_nixos_keeps_it,
     ],
 }
@@ -130,6 +138,10 @@ fn a_mig_instance_is_a_gpu_of_its_own(mut user: User) {
     let script = "ls /dev/nvidia-caps; ls /dev/nvidia[0-9]; echo $CUDA_VISIBLE_DEVICES";
     assert_eq!(user.script("", script).succeeds().says("GPU 0:2").stdout, expected);
     assert_eq!(picked(&plan(&user, "--gpu 0:0").succeeds()), "0:0");
+    user.nvml_answers("driver.cuda=12040");
+    plan(&user, "--gpu-count 2").run().exits(125).says("install driver 570");
+    user.nvml_answers("driver.cuda=13000");
+    assert_eq!(picked(&plan(&user, "--gpu-count 2").succeeds()), "0:0,0:2");
     plan(&user, "--gpu 0").run().exits(125).says("MIG is on");
 
     let table = user.file("covers/proc/driver/nvidia-caps/mig-minors", "");
@@ -177,4 +189,118 @@ fn the_driver_is_found_where_nixos_keeps_it(mut user: User) -> Ready {
     let mut command = user.boxed("debug --dry-run true");
     command.env_remove("LD_LIBRARY_PATH").succeeds().prints("1 (RTX A6000").never_shows("missing");
     Ok(())
+}
+
+/// The CUDA of a machine whose GPU 2 is the fastest. It knows only the list `0`.
+const FASTEST_FIRST: &str = "#include <stdio.h>
+    int cuInit(void) { return 0; }
+    int cuDeviceGetCount(int *count) { *count = 1; return 0; }
+    int cuDeviceGet(int *device, int number) { *device = number; return 0; }
+    int cuDeviceGetUuid(unsigned char *bytes) {
+        for (int at = 0; at < 16; at++) sscanf(DIGITS + 2 * at, \"%2hhx\", bytes + at);
+        return 0;
+    }";
+
+fn cuda_visible_devices_means_what_it_does_outside(user: User) {
+    user.uses_machine("four-free");
+    let script = "echo /dev/nvidia[0-9] $CUDA_VISIBLE_DEVICES $CUDA_DEVICE_ORDER";
+    let launch = |list: &str| {
+        let mut command = user.script("", script);
+        command.env("CUDA_VISIBLE_DEVICES", list);
+        command.env("LD_LIBRARY_PATH", format!("{}:{LIBRARIES}", user.home.display()));
+        command
+    };
+    launch("3,0,2").succeeds().says("GPUs 3, 0, 2").prints("/dev/nvidia3 2,0,1\n");
+
+    user.nvml_answers("2.name=Faster GPU");
+    let digits = format!("-DDIGITS=\"{}\"", uuid(user.number, 2)[4..].replace('-', ""));
+    user.compile("libcuda.so.1", FASTEST_FIRST, &["-shared", "-fPIC", &digits]);
+    assert_eq!(launch("0").succeeds().stdout, "/dev/nvidia2 0\n");
+    let by_bus = launch("2,0").env("CUDA_DEVICE_ORDER", "PCI_BUS_ID").succeeds();
+    assert_eq!(by_bus.stdout, "/dev/nvidia0 /dev/nvidia2 1,0 PCI_BUS_ID\n");
+    user.script("--gpu 1,2", script).succeeds().prints("0,1 PCI_BUS_ID");
+}
+
+fn the_nodes_for_nvlink_and_storage_are_passed(mut user: User) {
+    let extra = ["nvidia-caps-imex-channels/channel0", "nvidia-fs0"];
+    user.has_only_devices(&[&["nvidiactl", "nvidia-uvm", "nvidia0"][..], &extra].concat());
+    let script = format!("cd /dev; ls {}", extra.join(" "));
+    user.script("", &script).succeeds();
+    user.script("--no-gpu", &script).run().exits(2);
+    user.script("--no-gpu --device /dev/nvidia-fs0", "ls /dev/nvidia-fs0").succeeds();
+}
+
+fn a_jetson_keeps_its_gpu(mut user: User) {
+    user.has_only_devices(&["nvmap", "nvgpu/igpu0/ctrl"]);
+    user.nvml_answers(DRIVER_NOT_LOADED);
+    let script = "ls /dev/nvmap; echo [${CUDA_VISIBLE_DEVICES-unset}]";
+    let ended = user.cudabox("run sh -c").arg(script).succeeds().never_shows("no NVIDIA GPU");
+    ended.prints("/dev/nvmap\n[unset]").says("this is a Jetson");
+    user.script("", script).run().says("add --runtime none");
+    user.cudabox("run --no-gpu sh -c").arg(script).run().prints("[]").says("No such file");
+    user.cudabox("gpus").succeeds().says("Jetson");
+    user.cudabox("doctor").run().prints("Jetson").never_shows("no NVIDIA GPU");
+}
+
+fn maxwell_gets_the_old_debugger_or_the_reason(user: User) {
+    user.uses_machine("maxwell-desktop");
+    let debug = || user.boxed("debug --dry-run --allow-display --toolchain auto true").run();
+    debug().exits(0).prints("CUDBG_USE_LEGACY_DEBUGGER=1");
+    user.nvml_answers("driver.cuda=13000");
+    debug().exits(125).says("cannot stop in a kernel on a Maxwell card").says("575");
+}
+
+fn wslg_is_no_monitor_and_the_advice_is_for_windows(mut user: User) {
+    user.uses_machine("laptop-offloading");
+    user.nvml_answers("0.graphics=5000001:-1\n0.compute=5000001:-1\npid5000001.name=/Xwayland");
+    assert_eq!(states(&user), ["display"]);
+    user.has_only_devices(&["dxg"]);
+    assert_eq!(states(&user), ["free"]);
+    user.cudabox("doctor").run().prints("is a Linux driver's library");
+    user.nvml_answers("0.display=1");
+    assert_eq!(states(&user), ["display"]);
+    user.nvml_answers("driver.init=error 18");
+    user.boxed("run true").run().exits(125).says("driver in Windows").never_shows("reboot");
+}
+
+fn a_wrong_driver_library_is_named(user: User) {
+    for (file, gpu, problem) in [
+        ("stubs/libcuda.so", "A100", Some("is the toolkit's stub")),
+        ("copied/libcuda.so", "A100", Some("is the toolkit's stub")),
+        ("old/libcuda.so.535.104.05", "A100", Some("belongs to driver 535.104.05")),
+        ("compat/libcuda.so.590.44.01", "GeForce RTX 4090", Some("a GeForce card cannot use")),
+        ("compat/libcuda.so.590.44.01", "A100", None),
+    ] {
+        let library = user.compile(file, "", &["-shared"]);
+        let _ = std::os::unix::fs::symlink(&library, library.with_file_name("libcuda.so.1"));
+        user.nvml_answers(&format!("1.name={gpu}"));
+        let path = format!("{}:{LIBRARIES}", library.parent().unwrap().display());
+        let [launch, doctor] = [user.boxed("run true"), user.cudabox("doctor")]
+            .map(|mut it| it.env("LD_LIBRARY_PATH", &path).run());
+        match problem {
+            Some(text) => drop((launch.says(text).says("LD_LIBRARY_PATH"), doctor.prints(text))),
+            None => drop(launch.never_shows("libcuda")),
+        }
+    }
+    let nvml = user.compile(
+        "stubs/libnvidia-ml.so.1",
+        "int nvmlInit_v2(void) { return 9; }",
+        &["-shared"],
+    );
+    let ended = user.boxed("run true").env("LD_LIBRARY_PATH", nvml.parent().unwrap()).run();
+    ended.exits(125).says("libnvidia-ml.so.1 is the toolkit's stub");
+}
+
+fn a_card_that_is_newer_than_the_toolchain_is_refused(user: User) {
+    user.nvml_answers("1.capability=13.0");
+    plan(&user, "").run().exits(125).says("too old for compute capability 13.0");
+    let newer = fake_toolkit(&user, "cuda", "13.6");
+    user.boxed(&format!("run --toolchain {newer} true")).succeeds();
+}
+
+fn a_full_dump_of_unified_memory_needs_room_for_the_hosts(mut user: User) {
+    user.nvml_answers("1.memory=error 3");
+    user.changes.push(Change::Empty(user.directory("small"), 1024));
+    let dump = "run --gpu 1 --dump=full --env CUDA_COREDUMP_FILE=small/core true";
+    user.boxed(dump).run().exits(125).says("no room for a full dump");
 }

@@ -19,6 +19,7 @@ mod images;
 mod inside;
 mod kept;
 mod lab;
+mod landlock;
 mod leases;
 mod lifetime;
 mod logins;
@@ -67,7 +68,10 @@ macro_rules! tests {
     };
 }
 
-const EVERYWHERE: &[Runtime] = &Runtime::ALL;
+const EVERYWHERE: &[Runtime] =
+    &[Runtime::Bwrap, Runtime::Docker, Runtime::Podman, Runtime::Landlock];
+const WITH_NAMESPACES: &[Runtime] = &Runtime::WITH_NAMESPACES;
+const LANDLOCK: &[Runtime] = &[Runtime::Landlock];
 const ENGINES: &[Runtime] = &[Runtime::Docker, Runtime::Podman];
 const ONCE: &[Runtime] = &[Runtime::Bwrap];
 const DOCKER: &[Runtime] = &[Runtime::Docker];
@@ -119,6 +123,7 @@ fn main() -> ExitCode {
     let modules = [
         // The longest first.
         yama::TESTS,
+        landlock::TESTS,
         contention::TESTS,
         stress::TESTS,
         symbols::TESTS,

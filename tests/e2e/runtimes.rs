@@ -1,35 +1,36 @@
 //! Finding a runtime that works, and what is particular to each.
 
 use std::fs;
+use std::process::Command;
 
 use crate::lab::machine::uuid;
-use crate::lab::user::{PATH, User, entries};
+use crate::lab::user::{User, entries};
+use crate::landlock::forbidding;
 use crate::streams::RunningBox;
 use crate::support::run::Run;
-use crate::{snapshot, tests};
+use crate::tests;
 
 tests! {
     DOCKER: [auto_falls_back_to_an_engine, a_container_killed_from_outside_is_reported],
     PODMAN: [under_runc_the_lost_groups_are_named, clean_removes_the_image],
     ENGINES: [only_the_debuggers_personality_is_allowed, an_engine_leaves_the_hosts_files_alone],
     ONCE: [
-        with_no_runtime_each_failure_is_explained,
         an_engine_on_another_machine_is_refused,
         none_gives_what_it_can_and_says_what_it_cannot,
     ],
 }
 
-/// A `PATH` whose bubblewrap fails as it does where namespaces are forbidden.
-pub fn forbid_namespaces(user: &User) -> String {
-    let denial = "bwrap: Creating new namespace failed: Operation not permitted";
-    user.executable("bin/bwrap", format!("#!/bin/sh\necho '{denial}' >&2; exit 1"));
-    format!("{}/bin", user.home.display())
+/// cudabox, where bubblewrap cannot work and Docker can.
+pub fn without_namespaces(user: &User, arguments: &str) -> Command {
+    let mut command = forbidding(user, &["namespaces"], &format!("cudabox {arguments}"));
+    command.env_remove("DOCKER_HOST");
+    command
 }
 
 fn auto_falls_back_to_an_engine(user: User) {
-    let path = format!("{}:{PATH}", forbid_namespaces(&user));
-    let ended = user.cudabox("run --verbose echo in").env("PATH", path).succeeds();
-    ended.prints("in").says("bwrap: Creating new namespace failed").says(", on docker");
+    let ended = without_namespaces(&user, "run --verbose echo in").succeeds();
+    ended.prints("in").says("bwrap: ").says(", on docker");
+    without_namespaces(&user, "why true").succeeds().says(", on docker");
 }
 
 fn a_container_killed_from_outside_is_reported(user: User) {
@@ -66,13 +67,6 @@ fn an_engine_leaves_the_hosts_files_alone(user: User) {
     assert_eq!(user.script("", script).run().stdout, user.shell(script).run().stdout);
     assert_eq!(listing(), before);
     assert!(!fs::exists("/run/.containerenv").unwrap() && !fs::exists("/run/secrets").unwrap());
-}
-
-fn with_no_runtime_each_failure_is_explained(user: User) {
-    let mut command = user.cudabox("run /bin/true");
-    command.env("PATH", forbid_namespaces(&user)).env("DOCKER_HOST", "unix:///srv/no.sock");
-    snapshot("no_runtime", &user, &command.run());
-    assert!(entries(user.store().join("sessions")).is_empty());
 }
 
 fn an_engine_on_another_machine_is_refused(user: User) {

@@ -58,7 +58,7 @@ fn ten_thousand_arguments(user: User) {
 }
 
 fn an_output_that_closes_early(user: User) {
-    let mut child = user.script("", "echo work >/tmp/draft; exec yes").start();
+    let mut child = user.script("", "echo work >$TMPDIR/draft; exec yes").start();
     child.stdout.take().unwrap().read_exact(&mut [0; 9]).unwrap();
     Ended::of(child).exits(141).says("1 file (5 B)");
 

@@ -10,11 +10,13 @@ use crate::support::terminal::{CTRL_C, PROMPT, Terminal, resize};
 use crate::tests;
 
 tests! {
+    WITH_NAMESPACES: [
+        the_box_has_a_pty_of_its_own_that_follows_resizing,
+    ],
     EVERYWHERE: [
         the_debuggers_keys_work,
         the_debugger_has_colours_and_a_tui,
         ctrl_z_suspends_the_session,
-        the_box_has_a_pty_of_its_own_that_follows_resizing,
         modes_are_restored_however_cudabox_ends,
         a_closed_terminal_ends_the_session,
         a_job_under_nohup_outlives_its_terminal,

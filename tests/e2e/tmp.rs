@@ -15,11 +15,13 @@ use crate::support::run::Run;
 use crate::{needs_root, tests};
 
 tests! {
-    EVERYWHERE: [
+    WITH_NAMESPACES: [
         is_private_writable_and_executable,
         the_programs_own_directories_are_bound_into_it,
-        another_users_cuda_dbg_stops_only_the_bare_debugger,
         a_shared_tmpdir_gets_a_private_directory_on_the_same_disk,
+    ],
+    EVERYWHERE: [
+        another_users_cuda_dbg_stops_only_the_bare_debugger,
         the_profilers_lock_is_the_hosts,
     ],
     ONCE: [

@@ -25,6 +25,7 @@ tests! {
         the_release_of_a_host_toolkit_is_cached,
         both_pinned_debuggers_have_python_and_their_tools,
         a_source_is_compiled_for_the_chosen_gpu,
+        a_compiler_is_fetched_if_nvcc_refuses_the_hosts,
         concurrent_launches_share_one_install_from_a_folder,
         clean_keeps_files_that_cudabox_did_not_make,
         clean_removes_read_only_and_very_deep_trees,
@@ -253,7 +254,8 @@ fn an_interrupted_install_leaves_no_incomplete_toolchain(user: User) {
     assert!(!partial.exists());
 }
 
-fn a_proxy_is_used_and_bubblewrap_is_fetched_if_the_host_has_none(user: User) {
+fn a_proxy_is_used_and_bubblewrap_is_fetched_if_the_host_has_none(mut user: User) {
+    user.changes.extend(crate::lab::hiding_bubblewrap());
     let (proxy, requests) = serve("nothing");
     let toolkit = fake_toolkit(&user, "cuda", "13.0");
     user.configure("mirror: http://bücher.invalid/channel");
@@ -305,4 +307,16 @@ fn an_unwritable_or_full_cache_is_reported(mut user: User) {
         assert!(!ended.stdout.contains("partial") && !ended.stdout.contains("toolchains"));
     }
     assert!(!user.store().exists());
+}
+
+fn a_compiler_is_fetched_if_nvcc_refuses_the_hosts(user: User) {
+    let too_new = "#!/bin/sh\nexec /usr/bin/${0##*/} -w -U__GNUC__ -D__GNUC__=99 \"$@\"";
+    ["bin/gcc", "bin/g++"].iter().for_each(|name| drop(user.executable(name, too_new)));
+    let path = format!("{}/bin:{PATH}", user.home.display());
+    let debug = format!("debug --no-gpu --batch --break main {SAMPLES}/matmul.cu");
+    // The shared cache is root's, and a download can take longer than a test may wait.
+    let mut fetch = Command::new(crate::lab::CUDABOX);
+    fetch.args(debug.split(' ')).env("PATH", &path).env("XDG_CACHE_HOME", CACHE).current_dir("/");
+    Ended::from(fetch.output().unwrap()).exits(0);
+    user.boxed(&debug).env("PATH", &path).succeeds().prints("Breakpoint 1, main");
 }

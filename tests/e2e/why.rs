@@ -5,10 +5,10 @@ use std::fs;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::lab::SAMPLES;
 use crate::lab::engines::installed;
 use crate::lab::images;
 use crate::lab::user::{PATH, User, entries};
+use crate::landlock::forbidding;
 use crate::recordings::{Recording, read_json};
 use crate::streams::RunningBox;
 use crate::support::Ready;
@@ -393,8 +393,7 @@ fn it_works_with_no_box(user: User) {
 
 fn dumps_and_python_still_serve_where_tracing_is_forbidden(user: User) {
     has_driver(&user);
-    user.shell(&format!("cc {SAMPLES}/forbid_ptrace.c -o forbid")).succeeds();
-    let why = |rest: &str| user.shell(&format!("exec ./forbid cudabox why {rest}"));
+    let why = |rest: &str| forbidding(&user, &["ptrace"], &format!("cudabox why {rest}"));
     let ended = why("--env STAND_IN_DUMP=dump launch.py").run().exits(134);
     ended.says("shift_left, at").says("launch.py\", line 3").says("tracing is forbidden");
 

@@ -79,7 +79,7 @@ fn attempts(user: &User) -> Result<&'static Attempts, String> {
         user.compile("worker", WORKER, &[]);
         user.compile("crash", crate::why::NULL_READ, &[]);
         let [without_cudabox, with_cudabox, why, stacks, py_bt] =
-            vm::run(user, [ATTACH_WITHOUT_CUDABOX, ATTACH_WITH_CUDABOX, WHY, STACKS, PY_BT]);
+            vm::run(user, "", [ATTACH_WITHOUT_CUDABOX, ATTACH_WITH_CUDABOX, WHY, STACKS, PY_BT]);
         Attempts { py_bt, why, stacks, without_cudabox, with_cudabox }
     }))
 }

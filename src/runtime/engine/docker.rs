@@ -53,6 +53,11 @@ fn socket_path() -> Result<String> {
     })?;
     let daemon =
         peer_credentials(&connection).context("cannot find out which user runs the daemon")?;
+    // The kernel gives no ID for a process outside this container.
+    if daemon.pid == 0 {
+        return Err(Error::new("its daemon is outside this container, and cannot see these files")
+            .hint("use --runtime landlock, or run cudabox on the host"));
+    }
     // A daemon that runs as this user, and not as root, is rootless Docker.
     if daemon.uid == user::uid() && daemon.uid != 0 {
         return Err(Error::new("rootless Docker can keep neither your user ID nor your network")

@@ -93,11 +93,11 @@ impl Engine {
     pub(super) fn allowed_by(choice: RuntimeChoice) -> Vec<Self> {
         match choice {
             // An engine's containers would escape the Slurm job's limits.
-            RuntimeChoice::Auto if slurm::job().is_some() => Vec::new(),
+            RuntimeChoice::Auto if slurm::job_id().is_some() => Vec::new(),
             RuntimeChoice::Auto => vec![Self::Docker, Self::Podman],
             RuntimeChoice::Docker => vec![Self::Docker],
             RuntimeChoice::Podman => vec![Self::Podman],
-            RuntimeChoice::Bwrap | RuntimeChoice::None => Vec::new(),
+            RuntimeChoice::Bwrap | RuntimeChoice::Landlock | RuntimeChoice::None => Vec::new(),
         }
     }
 

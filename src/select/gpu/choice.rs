@@ -57,7 +57,7 @@ impl Permissions {
     }
 }
 
-/// Distinct GPUs that a box may have, in index order.
+/// Distinct GPUs that a box may have: in the order of `CUDA_VISIBLE_DEVICES`, or else by index.
 #[derive(Clone, Debug, Default)]
 pub struct ChosenGpus(Vec<GpuStatus>);
 
@@ -133,6 +133,7 @@ pub fn choose(
     };
     picked.sort_by_key(|status| position(&status.gpu));
     picked.dedup_by_key(|status| position(&status.gpu));
+    picked.sort_by_key(|status| visible.and_then(|it| it.position(&status.gpu)));
     if let Some(quota) =
         permissions.quota.filter(|_| permissions.within_quota(&picked).len() < picked.len())
     {

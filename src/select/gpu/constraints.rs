@@ -75,10 +75,10 @@ impl Constraints {
 }
 
 fn is_allocated(job: &SlurmJob, gpu: &Gpu, all: &[Gpu]) -> bool {
+    let Some(gpus) = &job.gpus else { return true };
     // If Slurm hides the other cards, the driver renumbers the job's cards from zero, and Slurm's
     // indices no longer match. In that case every visible card belongs to the job.
     let cards = all.iter().filter(|gpu| gpu.mig.is_none()).count();
-    let is_constrained =
-        job.gpus.split(',').filter(|it| it.parse::<u32>().is_ok()).count() >= cards;
-    is_constrained || Visible::parse(&job.gpus, all).lists(gpu, all)
+    let is_constrained = gpus.split(',').filter(|it| it.parse::<u32>().is_ok()).count() >= cards;
+    is_constrained || Visible::parse(gpus, all).lists(gpu, all)
 }

@@ -125,7 +125,7 @@ fn a_gpu_must_be_on_every_allowlist() {
         let ids = |list: &str| list.split(',').map(|id| id.parse().unwrap()).collect();
         let constraints = Constraints {
             policy: Policy { gpus: policy.map(ids), ..Policy::default() },
-            job: job.map(|gpus: &str| SlurmJob { id: "1".into(), gpus: gpus.into() }),
+            job: job.map(|gpus: &str| SlurmJob { id: "1".into(), gpus: Some(gpus.into()) }),
             visible: visible.map(|text| Visible::parse(text, &gpus)),
             ..Constraints::default()
         };

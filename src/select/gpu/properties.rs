@@ -137,7 +137,8 @@ proptest! {
             return Ok(());
         };
         let chosen = chosen.gpus();
-        prop_assert!(chosen.is_sorted_by(|a, b| a.index < b.index));
+        let place = |gpu: &Gpu| (listed.iter().flatten().position(|&it| it == gpu.index), gpu.index);
+        prop_assert!(chosen.is_sorted_by(|a, b| place(a) < place(b)));
         for gpu in &chosen {
             prop_assert!(!is_unusable(gpu) && !reserved[gpu.index as usize]);
             prop_assert!(display || !may_drive_a_display(gpu.facts.as_ref().unwrap()));

@@ -23,8 +23,18 @@ impl Visible {
         Self { text: text.to_owned(), ids: ids.collect() }
     }
 
+    /// Keeps the user's own text for messages, if the list was parsed from another form of it.
+    pub fn shown_as(self, text: &str) -> Self {
+        Self { text: text.into(), ..self }
+    }
+
     pub fn lists(&self, gpu: &Gpu, all: &[Gpu]) -> bool {
         self.ids.iter().any(|id| id.covers(gpu, all))
+    }
+
+    /// The position of the first entry that names the GPU.
+    pub fn position(&self, gpu: &Gpu) -> Option<usize> {
+        self.ids.iter().position(|id| id.matches(gpu))
     }
 
     /// Whether the value is one of the usual ways to say "no GPU", rather than a mistake.

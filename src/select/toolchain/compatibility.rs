@@ -29,16 +29,18 @@ pub enum Incompatibility {
     DriverTooOld { version: String, newest_cuda: u32 },
     GpuTooOld { gpu: Capability, oldest_supported: Capability },
     GpuTooNew { gpu: Capability, needed: Release },
+    GpuUnknown(Capability),
     NotX86_64,
     GlibcTooOld { found: Release, needed: Release },
 }
 
 /// The first CUDA release that supports each GPU generation. The newest generation comes first.
-const FIRST_SUPPORTED: [(Capability, Release); 11] = [
+const FIRST_SUPPORTED: [(Capability, Release); 12] = [
     (Capability(12, 1), Release(12, 9)),
     (Capability(12, 0), Release(12, 8)),
     (Capability(11, 0), Release(13, 0)),
     (Capability(10, 3), Release(12, 9)),
+    (Capability(10, 1), Release(12, 8)),
     (Capability(10, 0), Release(12, 8)),
     (Capability(8, 9), Release(11, 8)),
     (Capability(8, 6), Release(11, 1)),
@@ -47,6 +49,9 @@ const FIRST_SUPPORTED: [(Capability, Release); 11] = [
     (Capability(7, 0), Release(9, 0)),
     (Capability(6, 0), Release(8, 0)),
 ];
+
+/// The newest release for which the table is complete.
+const NEWEST_KNOWN: Release = Release(13, 2);
 
 impl Target {
     /// Checks that the tools of a CUDA release work with the driver and with every GPU.
@@ -70,6 +75,13 @@ fn check_gpu(gpu: Capability, release: Release) -> Result<(), Incompatibility> {
     };
     if gpu < oldest_supported {
         return Err(Incompatibility::GpuTooOld { gpu, oldest_supported });
+    }
+    // Since Blackwell, each minor version of a GPU has needed a new release.
+    if gpu.0 >= 10
+        && release <= NEWEST_KNOWN
+        && FIRST_SUPPORTED.iter().all(|(known, _)| gpu != *known)
+    {
+        return Err(Incompatibility::GpuUnknown(gpu));
     }
     match FIRST_SUPPORTED.iter().find(|(generation, _)| gpu >= *generation) {
         Some(&(_, needed)) if release < needed => Err(Incompatibility::GpuTooNew { gpu, needed }),
@@ -103,6 +115,10 @@ impl fmt::Display for Incompatibility {
             Self::GpuTooNew { gpu, needed } => {
                 write!(f, "is too old for compute capability {gpu}, which needs CUDA {needed}")
             }
+            Self::GpuUnknown(gpu) => write!(
+                f,
+                "is too old for compute capability {gpu}, which came after CUDA {NEWEST_KNOWN}"
+            ),
             Self::NotX86_64 => f.write_str("runs only on x86-64"),
             Self::GlibcTooOld { found, needed } => {
                 write!(f, "needs glibc {needed}, but this machine has {found}")

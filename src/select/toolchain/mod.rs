@@ -100,17 +100,24 @@ pub struct ChosenDebugger {
     pub is_pinned: bool,
 }
 
-/// Chooses an nvcc. Among the pinned ones, the debugger's own series comes first.
+/// Chooses an nvcc of the debugger's own series. cuda-gdb cannot read all of a newer nvcc's output.
 pub fn compiler(
     debugger: ChosenDebugger,
     target: &Target,
     host: impl HostTools,
     pinned: impl PinnedTools,
 ) -> Result<Selection> {
-    let mut order = NEWEST_FIRST;
-    if debugger.release.0 < 13 {
-        order.reverse();
-    }
+    let order = [if debugger.release.0 < 13 { Series::Cuda12 } else { Series::Cuda13 }];
+    let host = host.map(|tool| {
+        tool.and_then(|tool| match tool.release.0 == debugger.release.0 {
+            true => Ok(tool),
+            false => Err(Error::new(format!(
+                "{} ({}) is not of cuda-gdb's series",
+                tool.path.display(),
+                tool.release
+            ))),
+        })
+    });
     let mut search = Search::new("nvcc", target);
     // A box that runs an image gets the host's nvcc only if it also has the host's cuda-gdb.
     let found = if target.is_for_image && debugger.is_pinned {

@@ -113,10 +113,11 @@ fn chooses_a_debugger() {
 fn chooses_a_compiler_for_the_debugger() {
     let hopper = || machine(13, &[HOPPER]);
     for (major, is_pinned, target, on_host, installed, expected) in [
-        (13, true, hopper(), "12.4", &[Cuda13][..], "host 12.4"),
+        (13, true, hopper(), "12.4 13.1", &[Cuda13][..], "host 13.1"),
+        (12, true, hopper(), "13.1", &[], "pinned Cuda12"),
         (13, true, hopper(), "", &[], "pinned Cuda13"),
         (12, true, hopper(), "", &[], "pinned Cuda12"),
-        (12, true, hopper(), "", &[Cuda13], "pinned Cuda13"),
+        (12, true, hopper(), "", &[Cuda13], "pinned Cuda12"),
         (13, true, in_image(hopper()), "13.0", &[], "pinned Cuda13"),
         (13, false, in_image(hopper()), "13.0", &[], "host 13.0"),
         (11, false, machine(11, &[KEPLER]), "", &[], "none"),

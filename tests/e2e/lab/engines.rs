@@ -14,16 +14,18 @@ pub enum Runtime {
     Bwrap,
     Docker,
     Podman,
+    Landlock,
 }
 
 impl Runtime {
-    pub const ALL: [Self; 3] = [Self::Bwrap, Self::Docker, Self::Podman];
+    pub const WITH_NAMESPACES: [Self; 3] = [Self::Bwrap, Self::Docker, Self::Podman];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Bwrap => "bwrap",
             Self::Docker => "docker",
             Self::Podman => "podman",
+            Self::Landlock => "landlock",
         }
     }
 
@@ -31,6 +33,13 @@ impl Runtime {
         let programs: &[&str] = match self {
             // cudabox fetches its own.
             Self::Bwrap => return Ok(()),
+            Self::Landlock => {
+                // SAFETY: with these arguments, the call only returns Landlock's version.
+                let version = unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0, 0, 1) };
+                return (version >= 2)
+                    .then_some(())
+                    .ok_or("needs the Landlock of Linux 5.19".into());
+            }
             Self::Docker => &["dockerd", "docker"],
             Self::Podman => &["podman", "crun", "runc", "newuidmap"],
         };

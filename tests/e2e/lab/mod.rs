@@ -27,7 +27,7 @@ use rustix::mount::{
 use rustix::process::{Signal, WaitOptions, getegid, geteuid, wait};
 use rustix::thread::UnshareFlags;
 
-use crate::support::namespace::{Change, unshare};
+use crate::support::namespace::{Change, run_as, unshare};
 use crate::support::run::Run;
 use crate::support::{Ready, is_root};
 
@@ -125,7 +125,9 @@ fn prepare_dev(real: &str) -> io::Result<()> {
     let stand_ins = "nvidia-uvm nvidia-uvm-tools nvidia-modeset nvidia0 nvidia1 nvidia2 \
                      nvidia3 dri/card0 infiniband/uverbs0 camera";
     for node in stand_ins.split(' ') {
-        bind("/dev/null", &format!("/dev/{node}"))?;
+        let node = format!("/dev/{node}");
+        // Landlock tells files apart by their inodes.
+        if is_root() { make_node(&node) } else { bind("/dev/null", &node) }?;
     }
     // Leases are locks on this node, and other programs lock /dev/null.
     if is_root() {
@@ -174,6 +176,12 @@ fn bind(source: &str, target: &str) -> io::Result<()> {
     Change::Bind(source.into(), target.into()).apply()
 }
 
+/// cudabox finds the distribution's bubblewrap even if it is not on `PATH`.
+pub fn hiding_bubblewrap() -> Option<Change> {
+    let path = Path::new("/usr/bin/bwrap");
+    path.exists().then(|| Change::Bind("/dev/null".into(), path.into()))
+}
+
 /// Builds the stand-in driver, and has cudabox itself fetch the pinned toolchains.
 pub fn install_tools() {
     static INSTALLED: OnceLock<Result<(), String>> = OnceLock::new();
@@ -185,7 +193,7 @@ pub fn install_tools() {
             let empty = ["-shared", "-xc", "/dev/null", "-o", &format!("{LIBRARIES}/{name}")];
             steps.push(Command::new("cc").args(empty).run());
         }
-        // The bare PATH has it fetch bubblewrap too.
+        // With no bubblewrap in sight, it fetches that too.
         for (path, arguments) in [
             (user::PATH, "debug --no-gpu --toolchain 13 --batch endless.cu"),
             (BIN, "run --no-gpu --toolchain 12 --runtime bwrap /bin/true"),
@@ -193,6 +201,7 @@ pub fn install_tools() {
             let mut command = Command::new(CUDABOX);
             command.args(arguments.split(' ')).current_dir(SAMPLES);
             command.env("XDG_CACHE_HOME", CACHE).env("PATH", path).env_remove("CUDA_HOME");
+            run_as(&mut command, Vec::from_iter(hiding_bubblewrap()), None);
             // Not `run`, whose time limit is too short for a slow download.
             steps.push(crate::support::run::Ended::from(command.output().unwrap()));
         }

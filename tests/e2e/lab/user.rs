@@ -253,7 +253,7 @@ impl User {
 
     /// The IDs of the user's containers on this test's engine.
     pub fn containers(&self) -> Vec<String> {
-        if self.runtime == Runtime::Bwrap {
+        if matches!(self.runtime, Runtime::Bwrap | Runtime::Landlock) {
             return Vec::new();
         }
         let list =

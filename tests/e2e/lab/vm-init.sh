@@ -25,6 +25,7 @@ done
 mkdir -p -m 700 "/host/run/user/$uid"
 chown "$uid" "/host/run/user/$uid"
 cp /bin/busybox /host/run
+. /setup
 
 cat >/host/run/as-user <<'END'
 . "$work/environment"

@@ -23,12 +23,14 @@ pub fn ready() -> Ready {
 }
 
 /// Boots once, and runs the scripts one after another as `user`, in the user's home directory.
-pub fn run<const N: usize>(user: &User, scripts: [&str; N]) -> [Ended; N] {
+/// Root runs `setup` first, with the guest's root at `/host`.
+pub fn run<const N: usize>(user: &User, setup: &str, scripts: [&str; N]) -> [Ended; N] {
     let work = user.directory("vm");
     let script_path = |number: usize| format!("{}/{number:03}.sh", work.display());
     for (number, script) in scripts.iter().enumerate() {
         user.file(script_path(number), script);
     }
+    user.file("vm/initramfs/setup", setup);
     user.executable("vm/initramfs/init", include_str!("vm-init.sh"));
     let prepare = format!(
         "export -p >vm/environment && cp -r {BOOT_FILES}/initramfs vm && cd vm/initramfs && \
