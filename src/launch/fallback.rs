@@ -29,7 +29,8 @@ pub fn without_namespaces(gpus: &ChosenGpus, bubblewrap: &Error) -> Result<Runti
         _ if others.is_empty() => Ok(RuntimeChoice::None),
         Ok(()) => Ok(RuntimeChoice::Landlock),
         Err(landlock) => Err(Error::new("no runtime can hide this machine's other GPUs")
-            .cause(format!("bwrap: {}", bubblewrap.summary()))
+            .cause(format!("bwrap: {}", bubblewrap.message))
+            .causes(bubblewrap.causes.clone())
             .cause(format!("landlock: {}", landlock.summary()))
             .hints(
                 bubblewrap

@@ -183,7 +183,18 @@ fn has_handler(pid: impl std::fmt::Display, signal: Signal) -> bool {
     SignalSet::of_process(pid, "SigCgt").is_some_and(|it| it.contains(signal))
 }
 
-/// It fails only if the process has ended.
+/// A thread that has just been resumed can take a signal that is sent to the whole process. Python
+/// must get it in its main thread, which the kernel too would normally choose.
 fn send(process: &ProcessInfo, signal: Signal) {
-    let _ = process.id().map(|pid| kill_process(pid, signal));
+    let Some(pid) = process.id() else { return };
+    let takes_it = SignalSet::of_process(pid, "SigBlk").is_some_and(|it| !it.contains(signal));
+    // Sending fails only if the process has ended.
+    if takes_it && process::live_threads(pid).contains(&pid) {
+        // SAFETY: the call takes only numbers.
+        unsafe {
+            libc::syscall(libc::SYS_tgkill, pid.as_raw_pid(), pid.as_raw_pid(), signal.as_raw())
+        };
+    } else {
+        let _ = kill_process(pid, signal);
+    }
 }

@@ -21,10 +21,7 @@ const APPARMOR: &str = "kernel.apparmor_restrict_unprivileged_userns";
 pub fn try_to_create() -> Result<()> {
     let enter = || -> io::Result<()> {
         // SAFETY: the descriptor table is not among what is unshared.
-        unsafe {
-            unshare_unsafe(UnshareFlags::NEWNS)
-                .or_else(|_| unshare_unsafe(UnshareFlags::NEWUSER | UnshareFlags::NEWNS))
-        }?;
+        unsafe { unshare_unsafe(UnshareFlags::NEWUSER | UnshareFlags::NEWNS) }?;
         Ok(mount_change(c"/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)?)
     };
     let mut command = Command::new("/bin/sh");

@@ -83,7 +83,7 @@ fn errors_name_the_file_the_line_and_what_was_expected(user: User) {
     for (line, expected) in [
         ("runtme: bwrap", "unknown field `runtme`, expected one of `gpu`,"),
         ("Runtime: bwrap", "unknown field `Runtime`"),
-        ("runtime: lxc", "runtime: expected one of auto, bwrap, docker, podman, none"),
+        ("runtime: lxc", "runtime: expected one of auto, bwrap, docker, podman, landlock, none"),
         ("runtime: [bwrap]", "expected a single value"),
         ("gpu_count: 0", "expected a number from 1 up, or all"),
         ("gpu: [0, first]", "gpu[1]: expected a GPU's index, UUID or PCI address"),

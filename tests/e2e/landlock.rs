@@ -1,10 +1,6 @@
 //! Machines that forbid user namespaces and have no engine.
 
-use std::fs::File;
-use std::os::fd::AsRawFd;
 use std::process::Command;
-
-use rustix::mount::{MountFlags, UnmountFlags, mount, unmount};
 
 use crate::lab::machine::uuid;
 use crate::lab::user::{PATH, User};
@@ -12,8 +8,8 @@ use crate::lab::{self, CACHE, LIBRARIES, images, vm};
 use crate::support::namespace::Change;
 use crate::support::run::{Ended, Run};
 use crate::support::{Ready, needs_root};
+use crate::tests;
 use crate::why::NULL_READ;
-use crate::{snapshot, tests};
 
 tests! {
     LANDLOCK: [
@@ -98,7 +94,8 @@ fn without_landlock_the_one_remedy_is_given(mut user: User) {
     ];
     user.covers("/proc/sys/kernel", &apparmor);
     let in_pod = run(&user).env("KUBERNETES_SERVICE_HOST", "pod").run().never_shows("AppArmor");
-    snapshot("no_runtime", &user, &in_pod);
+    assert_eq!(in_pod.stderr.matches("hint:").count(), 1);
+    in_pod.exits(125).says("new namespace").says("no Landlock").says("seccomp=unconfined");
     user.covers("/proc/sys/user", &[("max_user_namespaces", "0")]);
     run(&user)
         .run()
@@ -120,40 +117,28 @@ fn the_next_bubblewrap_is_tried_when_one_fails(mut user: User) -> Ready {
     Ok(())
 }
 
-/// A FUSE mount whose server has gone fails as a stale NFS mount does.
+/// Each bubblewrap fails here as it does beside a stale NFS mount.
 fn a_stale_mount_stops_no_launch(mut user: User) -> Ready {
-    needs_root("to mount")?;
-    let (stale, node) = (user.directory("stale"), user.home.join("fuse"));
-    let device = rustix::fs::makedev(10, 229);
-    rustix::fs::mknodat(
-        rustix::fs::CWD,
-        &node,
-        rustix::fs::FileType::CharacterDevice,
-        0o600.into(),
-        device,
-    )
-    .unwrap();
-    let server = File::options().read(true).write(true).open(&node).map_err(|_| "needs FUSE")?;
-    // Other tests must not meet the mount, so it is made in a thread with mounts of its own.
-    let launches = move || {
-        crate::support::namespace::unshare(rustix::thread::UnshareFlags::FS).unwrap();
-        let options =
-            format!("fd={},rootmode=40000,user_id=0,group_id=0,allow_other", server.as_raw_fd());
-        let options = std::ffi::CString::new(options).unwrap();
-        mount("stale", &stale, "fuse", MountFlags::empty(), &*options).unwrap();
-        drop(server);
+    lab::engines::installed(&["/usr/bin/bwrap"])?;
+    user.shell("cp /usr/bin/bwrap real").succeeds();
+    let failure = "echo 'bwrap: Unable to apply mount flags: Stale file handle' >&2; exit 1";
+    let skips = format!(
+        "[ $1 = --not-a-security-boundary ] && shift && exec {}/real \"$@\"",
+        user.home.display()
+    );
+    for (version, first_line, is_landlock) in [("0.12", &*skips, false), ("0.11", "", true)] {
+        let script = user.executable(version, format!("#!/bin/sh\n{first_line}\n{failure}"));
+        user.changes = vec![Change::Bind(script, "/usr/bin/bwrap".into())];
         for verb in ["run", "why"] {
-            forbidding(&user, &[], &format!("cudabox {verb} true")).succeeds();
+            // In a Slurm job no engine is tried.
+            let ended = user
+                .cudabox(&format!("{verb} true"))
+                .env("SLURM_JOB_ID", "7")
+                .env("SLURM_JOB_GPUS", "1")
+                .succeeds();
+            assert_eq!(ended.stderr.contains("landlock"), is_landlock, "{}", ended.stderr);
         }
-        let pinned = lab::user::entries(format!("{CACHE}/cudabox/toolchains"))
-            .into_iter()
-            .map(|it| it.join("bin/bwrap"))
-            .find(|it| it.exists());
-        user.changes.extend(pinned.map(|old| Change::Bind(old, "/usr/bin/bwrap".into())));
-        forbidding(&user, &[], "cudabox run true").succeeds();
-        unmount(&stale, UnmountFlags::DETACH).unwrap();
-    };
-    std::thread::spawn(launches).join().unwrap();
+    }
     Ok(())
 }
 

@@ -72,9 +72,8 @@ fn stops_at_a_pytorch_launch(workspace: &Workspace) -> Ready {
 
 fn with_no_gpu_cuda_finds_no_device(workspace: &Workspace) -> Ready {
     // With the variable gone, only the missing device nodes hide the GPU.
-    let program = "shell env -u CUDA_VISIBLE_DEVICES /dev/cudabox/build/bitreverse";
-    let ended =
-        workspace.boxed(&format!("debug --no-gpu --batch --ex '{program}' bitreverse.cu")).run();
+    workspace.build("bitreverse")?;
+    let ended = workspace.boxed("run --no-gpu env -u CUDA_VISIBLE_DEVICES ./bitreverse").run();
     ended.says("no CUDA-capable device");
     Ok(())
 }

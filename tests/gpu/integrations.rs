@@ -45,8 +45,8 @@ fn the_shim_keeps_its_focus_under_pytorch(workspace: &Workspace) -> Ready {
 
 /// That image has neither CUDA nor a driver.
 fn stops_in_a_kernel_inside_an_image(workspace: &Workspace) -> Ready {
-    if workspace.runtime == "bwrap" {
-        return Err("bubblewrap takes no image".into());
+    if !["docker", "podman"].contains(&workspace.runtime) {
+        return Err("only an engine takes an image".into());
     }
     workspace.build("bitreverse")?;
     let debug = format!("debug --image debian:12-slim --ex 'python print(6 * 7)' {SESSION}");

@@ -121,6 +121,7 @@ fn check_machine(runtime: &str) -> Ready {
     has_gpu.then_some(()).ok_or("this machine has no NVIDIA GPU")?;
     let (probe, missing) = match runtime {
         "bwrap" => (vec!["unshare", "--user", "true"], "user namespaces are forbidden".into()),
+        "landlock" => return support::needs_landlock(),
         engine => (vec![engine, "info"], format!("`{engine} info` does not work")),
     };
     let output = Command::new(probe[0]).args(&probe[1..]).output();
@@ -143,7 +144,7 @@ fn main() -> ExitCode {
         integrations::TESTS,
     ];
     let mut trials = Vec::new();
-    for runtime in ["bwrap", "docker", "podman"] {
+    for runtime in ["bwrap", "docker", "podman", "landlock"] {
         // An engine's daemon would not see the broken /tmp, which only one command has.
         let broken_tmp = if runtime == "bwrap" { broken_tmp::TESTS } else { &[] };
         for (name, test) in modules.into_iter().flatten().chain(broken_tmp) {

@@ -42,6 +42,12 @@ pub fn needs_root(purpose: &str) -> Ready {
     is_root().then_some(()).ok_or_else(|| format!("needs root, {purpose}"))
 }
 
+pub fn needs_landlock() -> Ready {
+    // SAFETY: with these arguments, the call only returns Landlock's version.
+    let version = unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0, 0, 1) };
+    (version >= 2).then_some(()).ok_or("needs the Landlock of Linux 5.19".into())
+}
+
 #[track_caller]
 pub fn eventually(what: &str, condition: impl FnMut() -> bool) {
     assert!(becomes_true(condition), "gave up waiting until {what}");

@@ -33,13 +33,7 @@ impl Runtime {
         let programs: &[&str] = match self {
             // cudabox fetches its own.
             Self::Bwrap => return Ok(()),
-            Self::Landlock => {
-                // SAFETY: with these arguments, the call only returns Landlock's version.
-                let version = unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0, 0, 1) };
-                return (version >= 2)
-                    .then_some(())
-                    .ok_or("needs the Landlock of Linux 5.19".into());
-            }
+            Self::Landlock => return crate::support::needs_landlock(),
             Self::Docker => &["dockerd", "docker"],
             Self::Podman => &["podman", "crun", "runc", "newuidmap"],
         };
