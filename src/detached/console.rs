@@ -47,6 +47,8 @@ pub struct Console {
     /// SIGINT must be sent. Typing Ctrl-C would not do, if the program has made the terminal raw.
     pub wants_sigint: bool,
     prompt: String,
+    /// What has not arrived yet of [`PASTE_MODE`] and of the latest prompt.
+    awaited: [Vec<u8>; 2],
     /// A user has left an unfinished line.
     has_typed_text: bool,
     /// A second SIGINT for one stop would cancel the next command.
@@ -63,6 +65,7 @@ impl Console {
             input: Vec::new(),
             wants_sigint: false,
             prompt: String::new(),
+            awaited: Default::default(),
             has_typed_text: false,
             has_interrupted: false,
         }
@@ -144,7 +147,10 @@ impl Console {
             }
             Phase::Erasing => Vec::new(),
             // Other processes, such as the program's children, can print at any time.
-            Phase::Prompt => without(without(bytes.clone(), PASTE_MODE), &self.prompt),
+            Phase::Prompt => {
+                let rest = self.awaited.iter_mut().fold(bytes.clone(), without_awaited);
+                without(without(rest, PASTE_MODE), &self.prompt)
+            }
             Phase::Busy => bytes.clone(),
         };
         Some(Update::Text { shown: bytes, output })
@@ -170,6 +176,7 @@ impl Console {
             Event::Prompt(report) => {
                 self.has_failed = report.has_failed;
                 self.prompt = report.prompt.replace('\n', "\r\n");
+                self.awaited = [PASTE_MODE.into(), self.prompt.clone().into()];
                 self.state = (*report).into();
                 self.has_interrupted &= self.is_running();
                 if let Phase::Busy | Phase::Erasing = self.phase {
@@ -191,6 +198,16 @@ fn without(mut bytes: Vec<u8>, text: &str) -> Vec<u8> {
     bytes
 }
 
+/// Removes a text that may arrive in parts, and leaves in `awaited` what is still to come.
+fn without_awaited(mut bytes: Vec<u8>, awaited: &mut Vec<u8>) -> Vec<u8> {
+    let whole = memmem::find(&bytes, awaited).map(|at| at..at + awaited.len());
+    let start = (1..awaited.len()).rev().find(|&count| bytes.ends_with(&awaited[..count]));
+    let found = whole.unwrap_or(bytes.len() - start.unwrap_or(0)..bytes.len());
+    awaited.drain(..found.len());
+    bytes.drain(found);
+    bytes
+}
+
 /// Makes the echo of [`SEND`] look as if the command itself had been typed.
 fn with_command(mut echo: Vec<u8>, command: &str) -> Vec<u8> {
     let last = memmem::rfind(&echo, SEND.as_bytes()).map_or(0..0, |at| at..at + SEND.len());
@@ -200,4 +217,24 @@ fn with_command(mut echo: Vec<u8>, command: &str) -> Vec<u8> {
     echo.splice(last, command.replace('\n', "\r\n").bytes());
     echo.drain(early.unwrap_or_default());
     echo
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_prompt_that_arrives_in_parts_is_not_output() {
+        let event = r#"{"Prompt":{"has_failed":false,"is_running":false,"has_run":false,"prompt":"(cuda-gdb) "}}"#;
+        let stream = format!("one\r\n\x1b]T;{event}\x07{PASTE_MODE}(cuda-gdb) two (2)\r\n");
+        for size in 1..stream.len() {
+            let mut console = Console::new("T");
+            let updates = stream.as_bytes().chunks(size).flat_map(|chunk| console.read(chunk));
+            let output = updates.flat_map(|update| match update {
+                Update::Text { output, .. } => output,
+                _ => Vec::new(),
+            });
+            assert_eq!(output.collect::<Vec<_>>(), b"one\r\ntwo (2)\r\n", "in parts of {size}");
+        }
+    }
 }

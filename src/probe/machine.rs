@@ -10,7 +10,7 @@ use super::driver::{Driver, NVML, WSL_DIRECTORY, WSL_HINT};
 use super::gpu::{Facts, Gpu, Process};
 use super::nvml::{self, Failure};
 use super::pci::{self, Card, Vendor};
-use super::{devices, libraries, wrong_library};
+use super::{devices, wrong_library};
 use crate::error::{Error, Result};
 use crate::sys::fs::read_line;
 
@@ -28,8 +28,7 @@ impl Machine {
         }
         let mut answer = nvml::read();
         if let Err(Failure::Failed(_)) = answer
-            && let Some(found) = libraries::locate(NVML, &std::env::vars_os().collect())
-            && let Some(error) = wrong_library::check_nvml(&found)
+            && let Some(error) = wrong_library::find_stub(&std::env::vars_os().collect())
             && devices::control().exists()
         {
             return Err(error.hint(NO_GPU_HINT));

@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use super::devices;
-use super::driver::{Driver, WSL_DIRECTORY};
+use super::driver::{CUDA, Driver, NVML, WSL_DIRECTORY};
+use super::libraries::{self, Environment};
 use crate::error::Error;
 use crate::sys::fs::file_name;
 
@@ -43,9 +44,12 @@ pub fn check_cuda(found: &Path, driver: &Driver, has_geforce: bool) -> Option<Er
     Some(wrong(found, &problem))
 }
 
-/// Like [`check_cuda`], for an NVML that has failed to start.
-pub fn check_nvml(found: &Path) -> Option<Error> {
-    is_stub(&found.canonicalize().ok()?).then(|| wrong(found, STUB))
+/// The stub that explains why NVML has failed to start, if there is one. NVML loads `libcuda` too.
+pub fn find_stub(environment: &Environment) -> Option<Error> {
+    let mut found =
+        [NVML, CUDA].into_iter().filter_map(|name| libraries::locate(name, environment));
+    let stub = found.find(|path| path.canonicalize().is_ok_and(|real| is_stub(&real)))?;
+    Some(wrong(&stub, STUB))
 }
 
 const STUB: &str = "is the toolkit's stub, which is only for linking";

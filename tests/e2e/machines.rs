@@ -282,6 +282,11 @@ fn a_wrong_driver_library_is_named(user: User) {
             None => drop(launch.never_shows("libcuda")),
         }
     }
+    // A real NVML fails to start with that stub.
+    user.nvml_answers("driver.init=error 999");
+    let path = format!("{}:{LIBRARIES}", user.home.join("stubs").display());
+    let ended = user.boxed("run true").env("LD_LIBRARY_PATH", path).run();
+    ended.exits(125).says("libcuda.so.1 is the toolkit's stub");
     let nvml = user.compile(
         "stubs/libnvidia-ml.so.1",
         "int nvmlInit_v2(void) { return 9; }",

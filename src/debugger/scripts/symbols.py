@@ -83,10 +83,11 @@ class Library:
 
     def has_any(self, sections: list[bytes], texts: list[str]) -> bool:
         ranges = [self.sections[name] for name in sections if name in self.sections]
-        finds = (
-            self.data.find(text.encode(), it.start, it.stop) for it in ranges for text in texts
+        # `mmap.find` is five times slower before Python 3.12.
+        patterns = [re.compile(re.escape(text.encode())) for text in texts]
+        return any(
+            pattern.search(self.data, it.start, it.stop) for it in ranges for pattern in patterns
         )
-        return any(position >= 0 for position in finds)
 
 
 class Loader(gdb.Breakpoint):
