@@ -49,16 +49,21 @@ pub fn main(arguments: &Arguments, files: Result<Files>) -> Result<u8> {
 
 fn attach(arguments: &Arguments, files: Result<Files>, options: GdbOptions) -> Result<u8> {
     let Arguments { job, pid, rank, .. } = arguments;
-    let (session, pid) = if pid.is_some() || rank.is_some() {
-        (find_own(job)?, *pid)
-    } else {
-        match find_session_or_process(job)? {
-            Found::Session(session, pid) => (session, pid),
-            Found::Process(target) => return attach_to_process(&target, &options, files),
+    match pid.map(TargetRequest::Pid).or(rank.map(TargetRequest::Rank)) {
+        Some(request) => debugger::attach(&find_own(job)?, request, &options, Ui::Normal),
+        None => attach_to_job(job, files, &options),
+    }
+}
+
+/// `job` is a session's name or a process ID.
+pub fn attach_to_job(job: &str, files: Result<Files>, options: &GdbOptions) -> Result<u8> {
+    match find_session_or_process(job)? {
+        Found::Session(session, pid) => {
+            let request = pid.map_or(TargetRequest::Any, TargetRequest::Pid);
+            debugger::attach(&session, request, options, Ui::Normal)
         }
-    };
-    let request = pid.map(TargetRequest::Pid).or(rank.map(TargetRequest::Rank));
-    debugger::attach(&session, request.unwrap_or(TargetRequest::Any), &options, Ui::Normal)
+        Found::Process(target) => attach_to_process(&target, options, files),
+    }
 }
 
 fn attach_to_process(

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::Subcommand;
 
-use crate::config::Reference;
+use crate::config::{Files, Reference};
 use crate::devcontainer;
 use crate::editors::{shim, vscode};
 use crate::error::Result;
@@ -19,17 +19,19 @@ pub enum Integration {
         #[arg(long, value_name = "D")]
         dir: Option<PathBuf>,
     },
-    /// Write the shim, and add a launch configuration to .vscode/launch.json
+    /// Write the shim, and add configurations to .vscode/launch.json
     Vscode,
-    /// Write a .devcontainer that picks a GPU at each start
+    /// Write a .devcontainer that picks a GPU at each start, or convert the project's own
     Devcontainer {
-        /// The container's image
-        #[arg(long, value_name = "IMAGE", default_value = "buildpack-deps:bookworm")]
-        base: Reference,
+        /// Which devcontainer.json to convert, if the project has several
+        file: Option<PathBuf>,
+        /// The image of a new devcontainer [default: buildpack-deps:bookworm]
+        #[arg(long, value_name = "IMAGE")]
+        base: Option<Reference>,
     },
 }
 
-pub fn main(integration: &Integration) -> Result<()> {
+pub fn main(integration: &Integration, files: Result<Files>) -> Result<()> {
     let cwd = user::working_directory()?;
     let (written, next_step) = match integration {
         Integration::Shim { dir } => {
@@ -38,14 +40,16 @@ pub fn main(integration: &Integration) -> Result<()> {
         }
         Integration::Vscode => {
             let shim = shim::write(None)?;
-            let launch = vscode::add_configuration(&cwd, &shim)?;
+            let has_image = files.is_ok_and(|files| files.settings.has_image());
+            let python = if has_image { vscode::PYTHON_ON_PATH } else { vscode::SELECTED_PYTHON };
+            let launch = vscode::add_configurations(&cwd, &shim, python)?;
             (
                 [shim].into_iter().chain(launch).collect(),
                 "install NVIDIA's Nsight extension, set \"program\" in launch.json, and press F5",
             )
         }
-        Integration::Devcontainer { base } => (
-            devcontainer::write(&cwd, base)?,
+        Integration::Devcontainer { file, base } => (
+            devcontainer::init(&cwd, file.as_deref(), base.as_ref())?,
             "commit these; then reopen the folder in a container, or run `devcontainer up`",
         ),
     };

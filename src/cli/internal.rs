@@ -11,7 +11,7 @@ use crate::debugger::{python, rank};
 use crate::error::Result;
 use crate::probe::cuda_order;
 use crate::probe::descendants::ProcessInfo;
-use crate::protocol::INIT_VERB;
+use crate::protocol::{INIT_VERB, OPEN_VERB};
 use crate::sys::signal_scope;
 use crate::ui::{self, Ui};
 use crate::workloads::stacks;
@@ -53,11 +53,14 @@ pub enum InternalVerb {
     #[command(hide = true, name = cuda_order::VERB)]
     CudaOrder,
     /// Choose a GPU for the devcontainer that is about to start
-    #[command(hide = true)]
-    PrepareDevcontainer {
-        #[arg(default_value = ".")]
-        opened_as: PathBuf,
-    },
+    #[command(hide = true, name = devcontainer::PREPARE_VERB)]
+    PrepareDevcontainer(devcontainer::Options),
+    /// Let others enter the directories of the image's own user
+    #[command(hide = true, name = OPEN_VERB)]
+    OpenDirectories { path: Option<PathBuf> },
+    /// Fail if the user cannot use the programs of a devcontainer's image
+    #[command(hide = true, name = init::devcontainer::CHECK_VERB)]
+    CheckAccess,
     /// Be the first process of a devcontainer
     #[command(hide = true, name = init::devcontainer::VERB)]
     DevcontainerInit,
@@ -106,9 +109,11 @@ impl InternalVerb {
             }
             Self::CudaOrder => ui::report([cuda_order::visible_uuids()?])?,
             Self::Kernel => doctor::launch_kernel()?,
-            Self::PrepareDevcontainer { opened_as } => {
-                devcontainer::prepare(Files::read(Ui::Normal)?, opened_as)?
+            Self::OpenDirectories { path } => init::image_access::open(path.as_deref()),
+            Self::PrepareDevcontainer(options) => {
+                devcontainer::prepare(Files::read(Ui::Normal)?, options)?
             }
+            Self::CheckAccess => init::image_access::check()?,
             Self::DevcontainerInit => init::devcontainer::main()?,
             Self::BoxHost => remote::serve_control_channel()?,
             Self::BoxSession { token } => return super::remote::serve_session(token),

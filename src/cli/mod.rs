@@ -111,10 +111,15 @@ pub fn main() -> u8 {
 
 impl Verb {
     /// Runs the verb, on this machine or on the one that `--host` names.
-    fn run(self) -> Result<u8> {
-        match &self {
+    fn run(mut self) -> Result<u8> {
+        match &mut self {
             Self::Internal(verb) => return verb.run(),
-            Self::Shim(_) => shim::refuse_toolkit_search()?,
+            Self::Shim(arguments) => {
+                shim::refuse_toolkit_search()?;
+                if let Some(status) = arguments.meet_editor()? {
+                    return Ok(status);
+                }
+            }
             _ => {}
         }
         let files = self.read_configuration();
@@ -142,7 +147,7 @@ impl Verb {
             Self::Logs(arguments) => logs::main(&arguments).map(succeeded),
             Self::Stop(arguments) => stop::main(&arguments).map(succeeded),
             Self::Build(arguments) => build::main(&arguments, files?).map(succeeded),
-            Self::Init(integration) => init::main(&integration).map(succeeded),
+            Self::Init(integration) => init::main(&integration, files).map(succeeded),
             Self::Clean(arguments) => clean::main(&arguments).map(succeeded),
             Self::Generate(output) => generate::main(&output).map(succeeded),
             Self::Shim(arguments) => shim::main(&arguments, files?),

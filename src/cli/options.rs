@@ -75,6 +75,7 @@ impl DebuggerOptions {
         let (commands, arguments) =
             (self.ex.clone(), self.gdb_arg.iter().cloned().chain(scripts).collect());
         GdbOptions {
+            is_for_editor: false,
             commands,
             arguments,
             is_batch: self.batch,

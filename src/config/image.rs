@@ -1,8 +1,9 @@
 //! Parses the settings that choose a container image.
 
 use std::fmt;
-use std::path::PathBuf;
 use std::str::FromStr;
+
+use super::Build;
 
 /// Where a box's root file system comes from.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -11,8 +12,7 @@ pub enum ImageChoice {
     #[default]
     None,
     Named(Reference),
-    /// Built from this Dockerfile.
-    Built(PathBuf),
+    Built(Build),
 }
 
 impl FromStr for ImageChoice {

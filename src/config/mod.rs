@@ -1,5 +1,6 @@
 //! Reads the system's, the user's and the project's configuration, and merges them in that order.
 
+mod build;
 mod deserialize;
 mod gpu;
 mod image;
@@ -14,6 +15,7 @@ use std::iter::repeat;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+pub use self::build::Build;
 pub use self::gpu::{Count, GpuId, Policy, Request};
 pub use self::image::{ImageChoice, Reference};
 pub use self::settings::Settings;
@@ -90,6 +92,10 @@ fn read(path: &Path, ui: Ui) -> Result<(String, Settings)> {
     let devices = settings.devices.iter().cloned().zip(repeat(origin("devices")));
     settings.origins = mounts.chain(devices).collect();
     Ok((text, settings))
+}
+
+pub fn has_project_file(directory: &Path) -> bool {
+    project_file(directory, Ui::Silent).is_some()
 }
 
 /// The nearest project file, in `cwd` or above it. `None` if another user owns it.

@@ -43,8 +43,7 @@ fn first_unsafe_setting(
     if layer.runtime == Some(RuntimeChoice::None) {
         return Some(("runtime", "run your command without a box", "none".into()));
     }
-    let has_image = layer.image.as_ref().is_some_and(|image| *image != ImageChoice::None);
-    if has_image && layer.tmp == Some(TmpChoice::Host) {
+    if layer.has_image() && layer.tmp == Some(TmpChoice::Host) {
         return Some(("tmp", "show the host's /tmp to its image", "host".into()));
     }
     if layer.mirror.is_some() {
@@ -53,10 +52,20 @@ fn first_unsafe_setting(
     if let Some(ToolchainChoice::At(path)) = &layer.toolchain {
         return Some(("toolchain", "name a toolchain's path", quoted(path.display())));
     }
-    if let Some(ImageChoice::Built(path)) = &layer.image
-        && !is_inside(path, project)
-    {
-        return Some(("build", "build from outside the project", quoted(path.display())));
+    if let Some(ImageChoice::Built(build)) = &layer.image {
+        let (context, dockerfile) = (&build.context, &build.dockerfile_path());
+        let paths = format!(
+            "context: {}, dockerfile: {}",
+            quoted(context.display()),
+            quoted(dockerfile.display())
+        );
+        if !is_inside(context, project) || !is_inside(dockerfile, project) {
+            return Some(("build", "build from outside the project", format!("{{{paths}}}")));
+        }
+        if let Some(argument) = build.arguments.iter().find(|it| it.value.is_none()) {
+            let value = format!("{{{paths}, args: [{}]}}", quoted(argument.name.display()));
+            return Some(("build", "forward your environment variables", value));
+        }
     }
     if let Some(device) = layer.devices.first() {
         return Some(("devices", "pass devices", format!("[{}]", quoted(device.display()))));

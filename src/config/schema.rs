@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::deserialize::{Boolean, Mapping, OneOrMore, Parsed};
 use super::{
-    Count, GpuId, HostChoice, ImageChoice, Mirror, Network, Policy, Request, RuntimeChoice,
+    Build, Count, GpuId, HostChoice, ImageChoice, Mirror, Network, Policy, Request, RuntimeChoice,
     Settings, TimeLimit, TmpChoice, ToolchainChoice, Variable, Wait,
 };
 use crate::lease::Share;
@@ -38,8 +38,8 @@ pub struct File {
     runtime: Option<Parsed<RuntimeChoice>>,
     /// A container image to use instead of the host's files, or `none`.
     image: Option<Parsed<ImageChoice>>,
-    /// A Dockerfile to build the image from. Set only one of `image` and `build`.
-    build: Option<Parsed<PathBuf>>,
+    /// A Dockerfile to build the image from, or the keys `context`, `dockerfile`, `target` and `args`, as in Compose. Set only one of `image` and `build`.
+    build: Option<Build>,
     /// Which cuda-gdb to use: `auto`, `host`, `12`, `13` or the path of a CUDA toolkit.
     toolchain: Option<Parsed<ToolchainChoice>>,
     /// The URL or the folder of a copy of the conda-forge channel.
@@ -71,11 +71,6 @@ impl File {
     pub fn into_settings(self) -> Result<Settings, (&'static str, &'static str)> {
         const ONLY_ONE: &str = "expected only one of gpu, gpu_count and no_gpu";
         let boolean = |Parsed(Boolean(value))| value;
-        let variable = |(name, value): (String, Option<String>)| Variable {
-            name: name.into(),
-            value: value.map(Into::into),
-            is_from_project: false,
-        };
         let named = self.gpu.map(|ids| ids.0).filter(|ids| !ids.is_empty());
         let gpus = match (named, self.gpu_count, self.no_gpu.map(boolean)) {
             (Some(_), Some(_), _) => return Err(("gpu_count", ONLY_ONE)),
@@ -88,7 +83,7 @@ impl File {
         };
         let image = match (self.image, self.build) {
             (Some(_), Some(_)) => return Err(("build", "expected only one of image and build")),
-            (image, build) => image.map(|it| it.0).or(build.map(|it| ImageChoice::Built(it.0))),
+            (image, build) => image.map(|it| it.0).or(build.map(ImageChoice::Built)),
         };
         Ok(Settings {
             image,
@@ -113,7 +108,7 @@ impl File {
             tmp: self.tmp.map(|it| it.0),
             mounts: self.mounts.map(|it| it.0).unwrap_or_default(),
             devices: self.devices.map(|it| it.0).unwrap_or_default(),
-            env: self.env.into_iter().flat_map(|it| it.0).map(variable).collect(),
+            env: self.env.into_iter().flat_map(|it| it.0).map(Variable::from_entry).collect(),
         })
     }
 }

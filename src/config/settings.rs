@@ -76,6 +76,10 @@ impl Settings {
             .0
     }
 
+    pub fn has_image(&self) -> bool {
+        self.image.as_ref().is_some_and(|image| *image != ImageChoice::None)
+    }
+
     /// Whether `--env` or the key `env` names this variable.
     pub fn sets(&self, name: &str) -> bool {
         self.env.iter().any(|variable| variable.name == name)
@@ -94,8 +98,9 @@ impl Settings {
         if let Some(ToolchainChoice::At(path)) = &mut self.toolchain {
             make_absolute(path);
         }
-        if let Some(ImageChoice::Built(path)) = &mut self.image {
-            make_absolute(path);
+        if let Some(ImageChoice::Built(build)) = &mut self.image {
+            make_absolute(&mut build.context);
+            build.resolve_short_form();
         }
         if let Some(Mirror::Folder(path)) = &mut self.mirror {
             make_absolute(path);

@@ -6,8 +6,6 @@ use std::os::unix::ffi::OsStrExt;
 
 use crate::error::{Error, Result};
 
-const GPU_VARIABLES: [&str; 2] = ["CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES"];
-
 /// `NAME=VALUE`, or a bare `NAME` that forwards the user's own value.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Variable {
@@ -21,6 +19,11 @@ pub struct Variable {
 impl Variable {
     /// The variables through which a program finds a display.
     pub const DISPLAY: [&str; 4] = ["DISPLAY", "WAYLAND_DISPLAY", "WAYLAND_SOCKET", "XAUTHORITY"];
+    pub const GPUS: [&str; 2] = ["CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES"];
+
+    pub(super) fn from_entry((name, value): (String, Option<String>)) -> Self {
+        Self { name: name.into(), value: value.map(Into::into), is_from_project: false }
+    }
 
     pub fn parse(text: &OsStr) -> Self {
         let mut parts = text.as_bytes().splitn(2, |&byte| byte == b'=');
@@ -38,7 +41,7 @@ impl Variable {
         let shown = OsStr::from_bytes(parts.next().unwrap_or_default()).display();
         let (why, hint) = if is_one_of(&Self::DISPLAY) {
             ("a box has no display", "run the graphical part outside the box")
-        } else if is_one_of(&GPU_VARIABLES) {
+        } else if is_one_of(&Self::GPUS) {
             ("cudabox sets it to match the box's GPUs", "choose GPUs with --gpu")
         } else if name == "TMPDIR" {
             ("cudabox chooses it from your own TMPDIR", "export TMPDIR before you start cudabox")

@@ -26,6 +26,8 @@ pub struct GdbOptions {
     pub arguments: Vec<OsString>,
     pub is_batch: bool,
     pub uses_tui: bool,
+    /// An editor drives cuda-gdb through its machine interface.
+    pub is_for_editor: bool,
     /// In a detached session, the token that marks the events of `console.py`.
     pub console_token: Option<String>,
 }
@@ -64,7 +66,8 @@ impl GdbOptions {
     pub fn startup(&self) -> Startup {
         Startup {
             // The user's own arguments may name scripts, which expect cuda-gdb to have all symbols.
-            defers_symbols: self.arguments.is_empty(),
+            defers_symbols: self.arguments.is_empty() || self.is_for_editor,
+            is_for_editor: self.is_for_editor,
             console_token: self.console_token.clone(),
             ..Startup::default()
         }
@@ -118,6 +121,7 @@ impl GdbOptions {
         Streams {
             is_interactive: !self.is_batch,
             ends_when_terminal_closes: true,
+            ends_when_input_closes: self.is_for_editor,
             ..Streams::default()
         }
     }

@@ -7,76 +7,111 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use rustix::process::getegid;
 use serde_json::{Map, Value, json};
 
-use crate::config::Reference;
 use crate::editors::vscode;
 use crate::error::{Context, Error, Result};
+use crate::init::devcontainer::CHECK_VERB;
+use crate::probe::user;
 use crate::protocol::inside;
 use crate::sys::fs::replace;
 
-const DIRECTORY: &str = ".devcontainer";
-const GENERATED: &str = "compose.generated.yaml";
-const SERVICE: &str = "cudabox";
+pub const DIRECTORY: &str = ".devcontainer";
+pub const GENERATED: &str = "compose.generated.yaml";
+pub const SERVICE: &str = "cudabox";
+pub const PREPARE_VERB: &str = "prepare-devcontainer";
 
-/// Writes the files that are to be committed, and returns their paths.
-pub fn write(project: &Path, base: &Reference) -> Result<Vec<PathBuf>> {
-    let files = files(base)?.map(|(name, text)| (project.join(DIRECTORY).join(name), text));
-    let differs = |(path, text): &&(PathBuf, String)| {
-        path.symlink_metadata().is_ok() && fs::read_to_string(path).ok().as_ref() != Some(text)
-    };
-    let mut conflicts: Vec<_> =
-        files.iter().filter(differs).map(|(path, _)| path.clone()).collect();
-    conflicts.extend(Some(project.join(".devcontainer.json")).filter(|path| path.exists()));
-    if conflicts.is_empty() {
-        files.iter().try_for_each(|(path, text)| replace(path, text.as_bytes(), 0o644))?;
-        return Ok(files.map(|(path, _)| path).into());
-    }
-    let mut error = Error::new("this project has a devcontainer already, so nothing was written")
-        .causes(conflicts.iter().map(|path| format!("{} exists", path.display())));
-    for (path, text) in
-        files.iter().filter(|(path, text)| fs::read_to_string(path).ok().as_ref() != Some(text))
-    {
-        error = error.hint(format!("add this to {}:", path.display())).verbatim(text.lines());
-    }
-    Err(error)
-}
-
-fn files(base: &Reference) -> Result<[(&'static str, String); 3]> {
-    let (bin, driver) = (format!("{}/bin", inside::ROOT), inside::DRIVER);
-    let debugger = format!("{bin}/cuda-gdb");
-    let launch =
-        vscode::configuration(&debugger).map(|(key, value)| (key.to_owned(), value.into()));
-    let definition = json!({
-        "initializeCommand": ["cudabox", "prepare-devcontainer", "${localWorkspaceFolder}"],
+/// The paths and texts of a new devcontainer's files.
+pub fn fresh(base: &str) -> Result<[(PathBuf, String); 2]> {
+    let user = names_its_user(base).then(remote_user);
+    let mut definition = json!({
+        "initializeCommand": prepare_command(user.as_deref()),
         "dockerComposeFile": ["compose.yaml", GENERATED],
         "service": SERVICE,
         "workspaceFolder": "${localWorkspaceFolder}",
         "updateRemoteUserUID": false,
-        "remoteEnv": {
-            "PATH": format!("{bin}:${{containerEnv:PATH:/usr/bin}}"),
-            "LD_LIBRARY_PATH": format!("{driver}:${{containerEnv:LD_LIBRARY_PATH:{driver}}}"),
-        },
+        "postStartCommand": check_command(),
+        "remoteEnv": remote_variables(&Value::Null),
         "customizations": {"vscode": {
             "extensions": [vscode::EXTENSION],
-            "settings": {"launch": {"version": "0.2.0", "configurations": [Map::from_iter(launch)]}},
+            "settings": {"launch": launch_settings()},
         }},
     });
+    user.into_iter().for_each(|user| definition["remoteUser"] = user.into());
     let definition = serde_json::to_string_pretty(&definition).context("cannot write JSON")?;
-    let compose = format!(
-        "# At each start, cudabox adds the GPU, the driver, the debugger and you in {GENERATED}.\n\
-         services:\n  {SERVICE}:\n    image: \"{base}\"\n"
-    );
+    let compose = format!("{}services:\n  {SERVICE}:\n    image: \"{base}\"\n", compose_heading());
+    let directory = Path::new(DIRECTORY);
     Ok([
-        ("devcontainer.json", definition + "\n"),
-        ("compose.yaml", compose),
-        (".gitignore", format!("{GENERATED}\n")),
+        (directory.join("compose.yaml"), compose),
+        (directory.join("devcontainer.json"), definition + "\n"),
     ])
 }
 
+pub fn prepare_command(remote_user: Option<&str>) -> Vec<String> {
+    let command = ["cudabox", PREPARE_VERB, "${localWorkspaceFolder}"].map(Into::into);
+    command.into_iter().chain(remote_user.map(|user| format!("--user={user}"))).collect()
+}
+
+/// The editor shows this command's error.
+pub fn check_command() -> Value {
+    let path = |name| inside::path(name);
+    json!([
+        path(inside::LOADER),
+        "--library-path",
+        path(inside::LIBRARIES),
+        path(inside::INIT),
+        CHECK_VERB
+    ])
+}
+
+/// Whether this text names one of Microsoft's images, which have a `remoteUser` in a label.
+pub fn names_its_user(text: &str) -> bool {
+    text.contains("/devcontainers/")
+}
+
+/// Only another `remoteUser` overrides an image's own. Docker would look a name up in the image, so
+/// it must be numbers.
+pub fn remote_user() -> String {
+    format!("${{localEnv:UID:{}}}:${{localEnv:GID:{}}}", user::uid(), getegid().as_raw())
+}
+
+/// Fails unless the editor is about to enter the container as this user.
+pub fn check_remote_user(given: &str) -> Result<()> {
+    let own = format!("{}:{}", user::uid(), getegid().as_raw());
+    (given == own).then_some(()).ok_or_else(|| {
+        Error::new(format!("the editor would enter the container as {given}, and you are {own}"))
+            .hint("run `export UID GID=$(id -g)`, and start the editor from that shell")
+    })
+}
+
+pub fn compose_heading() -> String {
+    format!(
+        "# At each start, cudabox adds the GPU, the driver, the debugger and you in {GENERATED}.\n"
+    )
+}
+
+/// cudabox's part of `remoteEnv`, given the project's `own`.
+pub fn remote_variables(own: &Value) -> Map<String, Value> {
+    let bin = format!("{}/bin", inside::ROOT);
+    let lists = [("PATH", &*bin, "/usr/bin"), ("LD_LIBRARY_PATH", inside::DRIVER, inside::DRIVER)];
+    let lists = lists.map(|(name, first, default)| {
+        let images = format!("${{containerEnv:{name}:{default}}}");
+        (name, format!("{first}:{}", own[name].as_str().unwrap_or(&images)))
+    });
+    // VS Code forwards the display into every container, and has no setting for X11.
+    let displays = ["DISPLAY", "WAYLAND_DISPLAY"].map(|name| (name, String::new()));
+    lists.into_iter().chain(displays).map(|(name, value)| (name.into(), value.into())).collect()
+}
+
+pub fn launch_settings() -> Value {
+    let debugger = format!("{}/bin/cuda-gdb", inside::ROOT);
+    json!({"version": "0.2.0", "configurations": vscode::configurations(&debugger, vscode::PYTHON_ON_PATH)})
+}
+
 /// The generated file's text. Each `$` is doubled, so that Compose does not read a variable.
-pub fn generated(project_name: &str, service: &Value) -> Result<String> {
-    let file = json!({"name": project_name, "services": {SERVICE: service}});
+pub fn generated(project_name: &str, service: &str, keys: &Value) -> Result<String> {
+    let file = json!({"name": project_name, "services": {service: keys}});
     let file = serde_json::to_string_pretty(&file).context("cannot write JSON")?;
     Ok(format!(
         "# Written by cudabox for this machine and this start.\n{}\n",

@@ -1,14 +1,20 @@
-//! A devcontainer's `initializeCommand`: chooses its GPUs, and writes its Compose file.
+//! Sets up a devcontainer. At each start its `initializeCommand`, [`prepare`], chooses its GPUs and
+//! writes its Compose file.
 
 mod choice;
+mod compose_files;
+mod convert;
 mod files;
+mod init;
+mod service;
 mod state;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value};
 
-pub use self::files::write;
+pub use self::files::PREPARE_VERB;
+pub use self::init::init;
 use self::state::DevcontainerState;
 use crate::config::{Files, Settings, TmpChoice};
 use crate::error::{Context, Result};
@@ -22,7 +28,9 @@ use crate::ui::Ui;
 
 /// The only variables that go into the Compose file. Users set any others with `remoteEnv` in
 /// `devcontainer.json`.
-const VARIABLES: [&str; 6] = [
+const VARIABLES: [&str; 8] = [
+    "CUDBG_USE_LEGACY_DEBUGGER",
+    "CUDA_DEVICE_ORDER",
     "CUDA_DEBUGGER_SOFTWARE_PREEMPTION",
     "CUDA_VISIBLE_DEVICES",
     "HOME",
@@ -31,11 +39,28 @@ const VARIABLES: [&str; 6] = [
     "USER",
 ];
 
-/// `opened_as` is the editor's path to the working directory, which may contain symbolic links.
-pub fn prepare(configuration: Files, opened_as: &Path) -> Result<()> {
+/// The arguments of [`prepare`]. Users have them in their `devcontainer.json`.
+#[derive(Debug, clap::Args)]
+pub struct Options {
+    /// The editor's path to the working directory, which may contain symbolic links.
+    #[arg(default_value = ".")]
+    opened_as: PathBuf,
+    #[arg(long, default_value = files::SERVICE)]
+    service: String,
+    /// The project's own Compose files decide the container's network.
+    #[arg(long)]
+    own_network: bool,
+    /// The value of `remoteUser`.
+    #[arg(long)]
+    user: Option<String>,
+}
+
+pub fn prepare(configuration: Files, options: &Options) -> Result<()> {
+    let opened_as = &options.opened_as;
     let (project, ui) = (configuration.cwd.clone(), Ui::Normal);
     let invocation = Invocation::new(configuration, settings(&project, opened_as), ui)?;
     files::check(&project)?;
+    options.user.as_deref().map(files::check_remote_user).transpose()?;
     let state = DevcontainerState::of(&project)?;
     let (name, docker) = (state.compose_project(), Connection::to(Engine::Docker)?);
     let existing = docker.devcontainer(&name)?;
@@ -70,7 +95,10 @@ pub fn prepare(configuration: Files, opened_as: &Path) -> Result<()> {
             .push(Mount::writable(devices::control(), StartPermit::HOST_CONTROL_NODE));
     }
     state.create_files(&plan)?;
-    let service = Service::new(&plan, VERB, variables(&plan))?;
+    let mut service = Service::new(&plan, VERB, variables(&plan))?;
+    if options.own_network {
+        service.keys.as_object_mut().map(|keys| keys.shift_remove("network_mode"));
+    }
     match existing.as_ref().filter(|container| !container.matches(&service)) {
         Some(outdated) if outdated.is_running => {
             ui.notice("new settings apply once it is rebuilt or stopped")
@@ -90,7 +118,7 @@ pub fn prepare(configuration: Files, opened_as: &Path) -> Result<()> {
         setup: plan.job.setup.clone(),
         predecessor: running.map(|container| container.id.clone()),
     };
-    let compose = files::generated(&name, &service.keys)?;
+    let compose = files::generated(&name, &options.service, &service.keys)?;
     state.grant_permit(&permit, &compose).context(failure)?;
     [plan.launch_line()].iter().chain(&plan.notes).for_each(|line| ui.note(line));
     files::install_generated(&project, &compose)

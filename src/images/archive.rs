@@ -1,7 +1,7 @@
 //! Packs the files of an image build into a tar archive.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Seek};
 
 use crate::error::{Context, Result};
 use crate::probe::storage;
@@ -18,7 +18,8 @@ pub fn create(fill: impl FnOnce(&mut tar::Builder<File>) -> io::Result<()>) -> R
         // Omit owners and times, so that all checkouts of a project share the same cached layers.
         archive.mode(tar::HeaderMode::Deterministic);
         fill(&mut archive)?;
-        archive.into_inner()
+        let mut file = archive.into_inner()?;
+        file.rewind().map(|()| file)
     };
     pack()
         .context("cannot pack the build's files")

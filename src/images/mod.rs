@@ -1,17 +1,14 @@
 //! Finds, pulls or builds the image that a box runs on.
 
 mod archive;
-mod context;
-mod dockerfile;
 mod project;
 mod toolchain;
 
-use self::project::ProjectImage;
 pub use self::toolchain::with_toolchain;
 use crate::config::{ImageChoice, RuntimeChoice};
 use crate::error::Result;
 use crate::plan::Image;
-use crate::runtime::Connection;
+use crate::runtime::{BuildSource, Connection};
 use crate::ui::Ui;
 
 /// Returns the chosen image, after pulling or building it if it is missing. A dry run returns a
@@ -40,19 +37,17 @@ pub fn provide(
         ImageChoice::Named(reference) => {
             Connection::first(runtime)?.find_or_pull(reference, ui).map(Some)
         }
-        ImageChoice::Built(dockerfile) => {
-            let project = ProjectImage::read(dockerfile)?;
-            let connection = Connection::first(runtime)?;
-            if let Some(image) = find_or_placeholder(&connection, &project.spec.name, "built")? {
+        ImageChoice::Built(build) => {
+            let (name, connection) = (project::image_name(build)?, Connection::first(runtime)?);
+            if let Some(image) = find_or_placeholder(&connection, &name, "built")? {
                 return Ok(Some(image));
             }
-            ui.note(format!("building {}", dockerfile.display()));
+            ui.note(format!("building {}", build.dockerfile_path().display()));
             let engine = connection.engine();
-            // Packing may take a long time, and Podman's service exits when it is idle. So connect
-            // again afterwards.
+            // Podman's service exits when it is idle, so connect again after the build.
             drop(connection);
-            let context = archive::create(|archive| project.pack(archive))?;
-            Connection::to(engine)?.build(&project.spec, context, ui).map(Some)
+            engine.build(&name, BuildSource::Project(build), ui)?;
+            Connection::to(engine)?.require(&name).map(Some)
         }
     }
 }

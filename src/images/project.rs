@@ -1,91 +1,135 @@
-//! Prepares the build of a project's own Dockerfile.
+//! Names a project's image after the state of its inputs, so that an unchanged project starts
+//! without asking the engine's builder.
 //!
-//! Only the files that the Dockerfile copies are sent to the engine (Docker or Podman). So an edit
-//! to another file does not cause a rebuild, and the engine receives no unrelated file.
+//! The name may change although the image does not. That costs only a build from the engine's
+//! cache. So wherever it is not certain that a file is no input, it counts as one.
 
-use std::collections::HashMap;
-use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Read};
-use std::os::unix::ffi::OsStrExt;
+use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
+use walkdir::WalkDir;
 
-use super::context::copied_files;
-use super::dockerfile;
+use crate::config::Build;
 use crate::error::{Context, Error, Result};
-use crate::runtime::{BuildSpec, OWN_IMAGES};
-use crate::sys::fs::file_name;
+use crate::runtime::OWN_IMAGES;
 
-pub struct ProjectImage {
-    pub spec: BuildSpec,
-    context: PathBuf,
-    /// The files to send to the engine, relative to `context`.
-    files: Vec<PathBuf>,
-}
-
-impl ProjectImage {
-    pub fn read(path: &Path) -> Result<Self> {
-        let failure = format!("cannot read {}", path.display());
-        if !path.is_file() {
-            return Err(Error::new(failure)
-                .cause("there is no such file")
-                .hint("set `build:` to the path of a Dockerfile"));
-        }
-        let path = path.canonicalize().context(&failure)?;
-        let text = fs::read_to_string(&path)
-            .context(&failure)
-            .map_err(|it| it.hint("save it as UTF-8"))?;
-        let (context, dockerfile) = (path.parent().unwrap_or(&path).to_owned(), file_name(&path));
-        let inputs = dockerfile::inputs(&text);
-
-        let failure = format!("cannot read the build's files in {}", context.display());
-        let mut files = copied_files(&context, &inputs.sources).context(&failure)?;
-        files.retain(|file| file != Path::new(&dockerfile));
-        files.push(dockerfile.clone().into());
-        let hash = hash(&context, &files).context(failure)?;
-        let name = format!("{OWN_IMAGES}-project:{hash}");
-        let spec = BuildSpec { name, dockerfile, arguments: HashMap::new(), bases: inputs.bases };
-        Ok(Self { spec, context, files })
+pub fn image_name(build: &Build) -> Result<String> {
+    let (dockerfile, context) = (build.dockerfile_path(), &build.context);
+    let failure = format!("cannot read {}", dockerfile.display());
+    if !dockerfile.is_file() {
+        return Err(Error::new(failure).cause("there is no such file").hint(
+            "set `build:` to the path of a Dockerfile; its key `dockerfile` starts at `context`",
+        ));
     }
+    let text = fs::read_to_string(&dockerfile)
+        .context(failure)
+        .map_err(|it| it.hint("save it as UTF-8"))?;
+    // A Dockerfile's own list comes before that of the context.
+    let lists = [dockerfile.with_added_extension("dockerignore"), context.join(".dockerignore")];
+    let ignored = lists.iter().find_map(|it| fs::read_to_string(it).ok()).unwrap_or_default();
 
-    pub fn pack(&self, archive: &mut tar::Builder<File>) -> io::Result<()> {
-        self.files.iter().try_for_each(|name| {
-            let path = self.context.join(name);
-            let (file, mut header) = (path.symlink_metadata()?, tar::Header::new_gnu());
-            header.set_metadata_in_mode(&file, tar::HeaderMode::Deterministic);
-            // Restore the permissions: `Deterministic` makes a private file readable by everyone.
-            header.set_mode(file.mode() & 0o7777);
-            match file.file_type() {
-                kind if kind.is_symlink() => {
-                    archive.append_link(&mut header, name, fs::read_link(path)?)
-                }
-                kind if kind.is_dir() => archive.append_data(&mut header, name, io::empty()),
-                _ => archive.append_data(&mut header, name, File::open(path)?.take(file.len())),
-            }
-        })
-    }
-}
-
-/// The image's tag. A change to this calculation makes every user rebuild their image.
-fn hash(context: &Path, files: &[PathBuf]) -> io::Result<String> {
     let mut digest = Sha256::new();
-    for name in files {
-        let path = context.join(name);
-        let file = path.symlink_metadata()?;
-        let size = if file.is_file() { file.len() } else { 0 };
-        digest.update(format!("{name:?} {:o} {size}", file.mode()));
-        if file.is_symlink() {
-            digest.update(fs::read_link(path)?.as_os_str().as_bytes());
-        } else if file.is_file() {
-            let mut content = BufReader::new(File::open(path)?);
-            while let chunk @ [_, ..] = content.fill_buf()? {
-                digest.update(chunk);
-                let length = chunk.len();
-                content.consume(length);
-            }
+    digest.update(format!("{:?}", (context, &text, &ignored, &build.target)));
+    for argument in &build.arguments {
+        let value = argument.value.clone().or_else(|| std::env::var_os(&argument.name));
+        digest.update(format!("{:?}", (&argument.name, value)));
+    }
+    let skipped = Vec::from_iter(surely_ignored(&ignored).map(|path| context.join(path)));
+    for source in sources(&text) {
+        let files = WalkDir::new(context.join(source)).sort_by_file_name().into_iter();
+        let files = files.filter_entry(|file| !skipped.iter().any(|it| it == file.path()));
+        // The builder reports a file that it needs and cannot read.
+        for file in files.flatten() {
+            let Ok(state) = file.path().metadata().or_else(|_| file.path().symlink_metadata())
+            else {
+                continue;
+            };
+            let change =
+                (!state.is_dir()).then(|| (state.ino(), state.ctime(), state.ctime_nsec()));
+            digest.update(format!("{:?}", (file.path(), state.mode(), change)));
         }
     }
-    Ok(hex::encode(&digest.finalize()[..6]))
+    Ok(format!("{OWN_IMAGES}-project:{}", hex::encode(&digest.finalize()[..6])))
+}
+
+/// The files and directories of the context that a Dockerfile may read. An empty path is all of it.
+fn sources(dockerfile: &str) -> Vec<PathBuf> {
+    let lines = dockerfile.trim_start_matches('\u{feff}').lines().map(str::trim);
+    let lines = Vec::from_iter(lines.filter(|line| !line.is_empty() && !line.starts_with('#')));
+    let mut sources = Vec::new();
+    for instruction in lines.join("\n").replace("\\\n", " ").lines() {
+        let (flags, words): (Vec<_>, Vec<_>) =
+            instruction.split_whitespace().partition(|word| word.starts_with("--"));
+        let binds_context = |flag: &&str| {
+            let others = ["from=", "type=cache", "type=tmpfs", "type=secret", "type=ssh"];
+            flag.starts_with("--mount") && !others.iter().any(|it| flag.contains(it))
+        };
+        sources.extend(flags.iter().any(binds_context).then(PathBuf::new));
+        let [keyword, paths @ .., destination] = &words[..] else { continue };
+        let copies = ["COPY", "ADD"].iter().any(|it| it.eq_ignore_ascii_case(keyword));
+        if copies && !flags.iter().any(|flag| flag.starts_with("--from=")) {
+            sources.extend(paths.iter().map(|path| literal_start(path)));
+            sources.extend((paths.is_empty() || *destination == "`").then(PathBuf::new));
+        }
+    }
+    sources.sort();
+    sources.dedup_by(|later, earlier| later.starts_with(earlier));
+    sources
+}
+
+/// The leading parts of a path that have no wildcard, variable or quote.
+fn literal_start(path: &str) -> PathBuf {
+    if path.contains(['"', '\'', '\\']) || path.contains("..") {
+        return PathBuf::new();
+    }
+    let parts = path.split('/').filter(|part| !["", "."].contains(part));
+    parts.take_while(|part| !part.contains(['*', '?', '[', '$'])).collect()
+}
+
+/// The paths that a `.dockerignore` names in full, after its last exception.
+fn surely_ignored(list: &str) -> impl Iterator<Item = &Path> {
+    let lines = list.trim_start_matches('\u{feff}').lines().map(str::trim).rev();
+    let lines = lines.take_while(|line| !line.starts_with('!'));
+    let paths = lines.filter(|line| !line.starts_with('#') && !line.contains(['[', '\\']));
+    paths.map(|line| line.trim_matches('/')).filter(|it| !["", "."].contains(it)).map(Path::new)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_that_may_be_read_is_a_source() {
+        for (dockerfile, expected) in [
+            (
+                "\u{feff}copy --chown=1 one \\\r\n  # why\r\n\r\n  ./two/*.txt /to/",
+                &["one", "two"][..],
+            ),
+            ("COPY a/b /\nADD a /\nCOPY --from=tools /x /y\n# COPY no /", &["a"]),
+            ("RUN --mount=type=cache,target=/c make", &[]),
+            ("RUN --mount=target=/src make", &[""]),
+            ("COPY a /\nCOPY $DIR /d", &[""]),
+            ("COPY [\"a b\",\"/c\"]", &[""]),
+            ("COPY [\"a\",\"/c\"]", &[""]),
+            ("# escape=`\nCOPY a `\n b /", &[""]),
+        ] {
+            assert_eq!(sources(dockerfile), Vec::from_iter(expected.iter().map(PathBuf::from)));
+        }
+    }
+
+    #[test]
+    fn a_path_that_an_exception_may_restore_is_not_skipped() {
+        let skipped = Vec::from_iter(surely_ignored("data\n!data/keep\r\n/build/\n# why\n\n"));
+        assert_eq!(skipped, [Path::new("build")]);
+    }
+
+    #[test]
+    fn the_sources_of_mutations_stay_inside_the_context() {
+        crate::fuzz::text(&["FROM a\nCOPY /a/../b \\\n c/* d\nADD [\"a\", \"b\"]"], |text| {
+            let is_inside = |it: &PathBuf| it.is_relative() && !it.iter().any(|part| part == "..");
+            assert!(sources(text).iter().all(is_inside));
+        });
+    }
 }

@@ -1,7 +1,6 @@
 //! Builds the image for `cudabox build`: a base image plus a pinned toolchain (the CUDA tools that
 //! cudabox downloads).
 
-use std::collections::HashMap;
 use std::path::Path;
 
 use sha2::{Digest, Sha256};
@@ -10,7 +9,7 @@ use tar::EntryType;
 use crate::config::{Reference, Settings};
 use crate::error::Result;
 use crate::plan::Image;
-use crate::runtime::{BuildSpec, Connection, OWN_IMAGES, tar_header};
+use crate::runtime::{BuildSource, Connection, OWN_IMAGES, tar_header};
 use crate::toolchain::{ON_PATH, Pinned};
 use crate::ui::Ui;
 
@@ -29,13 +28,8 @@ pub fn with_toolchain(
     let content =
         [DOCKERFILE, &connection.find_or_pull(base, ui)?.id, &pinned.checksums()].concat();
     let hash = hex::encode(&Sha256::digest(content)[..6]);
-    let spec = BuildSpec {
-        name: format!("{OWN_IMAGES}-toolchain:{}-{hash}", pinned.release),
-        dockerfile: "Dockerfile".into(),
-        arguments: HashMap::from([("BASE".into(), base.to_string())]),
-        bases: Vec::new(),
-    };
-    if let Some(image) = connection.find(&spec.name)? {
+    let name = format!("{OWN_IMAGES}-toolchain:{}-{hash}", pinned.release);
+    if let Some(image) = connection.find(&name)? {
         ui.note("the image is up to date");
         return Ok((connection, image));
     }
@@ -49,7 +43,7 @@ pub fn with_toolchain(
     let context = pinned.export(destination, settings.mirror.as_ref(), ui, |prefix| {
         super::archive::create(|archive| {
             let mut header = tar_header(EntryType::Regular, DOCKERFILE.len());
-            archive.append_data(&mut header, &spec.dockerfile, DOCKERFILE.as_bytes())?;
+            archive.append_data(&mut header, "Dockerfile", DOCKERFILE.as_bytes())?;
             archive.append_dir_all("cudabox/toolchain", prefix)?;
             // Link only the tools. The toolchain's whole `bin` would put a second Python on PATH.
             ON_PATH.iter().try_for_each(|tool| {
@@ -59,7 +53,8 @@ pub fn with_toolchain(
             })
         })
     })?;
+    engine.build(&name, BuildSource::Archive(context, format!("BASE={base}")), ui)?;
     let connection = Connection::to(engine)?;
-    let image = connection.build(&spec, context, ui)?;
+    let image = connection.require(&name)?;
     Ok((connection, image))
 }

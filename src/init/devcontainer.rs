@@ -21,6 +21,8 @@ use crate::toolchain::InUse;
 
 /// The hidden verb that runs [`main`]. Existing containers call it by this name.
 pub const VERB: &str = "box-lodger";
+/// The hidden verb that runs [`check`](super::image_access::check). `devcontainer.json` names it.
+pub const CHECK_VERB: &str = "box-check-access";
 
 /// What the host has decided for one start of the container. It is stored as JSON, so its keys must
 /// stay as they are. It does not contain the value of any environment variable.

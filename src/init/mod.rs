@@ -9,6 +9,7 @@
 
 mod detach;
 pub mod devcontainer;
+pub mod image_access;
 mod listeners;
 mod pid_range;
 mod program;
@@ -111,8 +112,12 @@ impl Init {
 
     fn run_job(&mut self) -> Result<Exit> {
         let (job, spawner) = self.receive_job()?;
-        if job.program_check.is_some_and(|check| check.is_in_image) {
+        if let Some(check) = job.program_check.filter(|check| check.is_in_image) {
             program::check_glibc()?;
+            image_access::ensure(
+                &job.environment.iter().cloned().collect(),
+                job.argv[check.index].as_ref(),
+            )?;
         }
         let ignored = spawner.ignored_signals();
         if let Some(compile) = &job.compile {

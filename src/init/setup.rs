@@ -7,6 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::path::Path;
 
+use crate::config::Variable;
 use crate::error::{Context, Result};
 use crate::protocol::Setup;
 
@@ -40,7 +41,9 @@ fn write_launcher(script: &Path, tool: &Path) -> io::Result<()> {
         return symlink(tool, script);
     }
     let tool = shlex::bytes::try_quote(tool.as_os_str().as_bytes()).map_err(io::Error::other)?;
-    write_script(script, &[b"#!/bin/sh\nexec ", &*tool, b" \"$@\"\n"].concat())
+    // In a devcontainer, VS Code sets these variables for whatever it starts.
+    let start = format!("#!/bin/sh\nunset {}\nexec ", Variable::DISPLAY.join(" "));
+    write_script(script, &[start.as_bytes(), &tool, b" \"$@\"\n"].concat())
 }
 
 fn write_script(script: &Path, text: &[u8]) -> io::Result<()> {

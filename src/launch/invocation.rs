@@ -54,7 +54,7 @@ impl Invocation {
     }
 
     pub fn has_image(&self) -> bool {
-        self.settings.image.as_ref().is_some_and(|image| *image != ImageChoice::None)
+        self.settings.has_image()
     }
 
     /// The project's directory, which is mounted from the host when a box runs an image.

@@ -289,6 +289,7 @@ impl<'a> Launch<'a> {
             if is_debugger {
                 let executable =
                     workload.program().and_then(|program| program.executable.as_deref());
+                let executable = executable.or(workload.named_program.as_deref());
                 let prerequisites = Prerequisites::probe(driver, executable, environment);
                 warnings.extend(plan::preflight(driver, &prerequisites, capabilities)?);
             }

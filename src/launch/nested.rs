@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::{env, fs};
 
 use super::GpuSurvey;
-use crate::config::{GpuId, ImageChoice, Request, RuntimeChoice, Settings};
+use crate::config::{GpuId, Request, RuntimeChoice, Settings};
 use crate::lease::{self, GpuKey, SessionId};
 use crate::plan::SESSION_VARIABLE;
 use crate::probe::machine::Machine;
@@ -36,7 +36,7 @@ impl OuterSession {
     /// The settings of the inner launch. What the files say about the box and its GPUs is left out,
     /// because the outer launch has already applied that.
     pub fn inner_settings(files: Settings, flags: Settings) -> Settings {
-        let needs_box = flags.image.as_ref().is_some_and(|image| *image != ImageChoice::None)
+        let needs_box = flags.has_image()
             || flags.network.is_some()
             || flags.tmp.is_some()
             || !flags.mounts.is_empty();

@@ -5,7 +5,7 @@ use crate::config::ToolchainChoice;
 use crate::error::{Error, Result};
 use crate::plan::{ToolFiles, Tools, Workload};
 use crate::probe::toolkit::Feature;
-use crate::probe::{devices, host_compiler};
+use crate::probe::{devices, host_compiler, libraries};
 use crate::toolchain::{self, InUse, Pinned, Target, Toolchain};
 
 pub(super) struct Toolchains {
@@ -78,6 +78,7 @@ impl Toolchains {
     }
 
     pub fn files(&self) -> Tools {
+        let files_of = |toolchain| files_of(toolchain, &self.target);
         Tools {
             debugger: files_of(&self.debugger),
             compiler: self.compiler.as_ref().map(files_of),
@@ -100,8 +101,12 @@ fn lacks(debugger: &Toolchain, feature: Feature) -> String {
     format!("{debugger} has no {feature}, so {loss} will not work")
 }
 
-fn files_of(toolchain: &Toolchain) -> ToolFiles {
+fn files_of(toolchain: &Toolchain, target: &Target) -> ToolFiles {
+    let needs_libraries = target.is_for_image && toolchain.pinned.is_none();
+    let libraries =
+        needs_libraries.then(|| libraries::of(&toolchain.tool.path, &Default::default()));
     ToolFiles {
+        libraries: libraries.and_then(Result::ok).unwrap_or_default(),
         path: toolchain.tool.path.clone(),
         root: toolchain.root().into(),
         programs: toolchain.programs(),

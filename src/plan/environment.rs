@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 use super::tmpdir::{INDUCTOR_CACHE, TmpdirPlan};
-use super::{Placement, PlanInputs};
+use super::{ImageInputs, Placement, PlanInputs};
 use crate::config::{Request, Variable};
 use crate::error::Result;
 use crate::probe::cuda_order::are_alike;
@@ -18,6 +18,7 @@ use crate::select::gpu::Preemption;
 /// Set in a session that has no box, so that a nested cudabox can find that session's GPUs.
 pub const SESSION_VARIABLE: &str = "CUDABOX_SESSION";
 pub(super) const MPS_DIRECTORY: &str = "CUDA_MPS_PIPE_DIRECTORY";
+pub(super) const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
 pub(super) const VISIBLE_DEVICES: &str = "CUDA_VISIBLE_DEVICES";
 
 /// What `execvp` searches when there is no `PATH`.
@@ -65,10 +66,7 @@ impl Variables {
         let preloads = inputs.workload.preloads_driver && !inputs.gpus.statuses().is_empty();
         let preload = preloads.then_some(&("LD_PRELOAD", driver::CUDA));
         for (name, options) in inputs.workload.appended_options.iter().chain(preload) {
-            let list = variables.environment.entry(name.into()).or_default();
-            list.push(if list.is_empty() { "" } else { " " });
-            list.push(options);
-            variables.changes.push(format!("{name} ends with {options}"));
+            variables.append(name, " ", options);
         }
         variables
     }
@@ -112,10 +110,22 @@ impl Variables {
         if !inputs.settings.sets("HOME") {
             self.set("HOME", home);
         }
+        let Some(ImageInputs { image, imports, .. }) = &inputs.image else { return };
+        // `pip install --user` has put packages in the home of the image's own user.
+        let search = image.environment.get(OsStr::new("PATH")).into_iter();
+        let user_base =
+            search.flat_map(std::env::split_paths).find(|it| it.ends_with(".local/bin"));
+        if let Some(base) = user_base.as_deref().and_then(Path::parent)
+            && !self.environment.contains_key(OsStr::new("PYTHONUSERBASE"))
+        {
+            self.set("PYTHONUSERBASE", base);
+        }
         // The host's driver must come before any cuda-compat driver in the image, because GeForce
-        // cards do not work with cuda-compat.
-        if inputs.image.as_ref().is_some_and(|image| !image.imports.driver.is_empty()) {
-            self.prepend("LD_LIBRARY_PATH", inside::DRIVER.as_ref());
+        // cards do not work with cuda-compat. Only the user can know better.
+        match inputs.has_own_library_path() {
+            _ if imports.driver.is_empty() => {}
+            true => self.append(LIBRARY_PATH, ":", inside::DRIVER),
+            false => self.prepend(LIBRARY_PATH, inside::DRIVER.as_ref()),
         }
     }
 
@@ -145,6 +155,13 @@ impl Variables {
         was_set.then(|| {
             format!("the box does not use your MPS server; to use it, add --env {MPS_DIRECTORY}")
         })
+    }
+
+    fn append(&mut self, name: &str, separator: &str, item: &str) {
+        let list = self.environment.entry(name.into()).or_default();
+        list.push(if list.is_empty() { "" } else { separator });
+        list.push(item);
+        self.changes.push(format!("{name} ends with {item}"));
     }
 
     pub fn prepend(&mut self, name: &str, directory: &Path) {

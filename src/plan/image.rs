@@ -91,23 +91,37 @@ impl ImagePlan {
     }
 
     /// Mounts a tool's files. Returns the tool with the paths that it has in the box.
-    pub fn mount_tool(&mut self, tool: &ToolFiles) -> Result<ToolFiles> {
+    pub fn mount_tool(&mut self, tool: &ToolFiles, project: &Path) -> Result<ToolFiles> {
         let root = tool.root.as_path();
         if is_system(root) {
             return Err(Error::new(format!("cannot use {} in an image", tool.path.display()))
                 .cause(format!("its files are spread over {}", root.display()))
                 .hint("use a pinned toolchain: add --toolchain 12 or 13"));
         }
-        // Pinned and Nix toolchains work only at their original paths. Any other toolkit is mounted
-        // at a new path, so that it does not hide a toolkit in the image.
-        let (source, target) = if tool.is_pinned {
-            (root, root.to_owned())
-        } else if root.starts_with(NIX_STORE) {
+        // A toolchain may work only at its own path. It is moved only where it would hide the
+        // image's toolkit or Python. NVIDIA's own installations work at any path.
+        let may_hide = ["/usr/local/cuda", "/opt/cuda"]
+            .iter()
+            .any(|it| root.to_string_lossy().starts_with(it))
+            || root == Path::new("/opt/conda");
+        let (source, target) = if root.starts_with(NIX_STORE) {
             (NIX_STORE.as_ref(), NIX_STORE.into())
-        } else {
+        } else if may_hide && !tool.is_pinned {
             (root, inside::path("toolkits").join(root.strip_prefix("/").unwrap_or(root)))
+        } else {
+            (root, root.to_owned())
         };
-        self.mounts.push(Mount::read_only(source, &target));
+        // Spack and environment modules keep a tool's libraries in other directories.
+        let is_elsewhere = |library: &&PathBuf| {
+            !["/usr".as_ref(), "/lib".as_ref(), "/lib64".as_ref(), source]
+                .iter()
+                .any(|it| library.starts_with(it))
+        };
+        let libraries =
+            tool.libraries.iter().filter(is_elsewhere).map(|it| Mount::read_only(it, it));
+        let mounts = libraries.chain([Mount::read_only(source, &target)]);
+        // What is in the project is already there, and stays writable.
+        self.mounts.extend(mounts.filter(|it| tool.is_pinned || !it.target.starts_with(project)));
         let moved = |path: &PathBuf| target.join(path.strip_prefix(source).unwrap_or(path));
         Ok(ToolFiles {
             path: moved(&tool.path),

@@ -76,6 +76,8 @@ pub struct ToolFiles {
     pub programs: Vec<(&'static str, PathBuf)>,
     pub release: Release,
     pub is_pinned: bool,
+    /// The libraries that it loads. They are listed only for a host's tool in an image.
+    pub libraries: Vec<PathBuf>,
     /// For `--dry-run`.
     pub description: String,
 }
@@ -114,6 +116,13 @@ impl PlanInputs<'_> {
     /// The value of one of the user's variables, unless it is empty.
     pub(super) fn variable(&self, name: &str) -> Option<&OsString> {
         self.environment.get(OsStr::new(name)).filter(|value| !value.is_empty())
+    }
+
+    /// Whether the user, and not a project's file, has passed `LD_LIBRARY_PATH`.
+    pub(super) fn has_own_library_path(&self) -> bool {
+        let last = self.settings.env.iter().rfind(|it| it.name == environment::LIBRARY_PATH);
+        last.is_some_and(|it| !it.is_from_project)
+            && self.variable(environment::LIBRARY_PATH).is_some()
     }
 
     /// The box's environment before cudabox changes it. A box that runs an image starts with the

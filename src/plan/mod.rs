@@ -101,8 +101,11 @@ impl Plan {
         let (mut image, mut tools) = (ImagePlan::default(), inputs.tools.clone());
         if let Some((image_inputs, tmp)) = inputs.image.as_ref().zip(tmp.as_ref()) {
             image = ImagePlan::new(image_inputs, &paths, tmp.image_home(), facts.is_wsl)?;
-            tools.debugger = image.mount_tool(&tools.debugger)?;
-            tools.compiler = tools.compiler.map(|it| image.mount_tool(&it)).transpose()?;
+            tools.debugger = image.mount_tool(&tools.debugger, &image_inputs.project)?;
+            tools.compiler = tools
+                .compiler
+                .map(|it| image.mount_tool(&it, &image_inputs.project))
+                .transpose()?;
             variables.adapt_to_image(inputs, tmp.image_home());
         }
         variables.prepend("PATH", &own_directory.join("bin"));

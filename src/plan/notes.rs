@@ -3,7 +3,7 @@
 
 use std::ffi::OsStr;
 
-use super::environment::VISIBLE_DEVICES;
+use super::environment::{LIBRARY_PATH, VISIBLE_DEVICES};
 use super::{Placement, PlanInputs};
 use crate::config::{Request, RuntimeChoice};
 use crate::probe::facts::HostFacts;
@@ -16,6 +16,7 @@ pub(super) fn about_box(inputs: &PlanInputs, facts: &HostFacts) -> Vec<String> {
         _ => about_gpus(inputs, facts),
     };
     notes.extend(inputs.warnings.clone());
+    notes.extend(about_newer_image(inputs));
     if inputs.runtime == RuntimeChoice::None && inputs.placement != Placement::Nested {
         notes.push(match inputs.obstacle {
             Some(_) => {
@@ -26,6 +27,24 @@ pub(super) fn about_box(inputs: &PlanInputs, facts: &HostFacts) -> Vec<String> {
         });
     }
     notes
+}
+
+/// CUDA starts only with a driver of its own series or a later one.
+fn about_newer_image(inputs: &PlanInputs) -> Option<String> {
+    let (environment, driver) = (&inputs.image.as_ref()?.image.environment, inputs.driver?);
+    let variable = |name: &str| environment.get(OsStr::new(name))?.to_str();
+    let series: u32 = variable("CUDA_VERSION")?.split('.').next()?.parse().ok()?;
+    // NVIDIA's framework images keep the libraries one directory deeper.
+    let compat = variable("_CUDA_COMPAT_PATH")
+        .map_or("/usr/local/cuda/compat".into(), |it| format!("{it}/lib.real"));
+    let list = variable(LIBRARY_PATH).map_or(compat.clone(), |rest| format!("{compat}:{rest}"));
+    let remedy = match inputs.gpus.gpus().iter().any(|gpu| gpu.name.contains("GeForce")) {
+        true => format!("update the driver, or use an image with CUDA {}", driver.0),
+        false => format!("to use the image's cuda-compat driver, add --env {LIBRARY_PATH}={list}"),
+    };
+    (series > driver.0 && !inputs.has_own_library_path()).then(|| {
+        format!("the image has CUDA {series}, and the driver supports only {driver}; {remedy}")
+    })
 }
 
 fn about_gpus(inputs: &PlanInputs, facts: &HostFacts) -> Vec<String> {

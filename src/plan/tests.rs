@@ -101,6 +101,7 @@ fn debugger() -> ToolFiles {
         root: "/opt/cuda".into(),
         release: Release(13, 0),
         is_pinned: false,
+        libraries: Vec::new(),
         description: String::new(),
     }
 }

@@ -22,6 +22,8 @@ pub struct Workload {
     pub for_older_debuggers: Vec<(Release, Vec<OsString>)>,
     pub subject: Option<Subject>,
     pub arguments: Vec<OsString>,
+    /// The program that an editor loads by itself. It gets the same checks as a `subject`.
+    pub named_program: Option<PathBuf>,
     /// The parts of `tool_arguments` that the user wrote, and that may be paths.
     pub possible_paths: Vec<OsString>,
     /// Other files of the host that the command cannot start without.

@@ -12,7 +12,7 @@ use crate::error::Result;
 use crate::sys::fs::{entries, file_name};
 
 /// The driver's libraries for computing, debugging and video, by the start of their names.
-const DRIVER_LIBRARIES: [&str; 15] = [
+const DRIVER_LIBRARIES: [&str; 17] = [
     "libcuda.so",
     "libcudadebugger.so",
     "libdxcore.so",
@@ -25,7 +25,9 @@ const DRIVER_LIBRARIES: [&str; 15] = [
     "libnvidia-gpucomp.so",
     "libnvidia-ml.so",
     "libnvidia-nvvm",
+    "libnvidia-opencl.so",
     "libnvidia-opticalflow.so",
+    "libnvidia-pkcs11",
     "libnvidia-ptxjitcompiler.so",
     "libnvidia-tileiras.so",
 ];

@@ -19,6 +19,16 @@ use crate::sys::signals::Scope;
 
 /// The hidden verb that runs init.
 pub const INIT_VERB: &str = "box-init";
+/// The hidden verb that lets the user enter an image's private directories.
+pub const OPEN_VERB: &str = "box-open";
+
+/// Init writes this to standard error as one line, to have the keeper run [`OPEN_VERB`].
+#[derive(serde::Serialize, serde::Deserialize)]
+pub struct OpenRequest {
+    pub owner: u32,
+    pub directory: std::path::PathBuf,
+}
+
 /// If a job has this variable, it is the command line of cudabox's own executable, quoted for a shell.
 pub const SELF_VARIABLE: &str = "CUDABOX_SELF";
 

@@ -14,8 +14,8 @@ use std::process::Command;
 use self::bwrap::Bwrap;
 pub use self::bwrap::try_out as try_bubblewrap;
 pub use self::engine::{
-    BuildSpec, Connection, Engine, KEEPER_VERB, OWN_IMAGES, Service, keep_container, remove_images,
-    remove_leftover_container, tar_header,
+    BuildSource, Connection, Engine, KEEPER_VERB, OWN_IMAGES, Service, keep_container,
+    remove_images, remove_leftover_container, tar_header,
 };
 pub use self::landlock::check as check_landlock;
 use crate::config::{Mirror, RuntimeChoice};

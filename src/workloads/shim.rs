@@ -11,11 +11,13 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::Path;
 
 use crate::debugger::features_used_by;
 use crate::debugger::startup::Startup;
 use crate::plan::{Streams, Tool, Workload};
 use crate::probe::mounts::Mount;
+use crate::sys::fs::file_name;
 
 const HOST_PTYS: &str = "/dev/pts";
 const MOUNTED_PTYS: &str = "/dev/cudabox/pts";
@@ -75,6 +77,28 @@ pub fn workload(arguments: &[OsString], needs_host_ptys: bool) -> Workload {
         });
     }
     workload
+}
+
+/// Adds what depends on the program, if the editor has named that already.
+pub fn for_program(workload: Workload, program: Option<&Path>) -> Workload {
+    Workload {
+        preloads_driver: program.is_some_and(|it| file_name(it).starts_with("python")),
+        named_program: program.map(Into::into),
+        ..workload
+    }
+}
+
+/// Whether the editor talks MI on the standard streams, and has given only options that have no
+/// other word after them.
+pub fn names_its_program_later(arguments: &[OsString]) -> bool {
+    let is_plain = |it: &OsString| {
+        let text = it.to_string_lossy();
+        let options = ["-q", "-n", "-silent", "-i=", "-interp", "-ui", "-tty="];
+        let text = text.strip_prefix('-').filter(|it| it.starts_with('-')).unwrap_or(&text);
+        ["-i", "mi", "mi2", "mi3", "mi4"].contains(&text)
+            || options.iter().any(|option| text.starts_with(option))
+    };
+    asks_for_mi(arguments) && arguments.iter().all(is_plain)
 }
 
 fn is_script_option(argument: &OsStr) -> bool {

@@ -14,16 +14,24 @@ use crate::support::{Ready, eventually};
 use crate::tests;
 
 tests! {
-    DOCKER: [each_project_gets_and_keeps_a_gpu_of_its_own, a_restart_never_reuses_a_lost_gpu, a_linked_folder_works_and_a_rebuild_applies_settings],
-    ONCE: [existing_files_are_never_overwritten, the_first_releases_files_are_still_current],
+    DOCKER: [each_project_gets_and_keeps_a_gpu_of_its_own, a_restart_never_reuses_a_lost_gpu, a_linked_folder_works_and_a_rebuild_applies_settings, a_converted_dockerfile_project_holds_a_lease, a_converted_compose_project_holds_a_lease],
+    ONCE: [what_cannot_be_converted_is_refused, one_of_several_is_converted, the_first_releases_files_are_still_current],
 }
 
-fn project(user: &User, name: &str) -> Result<PathBuf, String> {
+/// Release 0.1 wrote this.
+const RELEASED: &str = include_str!("../fixtures/devcontainer-0.1.json");
+
+fn install_tools(user: &User) -> Ready {
     images::ready()?;
     installed(&["devcontainer", "docker-compose"])?;
     images::registry();
     let plugins = user.directory(".docker/cli-plugins");
     let _ = symlink(which::which("docker-compose").unwrap(), plugins.join("docker-compose"));
+    Ok(())
+}
+
+fn project(user: &User, name: &str) -> Result<PathBuf, String> {
+    install_tools(user)?;
     let project = user.directory(name);
     user.cudabox("init devcontainer --base lab-base").current_dir(&project).succeeds();
     Ok(project)
@@ -115,6 +123,7 @@ fn a_restart_never_reuses_a_lost_gpu(user: User) -> Ready {
 
 fn a_linked_folder_works_and_a_rebuild_applies_settings(user: User) -> Ready {
     let (real, link) = (project(&user, "real")?, user.home.join("link"));
+    user.file("real/.devcontainer/devcontainer.json", RELEASED);
     symlink(&real, &link).unwrap();
     open(&user, &link);
     user.file("real/data/set", "");
@@ -127,23 +136,111 @@ fn a_linked_folder_works_and_a_rebuild_applies_settings(user: User) -> Ready {
     Ok(())
 }
 
-fn existing_files_are_never_overwritten(user: User) {
-    let theirs = user.file(".devcontainer/devcontainer.json", "{}");
-    let refusal = user.cudabox("init devcontainer").run().exits(125);
-    refusal.says("nothing was written").says("\"initializeCommand\"");
-    assert_eq!(fs::read_to_string(&theirs).unwrap(), "{}");
-    assert!(!user.home.join(".devcontainer/compose.yaml").exists());
+fn a_converted_dockerfile_project_holds_a_lease(user: User) -> Ready {
+    install_tools(&user)?;
+    let steps = format!(
+        "FROM lab-base\nARG KIND\nENV KIND=$KIND\nCOPY note /\n{}\
+         LABEL devcontainer.metadata='[{{\"remoteUser\": \"app\"}}]'",
+        crate::images::PRIVATE_PYTHONS.replace("1500", "1000")
+    );
+    user.file("app/.devcontainer/Dockerfile", steps);
+    user.file("app/note", "noted\n");
+    user.file("data/set", "rows\n");
+    let old = include_str!("../fixtures/devcontainer-own.jsonc").replace('\n', "\r\n");
+    let file = user.file("app/.devcontainer/devcontainer.json", format!("\u{feff}{old}"));
+    let project = user.home.join("app");
+    let ended = user.cudabox("init devcontainer").current_dir(&project).succeeds();
+    ended.prints("+  \"service\": \"cudabox\"").says("left out: --gpus all");
+    let new = fs::read_to_string(&file).unwrap();
+    assert!(new.contains("// For the data loaders.") && !new.replace("\r\n", "").contains('\n'));
+    assert!(
+        fs::read_to_string(file.with_added_extension("before-cudabox")).unwrap().ends_with(&old)
+    );
+    user.cudabox("init devcontainer").current_dir(&project).succeeds().says("already uses cudabox");
 
-    fs::remove_file(theirs).unwrap();
-    for _ in 0..2 {
-        user.cudabox("init devcontainer").succeeds();
+    let opened = open(&user, &project);
+    assert_eq!((&*opened.1, &*states(&user)[1]), ("/dev/nvidia0", "leased"));
+    let script = "pwd; id -un; echo $KIND $PRICE $MODE [$DISPLAY]; cat /note /data/set /source/initialized; \
+                  python; python3; ! touch /data/set";
+    let expected =
+        format!("/workspaces/app\n{}\nplain 5$ fast []\nnoted\nrows\nlinked\nown\n", user.name);
+    assert_eq!(cli(&user, "exec", &project, &["sh", "-c", script]).exits(0).stdout, expected);
+    let mut as_teammate = user.command("devcontainer");
+    as_teammate.args(["up", "--workspace-folder"]).arg(&project).env("UID", "5");
+    as_teammate.run().exits(1).says("export UID");
+    let script = "DISPLAY=:0 cuda-gdb --batch -ex 'show environment DISPLAY'";
+    cli(&user, "exec", &project, &["sh", "-c", script]).prints("not defined");
+
+    user.file(
+        "app/.devcontainer/Dockerfile",
+        format!("FROM lab-base\n{}", crate::images::PRIVATE_PYTHONS),
+    );
+    let refusal = cli(&user, "up", &project, &["--remove-existing-container"]).exits(1);
+    refusal.says("only the image's own user may use /home/app/.local/bin");
+    user.engine(&format!("stop {}", open(&user, &project).0)).exits(0);
+    Ok(())
+}
+
+fn a_converted_compose_project_holds_a_lease(user: User) -> Ready {
+    install_tools(&user)?;
+    let compose = "services:\n  dev:\n    image: lab-base\n    network_mode: none\n    runtime: nvidia\n    \
+                   volumes: ['.:/work']\n    command: sleep infinity\n    \
+                   deploy: {resources: {reservations: {devices: [{capabilities: [gpu]}]}}}\n";
+    user.file("app/compose.yaml", compose);
+    let definition =
+        r#"{"dockerComposeFile": "compose.yaml", "service": "dev", "workspaceFolder": "/work"}"#;
+    user.file("app/.devcontainer.json", definition);
+    let project = user.home.join("app");
+    user.cudabox("init devcontainer").current_dir(&project).succeeds();
+    let opened = open(&user, &project);
+    assert_eq!((&*opened.1, &*states(&user)[1]), ("/dev/nvidia0", "leased"));
+    cli(&user, "exec", &project, &["cat", "compose.yaml"]).exits(0).prints(compose);
+    user.engine(&format!("stop {}", opened.0)).exits(0);
+    Ok(())
+}
+
+fn what_cannot_be_converted_is_refused(user: User) {
+    user.file(".devcontainer/c.yaml", "services: {dev: {privileged: true}}\nvolumes: {data: }");
+    for (keys, cause) in [
+        ("", "it has no image"),
+        (r#""image": "a", "runArgs": ["--privileged"]"#, "--privileged gives it every GPU"),
+        (r#""image": "a", "runArgs": ["-v", "/dev:/dev"]"#, "gives it every GPU"),
+        (r#""image": "a", "runArgs": ["--pid=host"]"#, "--pid host"),
+        (r#""image": "a", "postCreateCommand": "sudo make""#, "postCreateCommand uses sudo"),
+        (r#""image": "${devcontainerId}""#, "no variable like"),
+        (r#""dockerFile": "../../Dockerfile""#, "outside the project"),
+        (r#""dockerComposeFile": "c.yaml", "service": "dev""#, "c.yaml: privileged"),
+        (r#""dockerComposeFile": "c.yaml", "service": "dev""#, "the volume data would start empty"),
+        (r#""image": ["#, "line 1"),
+    ] {
+        let file = user.file(".devcontainer/devcontainer.json", format!("{{{keys}}}"));
+        user.cudabox("init devcontainer").run().exits(125).says("nothing was written").says(cause);
+        assert_eq!(fs::read_to_string(file).unwrap(), format!("{{{keys}}}"));
+        assert_eq!(crate::lab::user::entries(user.home.join(".devcontainer")).len(), 2);
     }
 }
 
-/// The fixture was written by release 0.1. Even the order of its keys must match.
+fn one_of_several_is_converted(user: User) {
+    for variant in ["cpu", "gpu"] {
+        user.file(
+            format!(".devcontainer/{variant}/devcontainer.json"),
+            r#"{"dockerFile": "../Dockerfile"}"#,
+        );
+    }
+    user.cudabox("init devcontainer")
+        .run()
+        .exits(125)
+        .says("has several")
+        .says("cpu/devcontainer.json");
+    let ended = user.cudabox("init devcontainer .devcontainer/gpu/devcontainer.json").succeeds();
+    ended.prints("\"../compose.cudabox.gpu.yaml\"");
+    let compose =
+        fs::read_to_string(user.home.join(".devcontainer/compose.cudabox.gpu.yaml")).unwrap();
+    assert!(compose.ends_with("context: .\n      dockerfile: Dockerfile\n"), "{compose}");
+}
+
 fn the_first_releases_files_are_still_current(user: User) {
-    let released = include_str!("../fixtures/devcontainer-0.1.json");
-    let file = user.file(".devcontainer/devcontainer.json", released);
+    let file = user.file(".devcontainer/devcontainer.json", RELEASED);
     user.cudabox("init devcontainer").succeeds();
-    assert_eq!(std::fs::read_to_string(file).unwrap(), released);
+    assert_eq!(std::fs::read_to_string(file).unwrap(), RELEASED);
 }

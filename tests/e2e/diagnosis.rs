@@ -41,14 +41,19 @@ fn doctor(user: &User) -> std::process::Command {
     user.cudabox("doctor --json")
 }
 
-fn a_programs_kernels_are_checked_against_the_gpu(user: User) {
+/// Builds `app` with these arguments. `kernel.cu` has a kernel.
+pub fn nvcc(user: &User, flags: &str) {
     let planned = user.boxed(&format!("debug --dry-run {SAMPLES}/endless.cu")).succeeds().stdout;
     let compile = planned.lines().find_map(|line| line.strip_prefix("compile ")).unwrap();
     let nvcc = compile.split_whitespace().next().unwrap();
     user.file("kernel.cu", "__global__ void k() {}\nint main() { k<<<1, 1>>>(); }");
+    user.shell(&format!("{nvcc} -o app {flags}")).succeeds();
+}
+
+fn a_programs_kernels_are_checked_against_the_gpu(user: User) {
     user.file("host.cu", "int main() { cudaFree(0); }");
     let debug = |flags: &str| {
-        user.shell(&format!("{nvcc} -o app {flags}")).succeeds();
+        nvcc(&user, flags);
         user.boxed("debug --dry-run ./app").run()
     };
     debug("-G -arch=sm_80 kernel.cu").exits(0).never_shows("note");

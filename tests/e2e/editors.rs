@@ -23,8 +23,10 @@ tests! {
         a_debug_adapter_launches_pauses_and_exits,
         new_ui_and_tty_work_on_the_hosts_ptys,
         a_reported_pid_is_the_programs_own,
+        nsights_adapter_attaches_with_no_second_lease,
     ],
     ONCE: [
+        nsights_adapter_gets_the_projects_settings_and_the_warnings,
         vims_termdebug_stops_at_a_breakpoint,
         the_version_takes_no_gpu_and_the_shim_never_calls_itself,
         a_refusal_is_text_on_standard_error,
@@ -47,7 +49,37 @@ pub fn shim(user: &User, settings: &str) -> PathBuf {
 /// A client of the Debug Adapter Protocol.
 struct Adapter(Child, BufReader<ChildStdout>, Vec<Value>);
 
+/// The release of the adapter on which Nsight 2024.1 is built.
+const NSIGHTS_ADAPTER: &str = "cdtDebugAdapter-0.0.19";
+
 impl Adapter {
+    /// An editor starts the adapter outside the project.
+    fn start(user: &User, program: &str) -> Result<Self, String> {
+        installed(&[program])?;
+        let mut child = user
+            .command("timeout")
+            .args(["--kill-after=1", "100", program])
+            .current_dir("/")
+            .start();
+        let output = BufReader::new(child.stdout.take().unwrap());
+        let mut adapter = Self(child, output, Vec::new());
+        adapter
+            .ask("initialize", json!({"adapterID": "gdb", "pathFormat": "path"}))
+            .hear("initialize");
+        Ok(adapter)
+    }
+
+    fn shows(&mut self, text: &str) {
+        while !self.hear("output")["output"].as_str().unwrap().contains(text) {}
+    }
+
+    fn disconnect(mut self) {
+        self.ask("disconnect", json!({})).hear("disconnect");
+        self.0.stdin.take();
+        let _ = kill_process(Pid::from_child(&self.0), Signal::TERM);
+        self.0.wait().unwrap();
+    }
+
     fn ask(&mut self, command: &str, arguments: Value) -> &mut Self {
         let body = json!({"seq": 1, "type": "request", "command": command, "arguments": arguments})
             .to_string();
@@ -80,14 +112,9 @@ impl Adapter {
 }
 
 fn a_debug_adapter_launches_pauses_and_exits(user: User) -> Ready {
-    installed(&["cdtDebugAdapter"])?;
     // An editor names its program only later, and may have built it under /tmp.
     let (shim, program) = (shim(&user, ""), user.compile(user.in_tmp("build/app"), PROGRAM, &[]));
-    let mut child =
-        user.command("timeout").args(["100", "cdtDebugAdapter"]).current_dir("/").start();
-    let output = BufReader::new(child.stdout.take().unwrap());
-    let mut adapter = Adapter(child, output, Vec::new());
-    adapter.ask("initialize", json!({"adapterID": "gdb", "pathFormat": "path"})).hear("initialize");
+    let mut adapter = Adapter::start(&user, "cdtDebugAdapter")?;
     adapter.ask("launch", json!({"gdb": shim, "program": program})).hear("initialized");
     let source = json!({"path": user.home.join("program.c")});
     adapter
@@ -109,6 +136,62 @@ fn a_debug_adapter_launches_pauses_and_exits(user: User) -> Ready {
     adapter.0.stdin.take();
     eventually("the GPU is free", || states(&user)[1] == "free");
     let _ = kill_process(Pid::from_child(&adapter.0), Signal::TERM);
+    user.has_nothing_running();
+    Ok(())
+}
+
+fn nsights_adapter_gets_the_projects_settings_and_the_warnings(user: User) -> Ready {
+    let shim = shim(&user, "");
+    user.file("project/cudabox.yaml", "env: {GREETING: from the project}");
+    let source =
+        "#include <stdio.h>\n#include <stdlib.h>\nint main(void) { puts(getenv(\"GREETING\")); }";
+    let (inside, outside) =
+        (user.compile("project/build/app", source, &[]), user.compile("app", source, &[]));
+    let set_directory = format!("set cwd {}/project", user.home.display());
+    for (program, commands) in [(inside, vec![]), (outside, vec![set_directory])] {
+        let mut adapter = Adapter::start(&user, NSIGHTS_ADAPTER)?;
+        adapter
+            .ask("launch", json!({"gdb": shim, "program": program, "initCommands": commands}))
+            .hear("initialized");
+        adapter.ask("configurationDone", json!({})).shows("from the project");
+        adapter.disconnect();
+        user.has_nothing_running();
+    }
+
+    let mut adapter = Adapter::start(&user, NSIGHTS_ADAPTER)?;
+    crate::diagnosis::nvcc(&user, "-arch=sm_86 kernel.cu");
+    let program = user.home.join("app");
+    adapter.ask("launch", json!({"gdb": shim, "program": program})).hear("initialized");
+    adapter.ask("configurationDone", json!({})).shows("-g -G");
+    adapter.disconnect();
+    user.has_nothing_running();
+    Ok(())
+}
+
+fn nsights_adapter_attaches_with_no_second_lease(user: User) -> Ready {
+    let (shim, program) =
+        (shim(&user, ""), user.compile("app", &PROGRAM.replace("spinning", "+"), &[]));
+    let job = crate::streams::RunningBox::of(&mut user.boxed("run --toolchain 12 ./app"));
+    let pid = user.pids_named("app")[0];
+    let mut adapter = Adapter::start(&user, NSIGHTS_ADAPTER)?;
+    adapter
+        .ask("attach", json!({"gdb": shim, "program": program, "processId": pid.to_string()}))
+        .hear("initialized");
+    assert_eq!(states(&user), ["display", "leased", "busy"]);
+    let source = json!({"path": user.home.join("program.c")});
+    adapter
+        .ask("setBreakpoints", json!({"source": source, "breakpoints": [{"line": 6}]}))
+        .hear("setBreakpoints");
+    adapter.ask("configurationDone", json!({}));
+    while adapter.hear("stopped")["reason"] != "breakpoint" {}
+    adapter.disconnect();
+
+    let status = || fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    eventually("the job goes on", || {
+        status().contains("TracerPid:\t0") && status().contains("sleeping")
+    });
+    job.signal(Signal::TERM);
+    job.ends().exits(143);
     user.has_nothing_running();
     Ok(())
 }
@@ -172,9 +255,7 @@ fn a_reported_pid_is_the_programs_own(user: User) {
     let mut mi = Mi::start(&mut user.command(shim(&user, "")));
     let pid = mi.runs_to(&program, "main");
     assert_eq!(user.pids_named("app"), [Pid::from_raw(pid).unwrap()]);
-    assert!(
-        mi.seen[0].starts_with("=thread-group-added") && !mi.seen.concat().contains("cudabox:")
-    );
+    assert!(!mi.seen.concat().contains("cudabox:"));
 
     mi.send("-exec-continue").shows("spinning");
     kill_process(Pid::from_raw(pid).unwrap(), Signal::INT).unwrap();
@@ -220,7 +301,8 @@ fn the_version_takes_no_gpu_and_the_shim_never_calls_itself(user: User) {
 
 fn a_refusal_is_text_on_standard_error(user: User) {
     user.uses_machine("one-card-desktop");
-    let refusal = user.command(shim(&user, "")).arg("--interpreter=mi2").run().exits(125);
+    let mut command = user.command(shim(&user, ""));
+    let refusal = command.arg("--interpreter=mi2").feed(b"7-exec-run\n".into()).exits(125);
     assert_eq!(
         refusal
             .says("error: no GPU is free of a display")
@@ -228,7 +310,7 @@ fn a_refusal_is_text_on_standard_error(user: User) {
             .says("an editor cannot pass such flags")
             .never_shows("\x1b")
             .stdout,
-        ""
+        "(gdb) \n7^error,msg=\"cudabox could not start cuda-gdb: the debug console says why\"\n"
     );
     let allowed = user
         .command(shim(&user, "allow_display: true"))

@@ -1,4 +1,4 @@
-//! Boxes on images: pulled, built by cudabox, and built from a project's Dockerfile.
+//! Boxes on images.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -6,11 +6,11 @@ use std::path::PathBuf;
 
 use crate::lab::images::{self, PASSWORD};
 use crate::lab::user::{User, entries};
-use crate::lab::{CACHE, CUDABOX, LIBRARIES};
+use crate::lab::{CUDABOX, LIBRARIES};
 use crate::streams::RunningBox;
+use crate::support::Ready;
 use crate::support::run::Run;
-use crate::support::terminal::{CTRL_C, PROMPT, Terminal};
-use crate::support::{Ready, eventually};
+use crate::support::terminal::{PROMPT, Terminal};
 use crate::tests;
 
 tests! {
@@ -22,12 +22,11 @@ tests! {
         what_is_written_to_a_volume_is_kept,
         clean_saves_and_removes_the_container_of_a_killed_keeper,
         what_an_image_cannot_run_is_named,
-        the_toolchain_image_is_built_once,
-        a_projects_image_is_built_when_it_changes,
-        a_build_keeps_modes_and_follows_links,
-        a_failed_build_leaves_nothing,
-        an_interrupted_build_leaves_nothing,
+        the_python_of_the_images_own_user_runs,
+        a_host_toolchain_keeps_its_path,
+        only_the_user_can_put_cuda_compat_first,
     ],
+    DOCKER: [a_project_that_root_cannot_enter_is_explained],
     ONCE: [an_image_needs_an_engine],
 }
 
@@ -183,102 +182,90 @@ fn what_an_image_cannot_run_is_named(user: User) -> Ready {
     Ok(())
 }
 
-fn the_toolchain_image_is_built_once(user: User) -> Ready {
-    images::ready()?;
-    let (base, tag) = (user.logs_in(), format!("localhost/mine{}:1", user.number));
-    user.configure(&format!("mirror: {CACHE}/cudabox/packages"));
-    let build = || {
-        let mut command = user.boxed(&format!("build --base {base} --tag {tag}"));
-        command.env_remove("XDG_CACHE_HOME").succeeds()
-    };
-    let name =
-        build().says("building cuda-gdb 13.2").prints("localhost/cudabox-toolchain:13.2-").stdout;
-    assert_eq!(build().says("up to date").never_shows("building").stdout, name);
+/// The steps of an image that has a `python3` in each of two homes that others cannot enter.
+pub const PRIVATE_PYTHONS: &str = "\
+    RUN mkdir -p /home/app/.local/bin /root/uv /opt/venv && \
+        printf '#!/bin/sh\\necho own $PYTHONUSERBASE' >/home/app/.local/bin/python3 && \
+        printf '#!/bin/sh\\necho linked' >/root/uv/python && ln -s /root/uv/python /opt/venv && \
+        printf '#!/bin/sh\\necho system' | tee /usr/bin/python >/usr/bin/python3 && \
+        chmod 755 /home/app/.local/bin/python3 /root/uv/python /usr/bin/python* && \
+        chown -R 1500:1500 /home/app && chmod 750 /home/app && chmod 700 /home/app/.local\n\
+    ENV PATH=/home/app/.local/bin:/opt/venv:$PATH\n";
 
-    let script = "cuda-gdb --batch -ex \"python import json; print(6 * 7)\" && compute-sanitizer --version \
-                  && ! command -v python && find /opt /usr -name libcuda.so* -o -name libnvidia*";
-    let ended = user.engine(&format!("run --rm --network host {tag} sh -c '{script}'")).exits(0);
-    ended.prints("42\n").prints("Compute Sanitizer").never_shows("/lib");
-    user.engine(&format!("rmi {tag} {name}")).exits(0);
-    Ok(())
+/// Makes a project whose image has these steps, and returns its directory.
+pub fn project_with(user: &User, steps: &str) -> PathBuf {
+    user.file("project/Dockerfile", format!("FROM {}\n{steps}", user.logs_in()));
+    user.file("project/cudabox.yaml", "build: Dockerfile");
+    user.home.join("project")
 }
 
-fn a_projects_image_is_built_when_it_changes(user: User) -> Ready {
+fn the_python_of_the_images_own_user_runs(user: User) -> Ready {
     images::ready()?;
-    let base = user.logs_in();
-    user.file("project/cudabox.yaml", "build: env/Dockerfile\n");
-    user.file("project/env/Dockerfile", format!("FROM {base}\r\nCOPY pins /pins\r\n"));
-    user.file("project/env/.dockerignore", "**/*.key\n");
-    user.file("project/env/pins/private.key", "");
-    let launch = |pin: &str| {
-        user.file("project/env/pins/list", format!("{pin} {}", user.number));
-        user.file("project/env/unrelated", fastrand::u64(..).to_string());
-        let mut command = user.script("", "cat /pins/list; ls /pins");
-        command.current_dir(user.home.join("project/env")).succeeds().prints(pin).never_shows("key")
-    };
-    let mut plan = user.boxed("run --dry-run true");
-    user.file("project/env/pins/list", "");
-    plan.current_dir(user.home.join("project")).succeeds().prints("(to be built)");
-    launch("one").says("building");
-    launch("one").never_shows("building");
-    launch("two").says("building");
-    Ok(())
-}
+    let project = project_with(&user, &format!("{PRIVATE_PYTHONS}USER 1500"));
+    user.shell("chmod 700 project").succeeds();
+    let mut command = user.script("", "python3; python; touch made");
+    let ended = command.current_dir(&project).succeeds().never_shows("kept");
+    assert_eq!(ended.stdout, "own /home/app/.local\nlinked\n");
+    assert_eq!(project.join("made").metadata().unwrap().uid(), user.uid);
+    assert_eq!(project.metadata().unwrap().mode() & 0o777, 0o700);
 
-fn a_build_keeps_modes_and_follows_links(user: User) -> Ready {
-    images::ready()?;
-    let (base, project) = (user.logs_in(), user.directory("project"));
-    user.file("project/cudabox.yaml", "build: Dockerfile\n");
-    let files = "mkdir -p tree/open real; echo one >real/one; echo two >'a{b}'; : >tree/key; \
-                 chmod 600 tree/key; chmod 777 tree/open; ln -s real/one file; ln -s real folder";
-    user.shell(files).current_dir(&project).succeeds();
-    for (source, script, expected) in [
-        ("tree", "stat -c %a /got/key /got/open", "600\n777\n"),
-        ("file", "cat /got", "one\n"),
-        ("folder/one", "cat /got", "one\n"),
-        ("a{b}", "cat /got", "two\n"),
-    ] {
-        user.file("project/Dockerfile", format!("FROM {base}\nCOPY {source} /got\n"));
-        assert_eq!(user.script("", script).current_dir(&project).succeeds().stdout, expected);
-    }
-    Ok(())
-}
-
-fn a_failed_build_leaves_nothing(user: User) -> Ready {
-    images::ready()?;
-    let (base, mark) = (user.logs_in(), format!("failing={}", user.number));
-    user.boxed(&format!("run --image {base} true")).succeeds();
-    user.file("cudabox.yaml", "build: Dockerfile\n");
-    user.file("Dockerfile", format!("FROM {base}\nLABEL {mark}\nENV A=1\nCOPY missing /\n"));
-    user.boxed("run true").run().exits(125).says("build failed").says("missing").says("ENV A=1");
-    for list in ["images --all", "ps --all"] {
-        assert_eq!(
-            user.engine(&format!("{list} --quiet --filter label={mark}")).exits(0).stdout,
-            ""
-        );
-    }
-    user.engine(&format!("inspect {base}")).exits(0);
+    project_with(&user, &format!("{PRIVATE_PYTHONS}RUN chmod 750 /home/app/.local/bin/python3"));
+    let refusal = user.boxed("run python3").current_dir(&project).run().exits(125);
+    refusal.says("may use /home/app/.local/bin/python3").says("chmod -R o+rX");
     user.has_nothing_running();
     Ok(())
 }
 
-fn an_interrupted_build_leaves_nothing(user: User) -> Ready {
+fn a_host_toolchain_keeps_its_path(user: User) -> Ready {
     images::ready()?;
-    let (base, step) = (user.logs_in(), format!("sleep 6000{}", user.number));
-    let arguments = format!("{step} ").replace(' ', "\0").into_bytes();
-    let is_step =
-        |process: &PathBuf| fs::read(process.join("cmdline")).is_ok_and(|it| it == arguments);
-    let is_running = || entries("/proc").iter().any(is_step);
-    user.file("cudabox.yaml", "build: Dockerfile\n");
-    user.file("Dockerfile", format!("FROM {base}\nRUN {step}\n"));
-    let scratch = user.directory("scratch");
-    let mut terminal = Terminal::start(user.boxed("run true").env("TMPDIR", &scratch));
-    eventually("the step runs", is_running);
-    terminal.press(CTRL_C).ends_with(None);
-    eventually("the step has ended", || !is_running());
-    user.has_nothing_running();
-    user.engine("ps --all --external").never_shows("working-container");
-    assert_eq!(entries(scratch), [] as [PathBuf; 0]);
+    let toolkit = crate::toolchain::fake_toolkit(&user, "cuda", "13.0");
+    let data = user.file(format!("{toolkit}/share/data"), "");
+    user.compile("spack/libsix.so", "int six(void) { return 6; }", &["-shared", "-fPIC"]);
+    let source = format!(
+        "#include <stdio.h>\nint six(void);\nint main(void) {{\n\
+         puts(\"NVIDIA (R) cuda-gdb 13.0\");\nreturn six() != 6 || !fopen({data:?}, \"r\"); }}"
+    );
+    let search = format!("-Wl,-rpath,{}/spack", user.home.display());
+    user.compile(format!("{toolkit}/bin/cuda-gdb"), &source, &["-Lspack", "-lsix", &search]);
+    let mut command =
+        user.boxed(&format!("debug --image {} --toolchain {toolkit} true", user.logs_in()));
+    command.current_dir(user.directory("project")).succeeds().prints("cuda-gdb 13.0");
+    Ok(())
+}
+
+fn only_the_user_can_put_cuda_compat_first(user: User) -> Ready {
+    images::ready()?;
+    let project = project_with(&user, "ENV CUDA_VERSION=14.1.0 LD_LIBRARY_PATH=/opt/lib");
+    let launch = |options: &str| {
+        user.script(options, "echo $LD_LIBRARY_PATH").current_dir(&project).succeeds()
+    };
+    let option = "--env LD_LIBRARY_PATH=/usr/local/cuda/compat:/opt/lib";
+    launch("").says("the image has CUDA 14").says(option).prints("/dev/cudabox/driver:/opt/lib");
+    launch(option)
+        .never_shows("CUDA 14")
+        .prints("/usr/local/cuda/compat:/opt/lib:/dev/cudabox/driver");
+
+    user.file("project/cudabox.yaml", "build: Dockerfile\nenv: {LD_LIBRARY_PATH: /compat}");
+    user.nvml_answers("1.name=GeForce RTX 4090");
+    launch("").says("update the driver").prints("/dev/cudabox/driver:/compat");
+    Ok(())
+}
+
+/// Like an NFS server that squashes root, FUSE lets in only the user who has mounted it.
+fn a_project_that_root_cannot_enter_is_explained(user: User) -> Ready {
+    images::ready()?;
+    crate::lab::engines::installed(&["bindfs"])?;
+    let (files, share) = (user.directory("files/project"), user.directory("share"));
+    let (mut server, owner) = (std::process::Command::new("sh"), share.metadata().unwrap());
+    let mount = "mknod /dev/fuse c 10 229; setpriv --ruid $2 --rgid $3 --keep-groups \
+                 bindfs --no-allow-other $0 $1; rm /dev/fuse";
+    server.args(["-c", mount]).arg(files.parent().unwrap()).arg(&share);
+    server.args([owner.uid(), owner.gid()].map(|it| it.to_string())).succeeds();
+    let launch =
+        format!("cd share/project && cudabox run --runtime docker --image {} true", user.logs_in());
+    let refusal = user.shell(&launch).run();
+    rustix::mount::unmount(&share, rustix::mount::UnmountFlags::DETACH).unwrap();
+    refusal.exits(125).says("Docker cannot enter").says("share/project").says("--runtime podman");
     Ok(())
 }
 

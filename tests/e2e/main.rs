@@ -1,6 +1,7 @@
 //! End-to-end tests of the built binary. Only the GPUs are simulated: see `lab`.
 
 mod bad_input;
+mod builds;
 mod check;
 mod clients;
 mod clusters;
@@ -130,6 +131,7 @@ fn main() -> ExitCode {
         debug::TESTS,
         detached::TESTS,
         images::TESTS,
+        builds::TESTS,
         devcontainers::TESTS,
         bad_input::TESTS,
         clusters::TESTS,

@@ -1,130 +1,184 @@
-//! Builds an image in an engine (Docker or Podman), and cleans up after a failed build.
+//! Builds an image with the engine's own command, `docker build` or `podman build`.
 
-use std::collections::HashMap;
+use std::collections::VecDeque;
+use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{Read, Seek};
-use std::pin::pin;
+use std::io::{self, BufRead, BufReader};
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use bollard::query_parameters::{
-    BuildImageOptions, ListImagesOptions, RemoveImageOptions, TagImageOptions,
-};
-use futures_util::{TryStreamExt, stream};
-use tokio::time::timeout;
+use bollard::query_parameters::TagImageOptions;
+use rustix::process::{Pid, Signal, kill_process, set_parent_process_death_signal};
 
-use super::build_log::{BuildLog, Line};
+use super::Engine;
 use super::client::failure;
 use super::connection::Connection;
-use super::pull::credentials;
-use crate::config::Reference;
+use crate::config::{Build, Reference};
 use crate::error::{Context, Error, Result};
 use crate::plan::Image;
-use crate::sys::signals::BlockedSignals;
+use crate::probe::process;
+use crate::sys::command::output;
+use crate::sys::signals::{BlockedSignals, SignalSet};
+use crate::text::plain_text;
 use crate::ui::{self, TICK, Ui};
 
-pub struct BuildSpec {
-    /// The image's name. Its tag is a hash of the build's inputs.
-    pub name: String,
-    /// The Dockerfile's path in the context.
-    pub dockerfile: String,
-    pub arguments: HashMap<String, String>,
-    /// The base images. The engine is given the user's login for their registries.
-    pub bases: Vec<Reference>,
+/// How many lines of a failed build's output are shown.
+const LAST_LINES: usize = 20;
+const CLEAN_UP_TIME: Duration = Duration::from_secs(5);
+/// From this release, the `docker` command uses BuildKit by itself wherever it can.
+const DOCKER_WITH_BUILDKIT: u32 = 23;
+
+pub enum BuildSource<'a> {
+    Project(&'a Build),
+    /// A tar archive that has a Dockerfile, and a `NAME=value` for that file.
+    Archive(File, String),
+}
+
+impl Engine {
+    pub fn build(self, name: &str, source: BuildSource, ui: Ui) -> Result<()> {
+        super::own_images::record_image_in(self);
+        let mut command = self.build_command();
+        // A box has the host's network, so its build has that too.
+        command.args(["--network=host", "--force-rm", "--tag", name]).stdin(Stdio::null());
+        match source {
+            BuildSource::Project(build) => {
+                command.arg("--file").arg(build.dockerfile_path());
+                command.args(build.target.iter().map(|it| format!("--target={it}")));
+                for argument in &build.arguments {
+                    let parts = [&argument.name].into_iter().chain(&argument.value);
+                    let parts = Vec::from_iter(parts.map(|it| it.as_os_str()));
+                    command.arg("--build-arg").arg(parts.join(OsStr::new("=")));
+                }
+                command.arg(&build.context)
+            }
+            BuildSource::Archive(archive, argument) => {
+                command.args(["--build-arg", &argument, "-"]).stdin(archive)
+            }
+        };
+        let failed_lines =
+            self.run_builder(command, ui).context(format!("cannot run `{self} build`"));
+        match failed_lines.map_err(|it| it.hint(format!("install the `{self}` command")))? {
+            None => Ok(()),
+            Some(lines) => Err(Error::new("the image's build failed")
+                .causes(lines.clone())
+                .hint(self.remedy(&Vec::from(lines).concat()))),
+        }
+    }
+
+    fn build_command(self) -> Command {
+        let mut command = self.command();
+        command.arg("build");
+        match self {
+            // Podman's own format drops the instruction SHELL.
+            Self::Podman => {
+                command.args(["--layers", "--format=docker"]);
+            }
+            Self::Docker if std::env::var_os("DOCKER_BUILDKIT").is_some() => {}
+            Self::Docker if docker_release().is_some_and(|it| it < DOCKER_WITH_BUILDKIT) => {
+                command.env("DOCKER_BUILDKIT", "1");
+            }
+            Self::Docker => {}
+        }
+        command
+    }
+
+    /// Returns the last lines of the output, if the build has failed.
+    fn run_builder(self, mut command: Command, ui: Ui) -> io::Result<Option<VecDeque<String>>> {
+        // A pending signal ends cudabox when this is dropped, after the builder has cleaned up.
+        let signals = BlockedSignals::terminating();
+        let (reader, writer) = io::pipe()?;
+        command.stdout(writer.try_clone()?).stderr(writer).process_group(0);
+        // SAFETY: both calls are plain system calls, which allocate nothing.
+        unsafe {
+            command.pre_exec(|| {
+                SignalSet::default().block_only();
+                Ok(set_parent_process_death_signal(Some(Signal::TERM))?)
+            })
+        };
+        let mut builder = command.spawn()?;
+        drop(command);
+
+        let (spinner, mut last_lines) = (ui.spinner("building"), VecDeque::new());
+        let mut next_interrupt = Instant::now();
+        let (sender, lines) = mpsc::channel();
+        let output = BufReader::new(reader).split(b'\n').map_while(io::Result::ok);
+        std::thread::scope(|scope| {
+            scope.spawn(move || output.for_each(|line| drop(sender.send(plain_text(&line)))));
+            loop {
+                match lines.recv_timeout(TICK) {
+                    Ok(line) if line.trim().is_empty() => {}
+                    Ok(line) => {
+                        spinner.suspend(|| ui.detail(&line));
+                        spinner.set_message(ui::printable(&line));
+                        last_lines.push_back(line.trim_end().to_owned());
+                        last_lines.drain(..last_lines.len().saturating_sub(LAST_LINES));
+                    }
+                    Err(RecvTimeoutError::Timeout) => spinner.tick(),
+                    Err(RecvTimeoutError::Disconnected) => break,
+                }
+                if signals.has_pending() && Instant::now() >= next_interrupt {
+                    next_interrupt = Instant::now() + CLEAN_UP_TIME;
+                    self.interrupt(Pid::from_child(&builder));
+                }
+            }
+        });
+        Ok((!builder.wait()?.success()).then_some(last_lines))
+    }
+
+    /// At a signal, Podman leaves its working container behind. So its current step is killed
+    /// instead, and it cleans up as after any failure.
+    fn interrupt(self, builder: Pid) {
+        let own_namespace = process::pid_namespace("self");
+        let is_step = |&pid: &Pid| {
+            process::pid_namespace(pid) != own_namespace
+                && process::ancestors(pid).any(|it| it == builder)
+        };
+        match process::all().find(is_step).filter(|_| self == Self::Podman) {
+            Some(step) => drop(kill_process(step, Signal::KILL)),
+            None => drop(kill_process(builder, Signal::INT)),
+        }
+    }
+
+    fn remedy(self, output: &str) -> &'static str {
+        let has = |texts: &[&str]| texts.iter().any(|it| output.to_lowercase().contains(it));
+        let is_unknown = has(&["unknown flag", "unknown instruction", "only supports the"]);
+        match self {
+            _ if has(&[
+                "failed to compute cache key",
+                "checking on sources under",
+                "copy failed",
+            ]) =>
+            {
+                "if the Dockerfile copies from another directory, write \
+                 `build: {context: DIRECTORY, dockerfile: FILE}`"
+            }
+            Self::Docker
+                if has(&["legacy builder"]) && has(&["requires buildkit", "unknown flag"]) =>
+            {
+                "this step needs BuildKit: install Docker's buildx plugin"
+            }
+            Self::Docker if is_unknown => {
+                "correct the step that failed; newer syntax needs Docker 23 with buildx, or the \
+                 first line `# syntax=docker/dockerfile:1`"
+            }
+            Self::Podman if is_unknown => {
+                "correct the step that failed; here-documents and `COPY --link` need a recent Podman 5"
+            }
+            _ => "correct the step that failed; --verbose shows all of the output",
+        }
+    }
+}
+
+/// The major release of the `docker` command.
+fn docker_release() -> Option<u32> {
+    let mut command = Engine::Docker.command();
+    command.arg("--version");
+    plain_text(&output(command).ok()?).split([' ', '.']).find_map(|word| word.parse().ok())
 }
 
 impl Connection {
-    /// `context` is a tar archive.
-    pub fn build(&self, spec: &BuildSpec, mut context: File, ui: Ui) -> Result<Image> {
-        super::own_images::record_image_in(self.engine());
-        context.rewind().context("cannot read the build's files")?;
-        let chunks = std::iter::from_fn(move || {
-            let mut chunk = Vec::new();
-            match (&context).take(1 << 20).read_to_end(&mut chunk) {
-                Ok(0) => None,
-                read => Some(read.map(|_| chunk.into())),
-            }
-        });
-        let body = bollard::body_try_stream(stream::iter(chunks));
-        let options = BuildImageOptions {
-            dockerfile: spec.dockerfile.clone(),
-            t: Some(spec.name.clone()),
-            buildargs: Some(spec.arguments.clone()),
-            rm: true,
-            forcerm: true,
-            ..BuildImageOptions::default()
-        };
-        let logins = spec.bases.iter().filter_map(credentials);
-        let logins = logins.filter_map(|login| Some((login.serveraddress.clone()?, login)));
-        let logins = logins.collect();
-
-        let blocked_signals = self.blocked_signals();
-        let spinner = ui.spinner("sending the build's files");
-        spinner.enable_steady_tick(TICK);
-        let mut log = BuildLog::default();
-        let events = self.api().build_image(options, Some(logins), Some(body));
-        let work = events.try_for_each(|event| {
-            for line in event.stream.unwrap_or_default().lines() {
-                let line = console::strip_ansi_codes(line.trim());
-                if matches!(Line::parse(&line), Line::Step { .. }) {
-                    spinner.set_message(ui::printable(&line));
-                }
-                log.add(&line);
-            }
-            std::future::ready(Ok(()))
-        });
-        let Some(built) = self.wait(self.unless_interrupted(work, blocked_signals)) else {
-            self.remove_unnamed(&log.new_layers);
-            return Err(Error::new("the image's build was interrupted"));
-        };
-        if let Err(error) = built {
-            self.remove_unnamed(&log.new_layers);
-            return Err(failure("the image's build failed", &error).causes(log.last_lines).hint(
-                "correct the step that failed; syntax that needs BuildKit is not supported",
-            ));
-        }
-        self.require(&spec.name)
-    }
-
-    /// Returns `None` if a signal arrives first. Docker cancels a build when its client
-    /// disconnects. Podman does not, so this kills the build step that Podman is running.
-    async fn unless_interrupted<T>(
-        &self,
-        work: impl Future<Output = T>,
-        blocked_signals: &BlockedSignals,
-    ) -> Option<T> {
-        let mut work = pin!(work);
-        while !blocked_signals.has_pending() {
-            if let Ok(outcome) = timeout(TICK, &mut work).await {
-                return Some(outcome);
-            }
-        }
-        let (service, deadline) =
-            (self.podman_service()?, Instant::now() + Duration::from_secs(10));
-        loop {
-            service.kill_build_steps();
-            if timeout(TICK, &mut work).await.is_ok() || Instant::now() > deadline {
-                return None;
-            }
-        }
-    }
-
-    /// Removes each of `layers` that has no name. The engine refuses to remove a layer that is in
-    /// use.
-    fn remove_unnamed(&self, layers: &[String]) {
-        self.wait(async {
-            let options = ListImagesOptions { all: true, ..Default::default() };
-            let mut unnamed = self.api().list_images(Some(options)).await.unwrap_or_default();
-            unnamed.retain(|image| image.repo_tags.iter().all(|tag| tag == "<none>:<none>"));
-            for start in layers.iter().rev().map(|id| format!("sha256:{id}")) {
-                // The IDs in Podman's output are too short for its API, so look up the full ID.
-                if let Some(image) = unnamed.iter().find(|image| image.id.starts_with(&start)) {
-                    let options = RemoveImageOptions { noprune: true, ..Default::default() };
-                    let _ = self.api().remove_image(&image.id, Some(options), None).await;
-                }
-            }
-        });
-    }
-
     pub fn tag(&self, image: &Image, name: &Reference) -> Result<()> {
         let (repository, tag) = name.parts();
         let options = TagImageOptions { repo: Some(repository.into()), tag: Some(tag.into()) };

@@ -21,7 +21,7 @@ pub struct Client {
     pub engine: Engine,
     pub api: Docker,
     /// Present if the engine is Podman.
-    pub(super) service: Option<PodmanService>,
+    _service: Option<PodmanService>,
 }
 
 impl Client {
@@ -35,7 +35,7 @@ impl Client {
                 (api.map_err(|error| no_answer(engine, &error))?, Some(service))
             }
         };
-        Ok(Self { engine, api: api.with_timeout(REQUEST_TIMEOUT), service })
+        Ok(Self { engine, api: api.with_timeout(REQUEST_TIMEOUT), _service: service })
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::fs;
+use std::path::Path;
 
 use bollard::models::{ContainerConfig, ContainerSummaryStateEnum};
 use bollard::query_parameters::{
@@ -17,9 +18,11 @@ use super::{ContainerSpec, Engine};
 use crate::error::{Context, Result};
 use crate::plan::Plan;
 use crate::probe::mounts::{Root, SHARED_MEMORY};
-use crate::protocol::inside;
+use crate::protocol::{OPEN_VERB, inside};
 
 const PROJECT: &str = "com.docker.compose.project";
+/// The image is not known yet, so neither are the owners of its private directories.
+const USUAL_OWNERS: [u32; 3] = [0, 1000, 1001];
 const DIGEST: &str = "cudabox.layout";
 
 /// The keys of a Compose service, except `image`.
@@ -70,9 +73,22 @@ impl Service {
         // cudabox.
         keys["ulimits"] = Map::from_iter(limits).into();
         keys["shm_size"] = shared_memory_bytes().unwrap_or(1 << 30).into();
+        if compose_has_hooks(&directory) {
+            let command = [plan.layout.init_argv(inside::ROOT.as_ref()), vec![OPEN_VERB.into()]];
+            let hook = |id| json!({"command": command.concat(), "user": format!("{id}:{id}")});
+            keys["post_start"] = USUAL_OWNERS.map(hook).into();
+        }
         keys["labels"] = json!({DIGEST: digest});
         Ok(Self { keys, digest })
     }
+}
+
+/// Whether Compose knows the key `post_start`. An older one would refuse the whole file.
+fn compose_has_hooks(directory: &Path) -> bool {
+    let (file, mut command) = (directory.join("hooks.yaml"), Engine::Docker.command());
+    command.args(["compose", "--project-name=probe", "--file"]).arg(&file).arg("config");
+    fs::write(&file, "services: {probe: {image: probe, post_start: [{command: probe}]}}").is_ok()
+        && command.output().is_ok_and(|it| it.status.success())
 }
 
 /// A devcontainer has a `/dev/shm` of its own, as large as the host's.

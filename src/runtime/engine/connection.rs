@@ -1,7 +1,6 @@
 //! A blocking client of Docker or Podman, for the work that is done before a box starts, such as
 //! pulling its image.
 
-use std::cell::OnceCell;
 use std::time::Duration;
 
 use bollard::Docker;
@@ -9,17 +8,13 @@ use tempfile::TempDir;
 
 use super::Engine;
 use super::client::Client;
-use super::podman::PodmanService;
 use crate::config::RuntimeChoice;
 use crate::error::{Context, Error, Result};
-use crate::sys::signals::BlockedSignals;
 
 pub struct Connection {
     client: Client,
     runtime: tokio::runtime::Runtime,
     _directory: TempDir,
-    /// This field is dropped last, so a pending signal ends cudabox only after the clean-up.
-    blocked_signals: OnceCell<BlockedSignals>,
 }
 
 impl Connection {
@@ -27,9 +22,9 @@ impl Connection {
         let directory = tempfile::tempdir().context("cannot make a temporary directory")?;
         let runtime = super::asynchronous_runtime()?;
         let mut client = runtime.block_on(Client::connect(engine, directory.path()))?;
-        // An engine may not answer a build or a pull until it has received all the data.
+        // An engine may not answer a pull until it has received all the data.
         client.api.set_timeout(Duration::from_secs(3600));
-        Ok(Self { client, runtime, _directory: directory, blocked_signals: OnceCell::new() })
+        Ok(Self { client, runtime, _directory: directory })
     }
 
     /// Connects to the first engine that `choice` allows and that answers.
@@ -50,15 +45,6 @@ impl Connection {
 
     pub fn engine(&self) -> Engine {
         self.client.engine
-    }
-
-    /// Blocks the signals that would end cudabox, from now until the connection is dropped.
-    pub(super) fn blocked_signals(&self) -> &BlockedSignals {
-        self.blocked_signals.get_or_init(BlockedSignals::terminating)
-    }
-
-    pub(super) fn podman_service(&self) -> Option<&PodmanService> {
-        self.client.service.as_ref()
     }
 
     pub(super) fn client(&self) -> &Client {

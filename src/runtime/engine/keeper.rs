@@ -18,11 +18,12 @@ use tokio::io::unix::AsyncFd;
 use super::changes::Container;
 use super::client::{Client, NOT_FOUND, failure, status_of};
 use super::host_view::HostView;
-use super::{Connection, ContainerSpec, asynchronous_runtime, container};
+use super::{Connection, ContainerSpec, Engine, asynchronous_runtime, container};
 use crate::error::{Error, Result};
 use crate::plan::SessionPaths;
 use crate::probe::mounts::Root;
 use crate::probe::user;
+use crate::protocol::{OPEN_VERB, OpenRequest, inside};
 
 /// The hidden verb that runs [`keep_container`].
 pub const KEEPER_VERB: &str = "box-keeper";
@@ -40,7 +41,7 @@ pub fn keep_container() -> Result<()> {
         let client = Client::connect(spec.engine, &directory).await;
         let client = client.inspect_err(|_| forget_container(&directory))?;
         let output = match create(&client, &spec, &directory).await {
-            Ok(()) => run(&client, &spec.container_name()).await,
+            Ok(()) => run(&client, &spec).await,
             Err(error) => Err(error),
         };
         let removed = remove(&client, &spec, &directory, output.is_ok()).await;
@@ -50,7 +51,7 @@ pub fn keep_container() -> Result<()> {
             Ok(output) => {
                 Error::new("the box's init did not start").causes(output.lines().map(Into::into))
             }
-            Err(error) => error,
+            Err(error) => denied_to_root(&spec, &error).map_or(Ok(error), Err)?,
         };
         Err(error.hint(format!("check whether `{} run` works for you", spec.engine)))
     })
@@ -93,7 +94,8 @@ async fn create(client: &Client, spec: &ContainerSpec, directory: &Path) -> Resu
 }
 
 /// Starts the container, and waits until init has ended. Returns what init wrote to standard error.
-async fn run(client: &Client, name: &str) -> Result<String> {
+async fn run(client: &Client, spec: &ContainerSpec) -> Result<String> {
+    let name = &spec.container_name();
     let start = async {
         let options = AttachContainerOptions { stderr: true, stream: true, ..Default::default() };
         let attached = client.api.attach_container(name, Some(options)).await?;
@@ -106,11 +108,39 @@ async fn run(client: &Client, name: &str) -> Result<String> {
     let read_to_end = async {
         while let Some(Ok(chunk)) = attached.output.next().await {
             output += &chunk.to_string();
+            if let Ok(request) = serde_json::from_str(&output) {
+                output.clear();
+                // If this fails, init says what the user cannot enter.
+                let _ = open_directory(spec, &request);
+            }
         }
     };
     // If Podman's monitor process has been killed, the output never ends.
     select(pin!(read_to_end), pin!(wait_until_abandoned())).await;
     Ok(output)
+}
+
+/// This uses the engine's command. Through Podman's API, a process would stay for five minutes.
+fn open_directory(spec: &ContainerSpec, request: &OpenRequest) -> io::Result<Vec<u8>> {
+    let mut command = spec.engine.command();
+    command.args(["exec", &format!("--user={0}:{0}", request.owner), &spec.container_name()]);
+    command
+        .args(spec.layout.init_argv(inside::ROOT.as_ref()))
+        .args([OPEN_VERB, "--"])
+        .arg(&request.directory);
+    crate::sys::command::output(command)
+}
+
+/// Explains why Docker's daemon has refused a mount's source, if it has.
+fn denied_to_root(spec: &ContainerSpec, error: &Error) -> Option<Error> {
+    let message = error.causes.concat();
+    let sources = spec.layout.mounts.iter().map(|mount| mount.source.display().to_string());
+    let source = sources.filter(|it| message.contains(it)).max_by_key(String::len)?;
+    (spec.engine == Engine::Docker && message.contains("permission denied")).then(|| {
+        Error::new(format!("Docker cannot enter {source}"))
+            .cause("its daemon runs as root, and a share such as NFS may give root no access")
+            .hint("add --runtime podman, which runs as you, or work in a copy on a local disk")
+    })
 }
 
 /// Waits until cudabox has exited, and then one more second, so that init has time to kill the box.

@@ -5,7 +5,6 @@
 //! container.
 
 mod build;
-mod build_log;
 mod changes;
 mod client;
 mod compose;
@@ -24,7 +23,7 @@ use std::process::Command;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::build::BuildSpec;
+pub use self::build::BuildSource;
 pub use self::compose::Service;
 pub use self::connection::Connection;
 pub use self::host_view::tar_header;
@@ -106,6 +105,13 @@ impl Engine {
             Self::Docker => RuntimeChoice::Docker,
             Self::Podman => RuntimeChoice::Podman,
         }
+    }
+
+    /// The engine's own command, for this machine.
+    fn command(self) -> Command {
+        let mut command = Command::new(self.to_string());
+        command.env_remove("CONTAINER_HOST").env_remove("CONTAINER_CONNECTION");
+        command
     }
 
     pub(super) fn keeper_command(self, plan: &Plan) -> Result<Command> {

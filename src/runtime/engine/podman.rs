@@ -10,10 +10,9 @@ use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use rustix::process::{Pid, Signal, kill_process_group};
 
 use crate::error::{Context, Error, Result};
-use crate::probe::process;
 
 /// The annotation that `--group-add keep-groups` sets. Podman's Docker-compatible API does not
 /// have that option.
@@ -62,20 +61,6 @@ impl PodmanService {
             std::thread::sleep(Duration::from_millis(2));
         }
         Ok(service)
-    }
-
-    /// Kills the processes of a running build. The build then fails, and Podman cleans up.
-    pub fn kill_build_steps(&self) {
-        let (service, own_namespace) =
-            (Pid::from_child(&self.process), process::pid_namespace("self"));
-        // A build step descends from the service, but runs in another PID namespace.
-        let is_step = |&pid: &Pid| {
-            process::pid_namespace(pid) != own_namespace
-                && process::ancestors(pid).any(|it| it == service)
-        };
-        for step in process::all().filter(is_step) {
-            let _ = kill_process(step, Signal::KILL);
-        }
     }
 
     /// The socket's path. The path goes through a descriptor in `/proc`, because the real path may

@@ -37,7 +37,7 @@ impl Connection {
     }
 
     /// Like [`Self::find`], for an image that the engine has just pulled or built.
-    pub(super) fn require(&self, name: &str) -> Result<Image> {
+    pub fn require(&self, name: &str) -> Result<Image> {
         self.find(name)?.ok_or_else(|| {
             let engine = self.engine();
             Error::new(format!("{engine} does not have {name}, and gave no reason"))
@@ -81,7 +81,7 @@ impl Connection {
 }
 
 /// The login that `docker login` or `podman login` has stored for this image's registry.
-pub fn credentials(reference: &Reference) -> Option<DockerCredentials> {
+fn credentials(reference: &Reference) -> Option<DockerCredentials> {
     // The key under which Docker stores the login for its default registry.
     const DEFAULT: &str = "https://index.docker.io/v1/";
     // A registry named `docker.io` is the default registry too, so it uses that key.

@@ -1,0 +1,245 @@
+//! Converts a project's own `devcontainer.json` into one that gets its GPU from cudabox.
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use super::compose_files::ComposeFiles;
+use super::files::{self, DIRECTORY, GENERATED, SERVICE};
+use super::service::{self, Places, Translation, relative_path};
+use crate::editors::jsonc::{self, Edits};
+use crate::editors::vscode;
+use crate::error::{Context, Error, Result};
+use crate::sys::fs::file_name;
+
+/// Compose takes these over, or they would undo what cudabox sets.
+const REMOVED: [&str; 10] = [
+    "appPort",
+    "build",
+    "containerUser",
+    "context",
+    "dockerFile",
+    "hostRequirements/gpu",
+    "image",
+    "overrideCommand",
+    "runArgs",
+    "workspaceMount",
+];
+const LIFECYCLE: [&str; 5] = [
+    "onCreateCommand",
+    "updateContentCommand",
+    "postCreateCommand",
+    "postStartCommand",
+    "postAttachCommand",
+];
+const DEFAULT_WORKSPACE: &str = "/workspaces/${localWorkspaceFolderBasename}";
+
+pub struct Conversion {
+    pub definition: String,
+    /// The name and the text of a new file in `.devcontainer`.
+    pub compose: Option<(String, String)>,
+    /// The settings that a box does without.
+    pub dropped: Vec<String>,
+}
+
+struct Converter<'a> {
+    old: &'a Value,
+    remote_user: Option<String>,
+    edits: Edits,
+    dropped: Vec<String>,
+    refusals: Vec<String>,
+}
+
+/// `file` is the path of `devcontainer.json` in `project`, and `text` is its content.
+pub fn convert(project: &Path, file: &Path, text: &str) -> Result<Conversion> {
+    let failure =
+        || Error::new(format!("cannot convert {}, so nothing was written", file.display()));
+    let invalid = |why: String| {
+        failure().cause(why).hint("open it in VS Code, which marks the error, and correct it")
+    };
+    let old = &jsonc::parse(text).map_err(invalid)?;
+    let directory = file.parent().unwrap_or(file);
+    let dockerfile = old["build"]["dockerfile"].as_str().or(old["dockerFile"].as_str());
+    let dockerfile =
+        dockerfile.map(|it| project.join(directory).join(it)).filter(|it| it.is_file());
+    let dockerfile = dockerfile.and_then(|it| std::fs::read_to_string(it).ok()).unwrap_or_default();
+    let has_user = !old["remoteUser"].is_null()
+        || [old["image"].to_string(), dockerfile].iter().any(|it| files::names_its_user(it));
+    let mut converter = Converter {
+        old,
+        remote_user: has_user.then(files::remote_user),
+        edits: Edits::default(),
+        dropped: Vec::new(),
+        refusals: Vec::new(),
+    };
+    let compose = converter.move_to_compose(project, directory)?;
+    converter.check_privileges();
+    converter.set_user_and_variables();
+    converter.set_up_editor();
+    let Converter { mut edits, dropped, refusals, .. } = converter;
+    if !refusals.is_empty() {
+        return Err(failure().causes(refusals).hint("change or remove those, and try again"));
+    }
+    REMOVED.into_iter().for_each(|path| edits.remove(path));
+    Ok(Conversion { definition: edits.apply(text).map_err(invalid)?, compose, dropped })
+}
+
+impl Converter<'_> {
+    fn move_to_compose(
+        &mut self,
+        project: &Path,
+        directory: &Path,
+    ) -> Result<Option<(String, String)>> {
+        let own_files =
+            Vec::from_iter(items(&self.old["dockerComposeFile"]).filter_map(Value::as_str));
+        let service = self.old["service"].as_str().filter(|_| !own_files.is_empty());
+        let mut options = Vec::new();
+        let compose = match service {
+            Some(service) => {
+                let found = ComposeFiles::read(&project.join(directory), &own_files, service)?;
+                options.push(format!("--service={service}"));
+                options.extend(found.needs_own_network.then(|| "--own-network".into()));
+                let overrides = found.overrides(service);
+                self.dropped.extend(found.dropped);
+                self.refusals.extend(found.refusals);
+                self.keep_mounts(None);
+                overrides
+            }
+            None => Some(self.translate_service(project, directory)?),
+        };
+        let name = match directory.strip_prefix(DIRECTORY).ok().and_then(Path::file_name) {
+            Some(variant) => format!("compose.cudabox.{}.yaml", variant.display()),
+            None => "compose.cudabox.yaml".into(),
+        };
+        let added = compose.iter().map(|_| name.as_str()).chain([GENERATED]);
+        let added = added.map(|name| relative_path(directory, &Path::new(DIRECTORY).join(name)));
+        let all = own_files.into_iter().map(Into::into).chain(added);
+        self.edits.replace("dockerComposeFile", Vec::from_iter(all).into());
+
+        let prepare =
+            Value::from([files::prepare_command(self.remote_user.as_deref()), options].concat());
+        self.add_command("initializeCommand", prepare);
+        self.add_command("postStartCommand", files::check_command());
+        Ok(compose.map(|text| (name, format!("{}{text}", files::compose_heading()))))
+    }
+
+    fn add_command(&mut self, key: &str, command: Value) {
+        match &self.old[key] {
+            Value::Null => self.edits.replace(key, command),
+            Value::Object(_) => self.edits.replace(&format!("{key}/cudabox"), command),
+            own => self.edits.replace(key, json!({"project": own, "cudabox": command})),
+        }
+    }
+
+    fn translate_service(&mut self, project: &Path, directory: &Path) -> Result<String> {
+        let (project_name, workspace) = (&file_name(project), self.old["workspaceFolder"].as_str());
+        if workspace.is_none() {
+            self.edits.replace("workspaceFolder", DEFAULT_WORKSPACE.into());
+        }
+        let workspace = workspace.unwrap_or(DEFAULT_WORKSPACE);
+        let workspace = &workspace.replace("${localWorkspaceFolderBasename}", project_name);
+        let translation = Translation::of(self.old, &Places { directory, project_name, workspace });
+
+        // With Compose, the editor no longer mounts the project.
+        let default =
+            format!("source=${{localWorkspaceFolder}},target={DEFAULT_WORKSPACE},type=bind");
+        let mount = self.old["workspaceMount"].as_str().unwrap_or(&default);
+        // cudabox mounts the project at its own path.
+        let is_own_path = |part: &str| part.ends_with("=${localWorkspaceFolder}");
+        let is_needed =
+            !mount.is_empty() && mount.split(',').filter(|it| is_own_path(it)).count() < 2;
+        self.keep_mounts(is_needed.then_some(mount));
+        self.edits.replace("service", SERVICE.into());
+
+        let mut file = json!({"services": {SERVICE: translation.service}});
+        let volumes = translation.named_volumes();
+        if !volumes.is_empty() {
+            file["volumes"] = volumes.into();
+        }
+        self.dropped.extend(translation.dropped);
+        self.refusals.extend(translation.refusals);
+        serde_yaml::to_string(&file).context("cannot write YAML")
+    }
+
+    fn keep_mounts(&mut self, added: Option<&str>) {
+        let (mut kept, all) = (Vec::new(), Vec::from_iter(items(&self.old["mounts"])));
+        let has_new_service = self.old["dockerComposeFile"].is_null();
+        for &mount in &all {
+            match mount.to_string() {
+                _ if has_new_service && service::read_only_volume(mount).is_some() => {}
+                text if service::is_gpu_or_display(&text) => {
+                    self.dropped.push(format!("the mount {text}"))
+                }
+                text if service::mounts_all_devices(&text) => {
+                    self.refusals.push(format!("the mount {text} gives it every GPU"));
+                }
+                _ => kept.push(mount.clone()),
+            }
+        }
+        if kept.len() < all.len() {
+            kept.extend(added.map(Into::into));
+            self.edits.replace("mounts", kept.into());
+        } else if let Some(mount) = added {
+            self.edits.add("mounts", json!([mount]));
+        }
+    }
+
+    fn check_privileges(&mut self) {
+        let features = self.old["features"].as_object().into_iter().flat_map(|it| it.keys());
+        let mut privileged =
+            Vec::from_iter(features.filter(|it| it.contains("docker-in-docker")).cloned());
+        privileged.extend((self.old["privileged"] == true).then(|| "privileged".into()));
+        self.refusals.extend(privileged.iter().map(|it| format!("{it} gives it every GPU")));
+        for key in LIFECYCLE {
+            let command = self.old[key].to_string();
+            let mut words = command.split(|it: char| !it.is_alphanumeric() && it != '-');
+            if let Some(word) =
+                words.find(|it| ["sudo", "apt", "apt-get", "dnf", "yum"].contains(it))
+            {
+                self.refusals.push(format!(
+                    "{key} uses {word}, and the container has no root; move that step to a Dockerfile"
+                ));
+            }
+        }
+        let ports = items(&self.old["appPort"]).filter_map(Value::as_str);
+        let moved = ports.filter(|port| !service::is_same_port(port));
+        self.refusals.extend(moved.map(|it| format!("appPort {it} needs a network of its own")));
+    }
+
+    fn set_user_and_variables(&mut self) {
+        for key in ["remoteUser", "containerUser"] {
+            self.dropped
+                .extend(self.old[key].as_str().map(|user| format!("{key} {user}: it runs as you")));
+        }
+        if let Some(user) = &self.remote_user {
+            self.edits.replace("remoteUser", user.as_str().into());
+        }
+        self.edits.replace("updateRemoteUserUID", false.into());
+        for section in ["containerEnv", "remoteEnv"] {
+            let names = self.old[section].as_object().into_iter().flat_map(|it| it.keys());
+            for name in names.filter(|name| service::is_set_by_cudabox(name)) {
+                self.edits.remove(&format!("{section}/{name}"));
+                self.dropped.push(format!("{name} in {section}"));
+            }
+        }
+        for (name, value) in files::remote_variables(&self.old["remoteEnv"]) {
+            self.edits.replace(&format!("remoteEnv/{name}"), value);
+        }
+    }
+
+    fn set_up_editor(&mut self) {
+        let old = &self.old["customizations"]["vscode"];
+        let mut extensions = items(&old["extensions"]).filter_map(Value::as_str);
+        if !extensions.any(|it| it.eq_ignore_ascii_case(vscode::EXTENSION)) {
+            self.edits.add("customizations/vscode/extensions", json!([vscode::EXTENSION]));
+        }
+        if old["settings"]["launch"].is_null() {
+            self.edits.replace("customizations/vscode/settings/launch", files::launch_settings());
+        }
+    }
+}
+
+/// A list's items, or a single value.
+fn items(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().map_or(std::slice::from_ref(value), |it| it).iter().filter(|it| !it.is_null())
+}
