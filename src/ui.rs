@@ -2,6 +2,7 @@
 
 use std::io::{self, IsTerminal, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use console::style;
@@ -55,6 +56,20 @@ impl Ui {
     pub fn spinner(self, message: &str) -> ProgressBar {
         let message = printable(message);
         self.progress("{spinner} {msg}").with_message(message)
+    }
+
+    /// Shows a spinner if `work` takes long.
+    pub fn while_busy<T>(self, message: &str, work: impl FnOnce() -> T) -> T {
+        let (spinner, (done, finished)) = (self.spinner(message), mpsc::channel::<()>());
+        std::thread::scope(|scope| {
+            scope.spawn(move || {
+                while finished.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
+                    spinner.tick();
+                }
+            });
+            let _done = done;
+            work()
+        })
     }
 
     fn progress(self, template: &str) -> ProgressBar {

@@ -2,12 +2,13 @@
 //!
 //! `cargo bench` measures what this machine allows, and names what it cannot. An argument picks one
 //! part. `gpu`, `step`, `stacks`, `fault`, `kernel-12`, `kernel-13`, `attach-12` and `attach-13` need
-//! a real GPU, and `lab` uses the simulated machine. `launches`, `queue`, `detached` and `evidence` are the parts
-//! of `lab`. `symbols` needs neither.
+//! a real GPU, and `lab` uses the simulated machine. `launches`, `interfaces`, `queue`, `detached` and
+//! `evidence` are the parts of `lab`. `symbols` needs neither.
 
 mod detached;
 mod evidence;
 mod gpu;
+mod interfaces;
 mod kernel_symbols;
 #[allow(dead_code, reason = "the end-to-end suite uses the rest")]
 #[path = "../../tests/e2e/lab/mod.rs"]
@@ -44,6 +45,7 @@ fn main() {
     }
     let parts = [
         ("launches", &launches::MEASURES[..]),
+        ("interfaces", &interfaces::MEASURES),
         ("queue", &queue::MEASURES),
         ("detached", &detached::MEASURES),
         ("evidence", &evidence::MEASURES),

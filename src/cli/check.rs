@@ -58,7 +58,8 @@ pub fn main(arguments: &Arguments, files: Files) -> Result<u8> {
             options.run(&launch, &workload)?
         } else {
             let outcome = launch.run(&workload)?;
-            results.add_run(tool, outcome.artifacts.as_deref());
+            let read = || results.add_run(tool, outcome.artifacts.as_deref());
+            invocation.ui.while_busy("reading the results", read);
             outcome.exit.status()
         };
         done.push(tool);

@@ -39,7 +39,7 @@ use crate::config::Files;
 use crate::error::Result;
 use crate::ui::{self, Ui};
 
-/// cuda-gdb in a headless box: a GPU that drives no display, a private /tmp, and no root
+/// From a CUDA crash or hang to its cause: cuda-gdb and compute-sanitizer in a headless box
 #[derive(Debug, Parser)]
 #[command(version, max_term_width = 100, args_override_self = true)]
 struct Cli {
@@ -52,50 +52,74 @@ struct Cli {
 #[command(defer = true)]
 enum Verb {
     /// Run a program, and explain its crash or hang
+    #[command(after_help = examples(&["why train.py", "why --timeout 5m torchrun --nproc-per-node 4 train.py"]))]
     Why(why::Arguments),
     /// Run cuda-gdb on a program, in a box
+    #[command(after_help = examples(&["debug kernel.cu", "debug --break 'matmul.cu:18 if row == 37' ./matmul"]))]
     Debug(debug::Arguments),
     /// Run any command in a box, or your shell if none is given
+    #[command(after_help = examples(&["run --gpu-count 2 --wait python train.py", "run --dump ./app"]))]
     Run(run::Arguments),
     /// Run compute-sanitizer on a program, in a box, and fail if it finds anything
+    #[command(after_help = examples(&["check train.py", "check --tool all --report findings.sarif ./app"]))]
     Check(check::Arguments),
     /// Show where each process and kernel of a running job is; the job goes on
+    #[command(after_help = examples(&["stacks 14240"]))]
     Stacks(stacks::Arguments),
     /// Explain a GPU core dump, and open it in cuda-gdb; it needs no GPU
+    #[command(after_help = examples(&["core --json gpu-4150.nvcudmp"]))]
     Core(core::Arguments),
     /// Show each GPU, and whether a box may use it
+    #[command(after_help = examples(&["gpus --host server"]))]
     Gpus(ReportOptions),
     /// Check that debugging works on this machine, by stopping in a real kernel
+    #[command(after_help = examples(&["doctor --gpu 1"]))]
     Doctor(doctor::Arguments),
     /// List the sessions of all users
+    #[command(after_help = examples(&["ps --json"]))]
     Ps(ReportOptions),
     /// Run another command in one of your sessions, or your shell if none is given
+    #[command(after_help = examples(&["exec train nvidia-smi"]))]
     Exec(exec::Arguments),
     /// Attach cuda-gdb to a running process, in one of your sessions or not
+    #[command(after_help = examples(&["attach 14240", "attach train --rank 1"]))]
     Attach(attach::Arguments),
     /// Give commands to a detached session's debugger, and return at its next prompt
+    #[command(after_help = examples(&["send mm 'break matmul.cu:18' run 'info locals'"]))]
     Send(send::Arguments),
     /// Put this terminal on a detached session
+    #[command(after_help = examples(&["resume mm"]))]
     Resume(SessionArguments),
     /// Show what a detached session has printed
+    #[command(after_help = examples(&["logs mm"]))]
     Logs(SessionArguments),
     /// End one of your sessions
+    #[command(after_help = examples(&["stop train-3f2a"]))]
     Stop(stop::Arguments),
     /// Build an image that contains the pinned toolchain
+    #[command(after_help = examples(&["build --base ubuntu:24.04 --tag team/debug:1"]))]
     Build(build::Arguments),
     /// Set up an editor or a devcontainer to use cudabox
     #[command(subcommand)]
+    #[command(after_help = examples(&["init vscode", "init devcontainer --base ubuntu:24.04"]))]
     Init(init::Integration),
     /// Remove cudabox's caches and images
+    #[command(after_help = examples(&["clean --kept"]))]
     Clean(clean::Arguments),
     /// Print shell completions, or write manual pages
     #[command(subcommand)]
+    #[command(after_help = examples(&["generate completions bash"]))]
     Generate(generate::Output),
     /// Act as cuda-gdb, for an editor
     #[command(hide = true)]
     Shim(shim::Arguments),
     #[command(flatten)]
     Internal(InternalVerb),
+}
+
+fn examples(lines: &[&str]) -> String {
+    let lines = lines.iter().map(|line| format!("\n  cudabox {line}"));
+    format!("Examples:{}", String::from_iter(lines))
 }
 
 /// Runs the command line, and returns the exit status.

@@ -74,3 +74,16 @@ fn the_keys_are_documented() {
     let heading = "# Configuration keys\n\n| key | value |\n| --- | --- |\n";
     check("configuration-keys.md", &(heading.to_owned() + &String::from_iter(rows)));
 }
+
+#[test]
+fn each_verb_has_examples_that_parse() {
+    let mut cli = Cli::command();
+    cli.build();
+    for verb in cli.get_subcommands().filter(|it| !it.is_hide_set() && it.get_name() != "help") {
+        let help = verb.get_after_help().expect(verb.get_name()).to_string();
+        for example in help.lines().skip(1) {
+            let parsed = Cli::command().try_get_matches_from(shlex::split(example).unwrap());
+            assert_eq!(parsed.unwrap().subcommand_name(), Some(verb.get_name()));
+        }
+    }
+}

@@ -1,6 +1,7 @@
 //! `cudabox run`: runs any command in a box.
 
 use std::ffi::OsString;
+use std::io::IsTerminal;
 use std::path::PathBuf;
 
 use clap::Args;
@@ -45,6 +46,10 @@ pub fn main(Arguments { dump, command, options }: &Arguments, files: Files) -> R
     let dumps = dump.map(|size| Dumps::enable(&launch, size, &mut workload)).transpose()?;
     // The driver aborts the process after a dump, so Python would print no traceback.
     workload.variables.extend(dump.map(|_| ("PYTHONFAULTHANDLER", Some("1".into()))));
+    let shows_progress = *dump == Some(DumpSize::Full) && std::io::stderr().is_terminal();
+    workload
+        .variables
+        .extend(shows_progress.then(|| ("CUDA_COREDUMP_SHOW_PROGRESS", Some("1".into()))));
     let Some(dumps) = dumps.filter(|_| !options.dry_run) else {
         return options.run(&launch, &workload);
     };
@@ -65,7 +70,8 @@ fn report_dumps(invocation: &Invocation, outcome: &Outcome, files: &[PathBuf]) {
             "the fault may be in host code, or of a kind that leaves no dump: try `cudabox why`",
         );
     }
-    let dumps: Vec<_> = files.iter().map(|file| read_dump(file)).collect();
+    let dumps: Vec<_> =
+        ui.while_busy("reading the dumps", || files.iter().map(|file| read_dump(file)).collect());
     let mut report = findings::explain(&Log::default(), &dumps);
     Sources::of_session(invocation, None).add_to(&mut report);
     for finding in report.findings.iter_mut().take(1) {

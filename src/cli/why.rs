@@ -41,7 +41,8 @@ pub fn main(arguments: &Arguments, files: Files) -> Result<u8> {
         return options.run(&launch, &why.workload);
     }
     let outcome = launch.run(&why.workload)?;
-    let Explanation { report, stop } = why.explain(&outcome)?;
+    let Explanation { report, stop } =
+        invocation.ui.while_busy("reading the dumps", || why.explain(&outcome))?;
     if let Some((Stop::Timeout, timeout)) = stop.zip(*timeout) {
         let timeout = humantime::format_duration(timeout);
         invocation.ui.notice(format!("the program was still running after {timeout}"));

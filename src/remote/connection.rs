@@ -3,6 +3,7 @@
 use std::io::BufReader;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
+use std::path::PathBuf;
 use std::process::{Child, ChildStdout, Command, Stdio};
 
 use rustix::process::{Signal, set_parent_process_death_signal};
@@ -14,10 +15,9 @@ use crate::sys::signals::SignalSet;
 use crate::sys::startup;
 use crate::text::shell_quoted;
 
-/// The remote command of the control channel. `sh -c` makes it work when the login shell is fish or
-/// csh. The command extends `PATH`, which is often short in a login that has no terminal.
-const START_SERVER: &str =
-    r#"sh -c 'PATH="$PATH:$HOME/.local/bin:$HOME/.cargo/bin"; exec cudabox box-host'"#;
+/// Where installers put cudabox. A login that has no terminal often has none of them on `PATH`.
+const INSTALL_DIRECTORIES: &str = "$HOME/.local/bin:$HOME/.cargo/bin:$HOME/.venv/bin:\
+    $HOME/miniforge3/bin:$HOME/miniconda3/bin:$HOME/anaconda3/bin:/opt/conda/bin";
 /// A shell's exit status when it cannot find a command.
 const COMMAND_NOT_FOUND: i32 = 127;
 /// ssh's exit status after an error of its own.
@@ -125,12 +125,32 @@ impl Drop for Connection {
     }
 }
 
+/// The remote command of the control channel. `sh -c` makes it work when the login shell is fish or
+/// csh.
+fn server_command() -> String {
+    // The two homes may have the same virtual environment.
+    let in_home = |program: PathBuf| {
+        let directory = program.parent()?.strip_prefix(dirs::home_dir()?).ok()?.to_str()?;
+        let is_plain =
+            directory.chars().all(|it| it.is_ascii_alphanumeric() || "/._-".contains(it));
+        is_plain.then(|| format!(":$HOME/{directory}"))
+    };
+    let own = crate::sys::fs::own_program().ok().and_then(in_home).unwrap_or_default();
+    // `uvx` keeps its copy only in its cache.
+    format!(
+        "sh -c 'PATH=\"$PATH:{INSTALL_DIRECTORIES}{own}\"; \
+         command -v cudabox >/dev/null && exec cudabox box-host; \
+         uvx --offline cudabox --version >/dev/null 2>&1 && exec uvx --offline cudabox box-host; \
+         exit {COMMAND_NOT_FOUND}'"
+    )
+}
+
 fn master_command(target: &str, socket_directory: &TempDir) -> Command {
     let mut command = Command::new("ssh");
     command.args(["-T", "-o", "ControlMaster=yes", "-o", "ControlPersist=no"]);
     command.args(common_options(socket_directory));
     command.args(["-o", "ServerAliveInterval=15", "-o", "ConnectTimeout=30"]);
-    command.args(["--", target, START_SERVER]).stdin(Stdio::piped()).stdout(Stdio::piped());
+    command.args(["--", target, &server_command()]).stdin(Stdio::piped()).stdout(Stdio::piped());
     // Keyboard signals are ignored, not blocked, so that they can still end a password prompt.
     let ignored = SignalSet(startup::ignored_signals().0 | SignalSet::of(KEYBOARD_SIGNALS).0);
     // SAFETY: all these calls are async-signal-safe.

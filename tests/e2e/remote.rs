@@ -313,6 +313,14 @@ fn a_machine_without_cudabox_gets_the_command_that_installs_it(user: User) -> Re
     let refusal = user.cudabox("gpus --host server").run();
     snapshot("no_cudabox_there", &user, &refusal);
 
+    // A virtual environment at the same path, and a copy that only uvx knows.
+    user.shell(
+        "install -D $(command -v cudabox) env/bin/cudabox; env/bin/cudabox gpus --host server",
+    )
+    .succeeds();
+    user.executable(".local/bin/uvx", "#!/bin/sh\nshift 2; exec ~/env/bin/cudabox \"$@\"");
+    user.cudabox("gpus --host server").succeeds();
+
     user.executable(".local/bin/cudabox", "#!/bin/sh\necho 'cudabox> {\"release\": \"99.0\"}'");
     user.cudabox("gpus --host server")
         .run()

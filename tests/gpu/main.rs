@@ -9,6 +9,7 @@ mod crashes;
 mod debugging;
 mod detached;
 mod diagnosis;
+mod guide;
 mod integrations;
 mod reports;
 mod sharing;
@@ -155,6 +156,10 @@ fn main() -> ExitCode {
     for bug in support::bugs::all() {
         let name = format!("bugs::{}", bug.name);
         trials.push(trial(name, move || reports::finds(&bug, &Workspace::new("bwrap")?)));
+    }
+    for (number, transcript) in guide::transcripts().enumerate() {
+        let replay = move || guide::replay(transcript, &Workspace::new("bwrap")?);
+        trials.push(trial(format!("guide::{number}"), replay));
     }
     libtest_mimic::run(&arguments, trials).exit_code()
 }
