@@ -8,7 +8,8 @@ use regex::Regex;
 use serde::Deserialize;
 
 /// The file, among the session's artifacts, that `scripts/breakpoints.py` writes.
-pub const FILE: &str = "breakpoints.json";
+/// The dot makes it [hidden](crate::plan::Directories::artifacts).
+pub const FILE: &str = ".breakpoints.json";
 
 const HOW_TO_ADD_G: [&str; 4] = [
     "a breakpoint in a kernel needs -G:",

@@ -97,7 +97,8 @@ pub struct Directories {
     /// For helper files. It is deleted with the session.
     #[arg(long)]
     pub scratch: PathBuf,
-    /// For results, such as dumps. It is kept after the session.
+    /// For results, such as dumps. It is kept after the session. A hidden file is only for the verb
+    /// that runs the session, so it is deleted if that verb has been killed.
     #[arg(long)]
     pub artifacts: PathBuf,
 }

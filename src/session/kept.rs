@@ -12,7 +12,7 @@ use crate::error::{Context, Result};
 use crate::plan::{LINKED_ENTRIES, SessionPaths};
 use crate::probe::tmp::{TMP, is_debugger_leftover};
 use crate::probe::user;
-use crate::sys::fs::{entries, remove_tree};
+use crate::sys::fs::{entries, file_name, remove_tree};
 use crate::text::counted;
 use crate::ui::Ui;
 
@@ -93,6 +93,10 @@ pub(super) fn keep(
         let directory = directory_of(&entry);
         if [SessionPaths::TMP, SessionPaths::TMPDIR].contains(&name) && !directory.is_symlink() {
             remove_own_files(&directory);
+        }
+        if name == SessionPaths::ARTIFACTS && whose != THIS_SESSION {
+            let hidden = entries(&entry).into_iter().filter(|it| file_name(it).starts_with('.'));
+            hidden.for_each(|file| drop(fs::remove_file(file)));
         }
         let mut files = KeptFiles::measure(entry);
         if files.count == 0 {

@@ -90,6 +90,6 @@ fn an_inner_launch_uses_the_outer_gpu(workspace: &Workspace) -> Ready {
     workspace.build("launch_loop")?;
     let inner = "./cudabox check ./launch_loop && ./cudabox debug --batch --ex 'break finish' --ex run ./launch_loop";
     let ended = workspace.boxed("run sh -c").arg(inner).succeeds();
-    ended.prints("correct").prints("0 errors").prints("Switching focus to CUDA kernel");
+    ended.prints("correct").says("0 errors").prints("Switching focus to CUDA kernel");
     Ok(())
 }
