@@ -63,6 +63,9 @@ impl History {
         let shown = || self.unhit.iter().filter(is_shown);
         let line = |Unhit { number, location, was_found, has_condition }: &Unhit| {
             let why = match (was_found, has_condition) {
+                (false, _) if location.contains(".py:") => {
+                    "no kernel has that line, and cuda-gdb cannot stop at a line of ordinary Python"
+                }
                 (false, _) => "no code that the program loaded has that name or line",
                 (true, false) => "the program did not get there",
                 (true, true) => {

@@ -55,6 +55,7 @@ pub fn positions(
         }));
     }
 
+    let stacks = Vec::from_iter(found.iter().map(|it| (it.pids.clone(), it.host_frames.clone())));
     report.findings = merge(found, |it| {
         let related = it.related.iter().filter(|it| it.role == Role::HostThread);
         let stacks = [&it.host_frames].into_iter().chain(related.map(|it| &it.frames));
@@ -75,12 +76,25 @@ pub fn positions(
         .findings
         .sort_by_key(|it| (it.pids.len(), it.kernel.is_none(), it.ranks.first().copied()));
     for finding in &mut report.findings {
+        let merged = stacks
+            .iter()
+            .filter(|(pids, _)| finding.kernel.is_none() && !pids.is_disjoint(&finding.pids));
+        merged.for_each(|(_, other)| keep_shared_library_frames(&mut finding.host_frames, other));
         finding.message = describe(finding, is_alone, !finding.pids.is_disjoint(&busy));
     }
     if !left_out.is_empty() {
         report.notes.push(format!("only library code is running in {}", listed_briefly(&left_out)));
     }
     report
+}
+
+/// Processes at the same line of the user's may be at different places in the library that it calls.
+fn keep_shared_library_frames(frames: &mut Vec<Frame>, other: &[Frame]) {
+    let users = |frames: &[Frame]| frames.iter().position(Frame::is_users);
+    let Some((own, others)) = users(frames).zip(users(other)) else { return };
+    let from_outside = frames[..own].iter().rev().zip(other[..others].iter().rev());
+    let shared = from_outside.take_while(|(a, b)| a.function == b.function).count();
+    frames.drain(..own - shared);
 }
 
 fn findings_of(
@@ -142,5 +156,26 @@ fn describe(finding: &Finding, is_alone: bool, is_busy: bool) -> String {
         Some(place) if is_busy => format!("{subject} {is} running {place}"),
         Some(place) => format!("{subject} {waits} {place}"),
         None => format!("{subject} {is} at a place that is not known"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_library_frame_of_only_one_process_is_dropped() {
+        let frame = |function: &str, file: &str| Frame {
+            function: Some(function.into()),
+            file: Some(file.into()),
+            line: Some(1),
+            ..Frame::default()
+        };
+        let library = |function| frame(function, "/usr/lib/python3.12/multiprocessing/queues.py");
+        let shared = vec![library("get"), frame("worker", "/src/pipeline.py")];
+        let [mut locked, reading] =
+            ["acquire", "read"].map(|it| [vec![library(it)], shared.clone()].concat());
+        keep_shared_library_frames(&mut locked, &reading);
+        assert_eq!(locked, shared);
     }
 }

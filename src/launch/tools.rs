@@ -118,9 +118,11 @@ fn files_of(toolchain: &Toolchain, target: &Target) -> ToolFiles {
 
 fn check_sanitizer(toolchain: &Toolchain, target: &Target) -> Result<()> {
     if target.capabilities.is_empty() && !devices::is_jetson() {
-        return Err(Error::new("compute-sanitizer needs a GPU, and the box would have none").hint(
-            "`cudabox gpus` lists this machine's GPUs; to use another machine, add --host NAME",
-        ));
+        return Err(Error::new("compute-sanitizer needs a GPU, and the box would have none")
+            .hint(
+                "`cudabox gpus` lists this machine's GPUs; to use another machine, add --host NAME",
+            )
+            .hint("`cudabox why` and `cudabox debug` work on host code with no GPU"));
     }
     if toolchain.programs().iter().all(|(name, _)| *name != "compute-sanitizer") {
         return Err(Error::new(format!("there is no compute-sanitizer beside {toolchain}"))

@@ -153,7 +153,7 @@ fn locate(name: &OsStr, cwd: &Path, environment: &Environment) -> Result<PathBuf
 fn remedy_for_data(path: &Path) -> Option<&'static str> {
     match &*path.extension()?.to_str()?.to_ascii_lowercase() {
         _ if is_source(path) => {
-            Some("`cudabox debug`, `why` and `check` compile such a file first")
+            Some("`cudabox debug`, `why`, `check` and `run --dump` compile such a file first")
         }
         "c" | "cc" | "cpp" | "cxx" => Some("compile it first, with -g"),
         super::dump::EXTENSION => Some("open a dump with `cudabox core`"),

@@ -14,6 +14,7 @@ use crate::findings::{self, Log, Report, Stop};
 use crate::launch::Launch;
 use crate::monitor;
 use crate::plan::{Subject, Tool, Workload};
+use crate::probe::devices;
 use crate::session::Outcome;
 use crate::sys::signals::status_after;
 
@@ -78,7 +79,8 @@ impl Why {
         let build = if is_blocking { Build::LinesAndWaiting } else { Build::Lines };
         let copies = line_info::enable(launch, &mut workload, build);
         let sources = Sources::of_session(launch.invocation, copies);
-        let has_gpu = launch.invocation.settings.gpus != Some(Request::None);
+        let has_driver = devices::control().exists() || devices::is_wsl() || devices::is_jetson();
+        let has_gpu = has_driver && launch.invocation.settings.gpus != Some(Request::None);
         Ok(Self { workload, dumps, sources, is_blocking, has_gpu })
     }
 
