@@ -66,7 +66,13 @@ fn local(user: &User) -> Ready {
 fn remote(user: &User) -> Ready {
     installed(&["ssh"])?;
     let (gdb, directory) = (prepare(user), user.directory("/srv/lab/sshd"));
-    let variables = [("PATH", PATH), ("XDG_CACHE_HOME", CACHE), ("LD_LIBRARY_PATH", LIBRARIES)];
+    let nvml = user.home.join("nvml").display().to_string();
+    let variables = [
+        ("PATH", PATH),
+        ("XDG_CACHE_HOME", CACHE),
+        ("LD_LIBRARY_PATH", LIBRARIES),
+        ("STAND_IN_NVML", &nvml),
+    ];
     let sshd = Sshd::start(&directory, &variables.map(|(name, value)| (name, value.to_owned())))?;
     user.owns(&directory.join("key"));
     user.file(".ssh/config", sshd.client_settings(&user.name));

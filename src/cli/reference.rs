@@ -80,7 +80,8 @@ fn each_verb_has_examples_that_parse() {
     let mut cli = Cli::command();
     cli.build();
     for verb in cli.get_subcommands().filter(|it| !it.is_hide_set() && it.get_name() != "help") {
-        let help = verb.get_after_help().expect(verb.get_name()).to_string();
+        let help =
+            verb.get_after_help().unwrap_or_else(|| panic!("{verb} has no example")).to_string();
         for example in help.lines().skip(1) {
             let parsed = Cli::command().try_get_matches_from(shlex::split(example).unwrap());
             assert_eq!(parsed.unwrap().subcommand_name(), Some(verb.get_name()));
