@@ -14,6 +14,9 @@ use super::{Finding, Frame, Kind, Report};
 use crate::error::{Error, Result};
 use crate::text::counted;
 
+const UNKNOWN_KERNEL: &str = "a kernel failed before that call, and compute-sanitizer has no record \
+                              of which: run this again, or use `cudabox why`";
+
 /// Records with the same key are one bug.
 type Key = (Kind, Option<String>, Option<Place>, Option<Place>);
 
@@ -38,11 +41,9 @@ impl Summary {
                 Record::Bug(finding) => self.add(finding, rank),
                 Record::FailedCall { finding, code, is_users, repeats_last_error } => {
                     let is_repeated = !self.codes.insert(code) && repeats_last_error;
-                    let is_on_gpu = |it: &Finding| it.kernel.is_some() || it.block.is_some();
-                    let has_failed_kernel = || self.findings.iter().any(is_on_gpu);
                     match is_kernel_failure(code) {
                         // Only the first sign of a kernel's failure says anything.
-                        true if has_failed_kernel() || self.has_message(&finding) => {}
+                        true if self.has_failed_kernel() || self.has_message(&finding) => {}
                         // Libraries make calls that are expected to fail, to test what the GPU has.
                         false if !is_users => self.library_calls += 1,
                         false if is_repeated => {}
@@ -72,7 +73,14 @@ impl Summary {
                 "{calls} failed inside libraries, which often expect that; --raw shows them"
             ));
         }
+        if self.codes.iter().any(|&code| is_kernel_failure(code)) && !self.has_failed_kernel() {
+            notes.push(UNKNOWN_KERNEL.into());
+        }
         Report { findings: self.findings, notes }
+    }
+
+    fn has_failed_kernel(&self) -> bool {
+        self.findings.iter().any(|it| it.kernel.is_some() || it.block.is_some())
     }
 
     /// Whether a call has already failed with the same error. The message ends with the call's name.
@@ -140,6 +148,16 @@ mod tests {
         let twice = |file| counts(&[write(file, 1), write(file, 2), write(file, 1)]);
         assert_eq!(twice("/k.cu"), [(Kind::Memory, 3)]);
         assert_eq!(twice("/site-packages/k.py"), [(Kind::Memory, 2), (Kind::Memory, 1)]);
+    }
+
+    #[test]
+    fn a_kernel_failure_that_has_no_record_is_pointed_out() {
+        for (records, is_unknown) in [(vec![], true), (vec![write("/k.cu", 1)], false)] {
+            let mut summary = Summary::default();
+            let records = [records, vec![failed_call(719, "/app")]].concat();
+            summary.add_file(file(&records).as_bytes(), None).unwrap();
+            assert_eq!(summary.into_report().notes == [UNKNOWN_KERNEL], is_unknown);
+        }
     }
 
     #[test]

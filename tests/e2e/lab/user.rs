@@ -276,6 +276,8 @@ impl User {
 /// Without root every test is the same Unix user, so they run in turn and must leave nothing.
 impl Drop for User {
     fn drop(&mut self) {
+        // The homes are in memory, and Podman keeps a whole copy of an image for each layer.
+        let _ = fs::remove_dir_all(self.home.join(".local/share/containers"));
         if !is_root() {
             Command::new("chmod").args(["-R", "u+rwx", "/tmp", "/var/tmp"]).run();
             Command::new("find").args(["/tmp", "/var/tmp", "-mindepth", "1", "-delete"]).run();
