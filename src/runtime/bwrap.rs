@@ -1,8 +1,18 @@
 //! The bubblewrap runtime, which needs no daemon and no root.
 
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::Arc;
+
+use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::io::{FdFlags, fcntl_setfd};
 
 use crate::config::{Mirror, Network};
 use crate::error::{Context, Error, Result};
@@ -109,8 +119,16 @@ impl Bwrap {
     ///
     /// `--die-with-parent` is not used. It misses a parent that dies early, and it would kill init
     /// (the box's first process) before init has killed the rest of the box.
-    pub fn command(&self, layout: &Layout) -> Command {
+    pub fn command(&self, layout: &Layout) -> Result<Command> {
         let mut command = self.base_command();
+        add_hidden_options(&mut command, Self::options(layout).get_args())
+            .context("cannot pass bubblewrap its options")?;
+        command.args(layout.init_argv(".".as_ref())).arg(INIT_VERB);
+        Ok(command)
+    }
+
+    fn options(layout: &Layout) -> Command {
+        let mut command = Command::new("bwrap");
         command.args((layout.network == Network::None).then_some("--unshare-net"));
         command.args(["--bind-try", "/dev/mqueue", "/dev/mqueue", "--tmpfs", inside::ROOT]);
         for node in &layout.devices {
@@ -128,9 +146,23 @@ impl Bwrap {
         // Make /dev read-only, because a file that is created in the box's own /dev would be lost.
         // Outside a box, creating such a file fails too.
         command.args(["--remount-ro", "/dev", "--chdir", inside::ROOT]);
-        command.args(layout.init_argv(".".as_ref())).arg(INIT_VERB);
         command
     }
+}
+
+/// Passes options through a file, so that `pkill -f cudabox` does not match bubblewrap. If that
+/// killed bubblewrap and cudabox just after bubblewrap's fork, the child would wait for ever.
+fn add_hidden_options<'a>(
+    command: &mut Command,
+    options: impl Iterator<Item = &'a OsStr>,
+) -> io::Result<()> {
+    let file = File::from(memfd_create("options", MemfdFlags::CLOEXEC)?);
+    let text = Vec::from_iter(options.flat_map(|it| it.as_bytes().iter().copied().chain([0])));
+    file.write_all_at(&text, 0)?;
+    command.args(["--args", &file.as_raw_fd().to_string()]);
+    // SAFETY: fcntl is async-signal-safe. bubblewrap closes the file once it has read it.
+    unsafe { command.pre_exec(move || Ok(fcntl_setfd(&file, FdFlags::empty())?)) };
+    Ok(())
 }
 
 /// bubblewrap reports its errors only as text, so that text is examined here.

@@ -52,7 +52,7 @@ impl Runtime {
     /// The command that starts the box. It must be run in the session's directory.
     pub fn command(&self, plan: &Plan) -> Result<Command> {
         match self {
-            Self::Bwrap(Ok(bwrap)) => Ok(bwrap.command(&plan.layout)),
+            Self::Bwrap(Ok(bwrap)) => bwrap.command(&plan.layout),
             Self::Bwrap(Err(error)) => Err(error.clone()),
             Self::Engine(engine) => engine.keeper_command(plan),
             Self::Landlock => {
