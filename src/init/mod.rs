@@ -33,6 +33,7 @@ use crate::error::{Context, Error, Result};
 use crate::probe::descendants::list_descendants;
 use crate::probe::process::pid_namespace;
 use crate::protocol::{Channel, Exit, FromInit, Hello, Job, SessionDetails, ToInit, VERSION};
+use crate::sys::command::fork;
 use crate::sys::pty::Pty;
 use crate::sys::signals::{FORWARDED, SignalSet, Signals};
 
@@ -189,9 +190,7 @@ impl Init {
     /// Forks a copy of init for a client. If the fork fails, the client's connection is closed.
     fn serve_client(&mut self, client: Channel, job: &Job) {
         // SAFETY: init has only one thread.
-        if unsafe { libc::fork() } != 0 {
-            return;
-        }
+        let Ok(None) = (unsafe { fork() }) else { return };
         if let Ok(copy) = Self::new(client, self.main_init) {
             let original = std::mem::replace(self, copy);
             let details = SessionDetails {

@@ -38,7 +38,7 @@ fn about_newer_image(inputs: &PlanInputs) -> Option<String> {
     let compat = variable("_CUDA_COMPAT_PATH")
         .map_or("/usr/local/cuda/compat".into(), |it| format!("{it}/lib.real"));
     let list = variable(LIBRARY_PATH).map_or(compat.clone(), |rest| format!("{compat}:{rest}"));
-    let remedy = match inputs.gpus.gpus().iter().any(|gpu| gpu.name.contains("GeForce")) {
+    let remedy = match inputs.gpus.gpus().iter().any(|gpu| gpu.is_geforce()) {
         true => format!("update the driver, or use an image with CUDA {}", driver.0),
         false => format!("to use the image's cuda-compat driver, add --env {LIBRARY_PATH}={list}"),
     };

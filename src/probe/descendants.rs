@@ -6,7 +6,9 @@ use std::path::Path;
 use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
 
-use super::process::{Stat, children, environment, id, is_traceable, is_traced, name, threads};
+use super::process::{
+    Stat, children, environment, id, is_traceable, is_traced, name, status, threads,
+};
 use super::slurm::RANKS;
 use super::user;
 use crate::error::{Error, Result};
@@ -47,7 +49,7 @@ impl ProcessInfo {
 
     /// For a process ID that the user has typed.
     pub fn find(pid: u32) -> Result<Self> {
-        let owner = id(pid).and_then(|it| super::process::status(it, "Uid"));
+        let owner = id(pid).and_then(|it| status(it, "Uid"));
         let owner = owner.and_then(|ids| ids.split_whitespace().next()?.parse::<u32>().ok());
         if owner.is_some_and(|it| it != user::uid()) && user::uid() != 0 {
             return Err(Error::new(format!("process {pid} is another user's"))

@@ -46,7 +46,7 @@ impl Driver {
 
     /// Why the `libcuda` that a program would load cannot work, if it cannot.
     pub fn check_cuda(&self, environment: &Environment, gpus: &[&Gpu]) -> Option<Error> {
-        let has_geforce = gpus.iter().any(|gpu| gpu.name.contains("GeForce"));
+        let has_geforce = gpus.iter().any(|gpu| gpu.is_geforce());
         wrong_library::check_cuda(&self.library(CUDA, environment)?, self, has_geforce)
     }
 

@@ -19,6 +19,11 @@ pub struct Gpu {
 }
 
 impl Gpu {
+    /// Such a card cannot use a `cuda-compat` driver.
+    pub fn is_geforce(&self) -> bool {
+        self.name.contains("GeForce")
+    }
+
     /// What users type after `--gpu`: `1`, or `1:0` for a MIG instance.
     pub fn label(&self) -> String {
         match &self.mig {

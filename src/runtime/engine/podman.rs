@@ -3,7 +3,6 @@
 
 use std::env;
 use std::fs::{self, File};
-use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -13,6 +12,7 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, kill_process_group};
 
 use crate::error::{Context, Error, Result};
+use crate::sys::socket::path_in;
 
 /// The annotation that `--group-add keep-groups` sets. Podman's Docker-compatible API does not
 /// have that option.
@@ -63,10 +63,8 @@ impl PodmanService {
         Ok(service)
     }
 
-    /// The socket's path. The path goes through a descriptor in `/proc`, because the real path may
-    /// be too long for a socket.
     pub fn socket(&self) -> String {
-        format!("/proc/self/fd/{}/{SOCKET}", self.directory.as_raw_fd())
+        path_in(&self.directory, SOCKET)
     }
 }
 
