@@ -16,6 +16,16 @@ const LAUNCH_FUNCTIONS: [&str; 6] = [
     "wrapper__device_stub",
 ];
 
+/// The driver's functions that can destroy a context. `cudaDeviceReset` calls one of them.
+pub const DESTROYING_FUNCTIONS: [&str; 6] = [
+    "cuCtxDestroy",
+    "cuCtxDestroy_v2",
+    "cuDevicePrimaryCtxRelease",
+    "cuDevicePrimaryCtxRelease_v2",
+    "cuDevicePrimaryCtxReset",
+    "cuDevicePrimaryCtxReset_v2",
+];
+
 pub fn is_interpreter(module: &str) -> bool {
     base_name(module).trim_start_matches("lib").starts_with("python")
 }
@@ -62,6 +72,10 @@ pub(super) fn kernel_in_launch(frames: &[Frame]) -> Option<&str> {
     frames[stub].is_named(|it| it.contains(&mangled) || it.ends_with(&wrapper)).then_some(name)
 }
 
+fn destroys_context(frames: &[Frame]) -> bool {
+    frames.iter().any(|frame| frame.is_named(|name| DESTROYING_FUNCTIONS.contains(&name)))
+}
+
 pub(super) fn is_graph_launch(frames: &[Frame]) -> bool {
     frames.iter().any(|frame| frame.is_named(|name| name.contains("GraphLaunch")))
 }
@@ -79,7 +93,8 @@ pub(super) fn add_launch(finding: &mut Finding, process: &ProcessRecord) {
     if launches.is_empty() {
         let callers =
             process.threads.iter().filter(|it| it.is_in_driver() && !it.is_started_by_driver());
-        launches = callers.map(|it| &it.frames[..]).filter(|it| !is_other_kernel(it)).collect();
+        let callers = callers.map(|it| &it.frames[..]);
+        launches = callers.filter(|it| !is_other_kernel(it) && !destroys_context(it)).collect();
     }
     match launches[..] {
         [only] => {
@@ -158,6 +173,7 @@ mod tests {
             ("fill_all", &[inlined], Some("fill")),
             ("gemm", &[drivers, unnamed], Some("solve")),
             ("gemm", &[unnamed, unnamed], None),
+            ("gemm", &["cuCtxDestroy_v2@libcuda.so main@app"], None),
         ] {
             assert_eq!(launched_from(kernel, stacks).as_deref(), expected, "{stacks:?}");
         }

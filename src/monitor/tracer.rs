@@ -6,7 +6,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use rustix::process::{Pid, Signal};
 
-use super::exit::Exits;
+use super::shutdown::Shutdowns;
 use super::stderr::Lines;
 use super::{BLOCKING, LOG, Options};
 use crate::error::Error;
@@ -33,7 +33,7 @@ pub struct Tracer<'a> {
     pub(super) handled_faults: HashMap<Pid, (Crash, Registers)>,
     /// Thousands of threads may fail an assertion, so the log is not saved for each.
     pub(super) has_unsaved_assertions: bool,
-    exits: Exits,
+    shutdowns: Shutdowns,
     signals: Signals,
     stacks: StackReader,
 }
@@ -50,7 +50,7 @@ impl<'a> Tracer<'a> {
             log: Log { has_blocking_launches, ..Log::default() },
             stopped: VecDeque::new(),
             lines: Lines::default(),
-            exits: Exits::default(),
+            shutdowns: Shutdowns::default(),
             handled_faults: HashMap::new(),
             has_unsaved_assertions: false,
             signals,
@@ -89,10 +89,10 @@ impl<'a> Tracer<'a> {
     /// Waits for the next event. Returns whether Ctrl-C was pressed.
     pub(super) fn wait(&mut self, timeout: Option<Duration>) -> io::Result<bool> {
         let interval = self.log.trace_error.as_ref().map(|_| POLL_INTERVAL);
-        let next_exit = self.exits.release_due(&self.options.directories.artifacts);
+        let next_release = self.shutdowns.release_due(&self.options.directories.artifacts);
         wait(
             [readable(&self.signals)],
-            [timeout, interval, next_exit].into_iter().flatten().min(),
+            [timeout, interval, next_release].into_iter().flatten().min(),
         )?;
         let is_pending = || {
             SignalSet::of_process(self.program, "ShdPnd").is_some_and(|it| it.contains(Signal::INT))
@@ -111,17 +111,21 @@ impl<'a> Tracer<'a> {
                 ptrace::resume(thread, Status::Other);
                 return true;
             }
-            Status::Signal(libc::SIGTRAP) if self.exits.delay(thread).is_some() => return false,
+            Status::Signal(libc::SIGTRAP) if self.shutdowns.delay(thread).is_some() => {
+                return false;
+            }
             Status::Exiting => self.before_exit(thread).unwrap_or(()),
             Status::Signal(signal) => self.before_signal(thread, signal),
             Status::SystemCall => self.before_write(thread),
             Status::Ended | Status::Executed => {
                 self.lines.forget(thread);
-                self.exits.forget(thread);
+                self.shutdowns.forget(thread);
                 self.handled_faults.remove(&thread);
             }
-            Status::Other => self.exits.watch(thread, &mut self.stacks).unwrap_or(()),
-            Status::Suspended => {}
+            Status::Cloned => {
+                self.shutdowns.after_new_thread(thread, &mut self.stacks).unwrap_or(())
+            }
+            Status::Suspended | Status::Other => {}
         }
         ptrace::resume(thread, status);
         false
@@ -129,7 +133,7 @@ impl<'a> Tracer<'a> {
 
     /// Lets a thread go on, unless it has hit the monitor's own breakpoint.
     pub(super) fn resume(&mut self, thread: Pid, status: Status) {
-        if status != Status::Signal(libc::SIGTRAP) || self.exits.delay(thread).is_none() {
+        if status != Status::Signal(libc::SIGTRAP) || self.shutdowns.delay(thread).is_none() {
             ptrace::resume(thread, status);
         }
     }
@@ -161,7 +165,7 @@ impl<'a> Tracer<'a> {
         let threads = Threads::of(process);
         let is_running = |id: &Pid| {
             current.is_none_or(|it| it.0 != *id)
-                && !self.exits.is_delayed(*id)
+                && !self.shutdowns.is_delayed(*id)
                 && self.stopped.iter().all(|it| it.0 != *id)
         };
         let newly_stopped = ptrace::stop(threads.ids.iter().copied().filter(is_running));

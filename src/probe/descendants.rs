@@ -99,11 +99,20 @@ fn rank(pid: u32) -> Option<u32> {
     })
 }
 
-/// The driver names its first thread `cuda` and a number, and a context's thread `cuda-EvtHandlr`.
+/// The driver names its first thread `cuda` and a number.
 fn lacks_context(process: Pid) -> bool {
-    let name_of = |thread: Pid| name(thread.as_raw_pid().unsigned_abs(), None);
-    let names: Vec<_> = threads(process).into_iter().filter_map(name_of).collect();
-    names.iter().any(|it| it.starts_with("cuda0")) && names.iter().all(|it| it != "cuda-EvtHandlr")
+    let threads = threads(process);
+    let is_first = |&thread: &Pid| thread_name(thread).is_some_and(|it| it.starts_with("cuda0"));
+    threads.iter().any(is_first) && !threads.into_iter().any(is_context_thread)
+}
+
+/// Whether this is the thread that the driver has started for a context.
+pub fn is_context_thread(thread: Pid) -> bool {
+    thread_name(thread).is_some_and(|name| name == "cuda-EvtHandlr")
+}
+
+fn thread_name(thread: Pid) -> Option<String> {
+    name(thread.as_raw_pid().unsigned_abs(), None)
 }
 
 /// Looks for the two nodes that only CUDA opens. An open `/dev/nvidiaN` is not enough, because a

@@ -18,6 +18,7 @@ use self::python::PythonThread;
 use crate::findings::{Frame, ProcessRecord, ThreadStack, interleave, is_interpreter};
 use crate::probe::descendants::ProcessInfo;
 use crate::probe::process;
+use crate::sys::fs::file_name;
 use crate::sys::ptrace::{self, Registers};
 
 /// Keeps the symbols that it has read, since a job's processes have the same libraries.
@@ -69,11 +70,11 @@ impl StackReader {
         ProcessRecord { is_suspended, threads: snapshot.stacks(), ..record_of(info) }
     }
 
-    /// The address, in a process, of one of the C library's functions.
-    pub fn libc_function(&mut self, process: Pid, name: &str) -> Option<u64> {
+    /// The addresses, in a process, of those of these functions that a library exports.
+    pub fn functions(&mut self, process: Pid, library: &str, names: &[&str]) -> Vec<u64> {
         let modules = self.modules.of_process(process);
-        let mut libc = modules.iter().filter(|module| module.path.contains("/libc.so"));
-        libc.find_map(|module| module.exported(name))
+        let ranges = modules.iter().filter(|it| file_name(it.path.as_ref()).starts_with(library));
+        ranges.flat_map(|range| names.iter().filter_map(|name| range.exported(name))).collect()
     }
 
     /// `registers` returns `None` for a thread that is not stopped.

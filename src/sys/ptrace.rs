@@ -29,7 +29,9 @@ pub enum Status {
     Exiting,
     /// Its process has executed another program.
     Executed,
-    /// It was interrupted, is new, or has created a thread or a process.
+    /// It has created a thread.
+    Cloned,
+    /// It was interrupted, is new, or has created a process.
     Other,
 }
 
@@ -97,6 +99,7 @@ pub fn poll(thread: Option<Pid>) -> Option<(Pid, Status)> {
         (libc::PTRACE_EVENT_SECCOMP, _) => Status::SystemCall,
         (libc::PTRACE_EVENT_EXIT, _) => Status::Exiting,
         (libc::PTRACE_EVENT_EXEC, _) => Status::Executed,
+        (libc::PTRACE_EVENT_CLONE, _) => Status::Cloned,
         (libc::PTRACE_EVENT_STOP, signal) if signal != libc::SIGTRAP => Status::Suspended,
         _ => Status::Other,
     };

@@ -291,10 +291,23 @@ fn a_gpu_fault_has_its_launching_line(user: User) {
 
 fn a_fault_that_is_reported_late_is_not_lost(user: User) {
     has_driver(&user);
-    let source = "void cuLaunchKernel(void); int main(void) { cuLaunchKernel(); }";
-    user.compile("app", source, &["./libcuda.so.1"]);
-    let mut why = user.boxed("why --env STAND_IN_DUMP=dump --env STAND_IN_LATE=1 ./app");
-    why.run().exits(134).says("shift_left, at").never_shows("launched from");
+    let second_context = "cuInit(); cuDevicePrimaryCtxReset();";
+    for (before, after) in [
+        ("", ""),
+        ("", "_exit(0);"),
+        ("", "usleep(100000);"),
+        ("", "cuDevicePrimaryCtxReset();"),
+        (second_context, "cuDevicePrimaryCtxReset();"),
+    ] {
+        let source = format!(
+            "#include <unistd.h>
+            void cuInit(void), cuLaunchKernel(void), cuDevicePrimaryCtxReset(void);
+            int main(void) {{ {before} cuLaunchKernel(); {after} }}"
+        );
+        user.compile("app", &source, &["./libcuda.so.1"]);
+        let mut why = user.boxed("why --env STAND_IN_DUMP=dump --env STAND_IN_LATE=1 ./app");
+        why.run().exits(134).says("shift_left, at").never_shows("launched from");
+    }
 }
 
 /// The monitor's breakpoint is in a forked child too, and not in a program that is executed.
@@ -304,6 +317,7 @@ fn a_program_that_used_the_gpu_exits_normally(user: User) {
 if os.fork() == 0: sys.exit(5)
 print(os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
 if sys.argv[1:]: os.execv(sys.executable, [sys.executable, 'exits.py'])
+ctypes.CDLL('./libcuda.so.1').cuDevicePrimaryCtxReset()
 sys.exit(7)";
     user.file("exits.py", format!("{LAUNCH}{rest}"));
     assert_eq!(user.boxed("why exits.py again").run().exits(7).stdout, "5\n5\n");

@@ -13,6 +13,7 @@ pub const TESTS: &[Test] = &[
     ("an_extension_has_locals_and_a_python_stack", an_extension_has_locals),
     ("a_triton_kernel_has_locals", a_triton_kernel_has_locals),
     ("a_cupy_kernel_has_its_source", a_cupy_kernel_has_its_source),
+    ("a_numba_kernel_has_locals", a_numba_kernel_has_locals),
     ("one_rank_stops_in_its_kernel", one_rank_stops_in_its_kernel),
     ("a_failed_launch_is_shown", a_failed_launch_is_shown),
     ("stops_at_a_jax_launch", stops_at_a_jax_launch),
@@ -60,6 +61,13 @@ fn a_cupy_kernel_has_its_source(workspace: &Workspace) -> Ready {
     let ended =
         debug(workspace, "--device-debug --break shift_left --ex 'info args' cupy_fault.py")?;
     ended.exits(0).prints("values[threadIdx.x - 1] = 1;").prints("values = 0x");
+    Ok(())
+}
+
+fn a_numba_kernel_has_locals(workspace: &Workspace) -> Ready {
+    let commands = "--break numba_fault.py:13 --ex 'print index'";
+    let ended = debug(workspace, &format!("--device-debug {commands} numba_fault.py"))?;
+    ended.exits(0).prints("picked[position] = values[index]").prints("$1 = 1099511627776");
     Ok(())
 }
 

@@ -39,7 +39,7 @@ pub fn finds(bug: &Bug, workspace: &Workspace) -> Ready {
 pub fn needs_modules_of(workspace: &Workspace, command: &str) -> Ready {
     let Some(script) = command.split(' ').find(|word| word.ends_with(".py")) else { return Ok(()) };
     let text = fs::read_to_string(workspace.directory.path().join(script)).unwrap() + command;
-    let modules = ["cupy", "jax", "pytest", "torch", "triton"];
+    let modules = ["cupy", "jax", "numba", "pytest", "torch", "triton"];
     modules.into_iter().filter(|module| text.contains(module)).try_for_each(|module| {
         let find = format!("import importlib.util as it; exit(not it.find_spec('{module}'))");
         let ended = workspace.command("python3").args(["-c", &find]).run();

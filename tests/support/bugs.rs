@@ -40,6 +40,7 @@ called            | why called_function.cu           | fault         | follow_li
 graph             | why ./graph                      | fault         | fill           | = | = | "block":null
 thread            | why ./launch_thread              | fault         | mark_parents   | = | = |
 last_write        | why ./last_write                 | fault         | mark_parents   | = |   |
+reset             | why ./reset_after_fault          | fault         | mark_parents   | = |   |
 host_read         | why ./host_read                  | host-crash    |                |   | = | SIGSEGV
 spinning          | why --timeout 20 ./spinning_thread | hang        | wait_for_flag  | = | = |
 correct           | why ./correct                    |               |                |   |   |
@@ -51,6 +52,7 @@ builtin_backward  | why torch_builtin_backward.py    | assert        | scatter_g
 torch_graph       | why torch_graph.py               | assert        | scatter_gather |   | = |
 triton            | why triton_fault.py              | fault         | scatter        | = | = |
 cupy              | why cupy_fault.py                | fault         | shift_left     |   | = | "line":2
+numba             | why numba_fault.py               | fault         | gather         |   | = |
 jax               | why jax_fault.py                 | fault         | scatter        |   |   | jax_fault.py
 spawned           | why spawned_worker.py            | assert        | scatter_gather |   | = |
 ranks             | why torchrun --standalone --nproc-per-node 3 ranks_fault.py | assert | scatter_gather | | = | "ranks":[1]
