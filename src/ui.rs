@@ -105,6 +105,10 @@ pub fn relay_terminal_output(bytes: &[u8]) {
 
 /// Prints an error with its causes and hints.
 pub fn error(error: &Error) {
+    to_stderr(&error_text(error));
+}
+
+pub fn error_text(error: &Error) -> String {
     let label = style("error:").for_stderr().red().bold();
     let mut text = format!("{label} {}\n", printable(&error.message));
     for cause in &error.causes {
@@ -116,7 +120,7 @@ pub fn error(error: &Error) {
         }
         text += &format!("{}\n", printable(hint));
     }
-    to_stderr(&text);
+    text
 }
 
 /// Prints the text of a report to standard error, after the program's own output.

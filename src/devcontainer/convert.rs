@@ -116,6 +116,9 @@ impl Converter<'_> {
         let all = own_files.into_iter().map(Into::into).chain(added);
         self.edits.replace("dockerComposeFile", Vec::from_iter(all).into());
 
+        let image_user = self.old["remoteUser"].as_str().or(self.old["containerUser"].as_str());
+        let image_user = image_user.filter(|name| *name != "root" && !name.contains('$'));
+        options.extend(image_user.map(|name| format!("--image-user={name}")));
         let prepare =
             Value::from([files::prepare_command(self.remote_user.as_deref()), options].concat());
         self.add_command("initializeCommand", prepare);

@@ -53,6 +53,9 @@ pub struct Options {
     /// The value of `remoteUser`.
     #[arg(long)]
     user: Option<String>,
+    /// The image's own user, whose private directories are opened.
+    #[arg(long)]
+    image_user: Option<String>,
 }
 
 pub fn prepare(configuration: Files, options: &Options) -> Result<()> {
@@ -95,7 +98,7 @@ pub fn prepare(configuration: Files, options: &Options) -> Result<()> {
             .push(Mount::writable(devices::control(), StartPermit::HOST_CONTROL_NODE));
     }
     state.create_files(&plan)?;
-    let mut service = Service::new(&plan, VERB, variables(&plan))?;
+    let mut service = Service::new(&plan, VERB, variables(&plan), options.image_user.as_deref())?;
     if options.own_network {
         service.keys.as_object_mut().map(|keys| keys.shift_remove("network_mode"));
     }

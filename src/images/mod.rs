@@ -4,9 +4,10 @@ mod archive;
 mod project;
 mod toolchain;
 
+use self::project::Inputs;
 pub use self::toolchain::with_toolchain;
-use crate::config::{ImageChoice, RuntimeChoice};
-use crate::error::Result;
+use crate::config::{Build, ImageChoice, RuntimeChoice};
+use crate::error::{Error, Result};
 use crate::plan::Image;
 use crate::runtime::{BuildSource, Connection};
 use crate::ui::Ui;
@@ -19,35 +20,59 @@ pub fn provide(
     is_dry_run: bool,
     ui: Ui,
 ) -> Result<Option<Image>> {
-    let find_or_placeholder = |engine: &Connection, name: &str, how: &str| {
-        Ok(engine.find(name)?.or_else(|| {
-            is_dry_run.then(|| Image {
-                name: format!("{name} (to be {how})"),
-                id: name.into(),
-                engine: engine.engine().choice(),
-                environment: Default::default(),
-            })
-        }))
-    };
-    match choice {
-        ImageChoice::None => Ok(None),
+    let image = match choice {
+        ImageChoice::None => return Ok(None),
         ImageChoice::Named(reference) if is_dry_run => {
-            find_or_placeholder(&Connection::first(runtime)?, &reference.to_string(), "pulled")
+            let (name, connection) = (reference.to_string(), Connection::first(runtime)?);
+            connection.find(&name)?.unwrap_or_else(|| placeholder(&connection, &name, "pulled"))
         }
-        ImageChoice::Named(reference) => {
-            Connection::first(runtime)?.find_or_pull(reference, ui).map(Some)
+        ImageChoice::Named(reference) => Connection::first(runtime)?.find_or_pull(reference, ui)?,
+        ImageChoice::Built(build) => find_or_build(build, runtime, is_dry_run, ui)?,
+    };
+    Ok(Some(image))
+}
+
+fn placeholder(connection: &Connection, name: &str, how: &str) -> Image {
+    Image {
+        name: format!("{name} (to be {how})"),
+        id: name.into(),
+        engine: connection.engine().choice(),
+        environment: Default::default(),
+    }
+}
+
+/// A base's `ONBUILD` can read files that the Dockerfile does not name, and only a build shows that.
+/// So a new image has a temporary name at first. If it has read such files, it keeps that name as a
+/// record, and the whole context counts as its input.
+fn find_or_build(build: &Build, runtime: RuntimeChoice, is_dry_run: bool, ui: Ui) -> Result<Image> {
+    let (inputs, mut connection) = (Inputs::read(build)?, Connection::first(runtime)?);
+    let build_as = |name: &str, connection: Connection| -> Result<_> {
+        ui.note(format!("building {}", build.dockerfile_path().display()));
+        let engine = connection.engine();
+        // Podman's service exits when it is idle, so connect again after the build.
+        drop(connection);
+        Ok((engine.build(name, BuildSource::Project(build), ui)?, Connection::to(engine)?))
+    };
+    let name = inputs.image_name();
+    if let Some(image) = connection.find(&name)? {
+        return Ok(image);
+    }
+    let temporary = format!("{name}-first");
+    if connection.find(&temporary)?.is_none() {
+        if is_dry_run {
+            return Ok(placeholder(&connection, &name, "built"));
         }
-        ImageChoice::Built(build) => {
-            let (name, connection) = (project::image_name(build)?, Connection::first(runtime)?);
-            if let Some(image) = find_or_placeholder(&connection, &name, "built")? {
-                return Ok(Some(image));
-            }
-            ui.note(format!("building {}", build.dockerfile_path().display()));
-            let engine = connection.engine();
-            // Podman's service exits when it is idle, so connect again after the build.
-            drop(connection);
-            engine.build(&name, BuildSource::Project(build), ui)?;
-            Connection::to(engine)?.require(&name).map(Some)
+        let steps;
+        (steps, connection) = build_as(&temporary, connection)?;
+        if let Some(image) = connection.find(&temporary)?.filter(|_| inputs.cover(&steps)) {
+            connection.rename(&image, &name.parse().map_err(Error::new)?)?;
+            return Ok(Image { name, ..image });
         }
+    }
+    let name = inputs.with_whole_context().image_name();
+    match connection.find(&name)? {
+        Some(image) => Ok(image),
+        None if is_dry_run => Ok(placeholder(&connection, &name, "built")),
+        None => build_as(&name, connection)?.1.require(&name),
     }
 }

@@ -15,43 +15,68 @@ use crate::config::Build;
 use crate::error::{Context, Error, Result};
 use crate::runtime::OWN_IMAGES;
 
-pub fn image_name(build: &Build) -> Result<String> {
-    let (dockerfile, context) = (build.dockerfile_path(), &build.context);
-    let failure = format!("cannot read {}", dockerfile.display());
-    if !dockerfile.is_file() {
-        return Err(Error::new(failure).cause("there is no such file").hint(
-            "set `build:` to the path of a Dockerfile; its key `dockerfile` starts at `context`",
-        ));
-    }
-    let text = fs::read_to_string(&dockerfile)
-        .context(failure)
-        .map_err(|it| it.hint("save it as UTF-8"))?;
-    // A Dockerfile's own list comes before that of the context.
-    let lists = [dockerfile.with_added_extension("dockerignore"), context.join(".dockerignore")];
-    let ignored = lists.iter().find_map(|it| fs::read_to_string(it).ok()).unwrap_or_default();
+/// What a project's image is built from.
+pub struct Inputs<'a> {
+    build: &'a Build,
+    dockerfile: String,
+    ignore_list: String,
+    sources: Vec<PathBuf>,
+}
 
-    let mut digest = Sha256::new();
-    digest.update(format!("{:?}", (context, &text, &ignored, &build.target)));
-    for argument in &build.arguments {
-        let value = argument.value.clone().or_else(|| std::env::var_os(&argument.name));
-        digest.update(format!("{:?}", (&argument.name, value)));
-    }
-    let skipped = Vec::from_iter(surely_ignored(&ignored).map(|path| context.join(path)));
-    for source in sources(&text) {
-        let files = WalkDir::new(context.join(source)).sort_by_file_name().into_iter();
-        let files = files.filter_entry(|file| !skipped.iter().any(|it| it == file.path()));
-        // The builder reports a file that it needs and cannot read.
-        for file in files.flatten() {
-            let Ok(state) = file.path().metadata().or_else(|_| file.path().symlink_metadata())
-            else {
-                continue;
-            };
-            let change =
-                (!state.is_dir()).then(|| (state.ino(), state.ctime(), state.ctime_nsec()));
-            digest.update(format!("{:?}", (file.path(), state.mode(), change)));
+impl<'a> Inputs<'a> {
+    pub fn read(build: &'a Build) -> Result<Self> {
+        let path = build.dockerfile_path();
+        let failure = format!("cannot read {}", path.display());
+        if !path.is_file() {
+            return Err(Error::new(failure).cause("there is no such file").hint(
+                "set `build:` to the path of a Dockerfile; its key `dockerfile` starts at `context`",
+            ));
         }
+        let dockerfile =
+            fs::read_to_string(&path).context(failure).map_err(|it| it.hint("save it as UTF-8"))?;
+        // A Dockerfile's own list comes before that of the context.
+        let lists =
+            [path.with_added_extension("dockerignore"), build.context.join(".dockerignore")];
+        let ignore_list =
+            lists.iter().find_map(|it| fs::read_to_string(it).ok()).unwrap_or_default();
+        Ok(Self { build, sources: sources(&dockerfile), dockerfile, ignore_list })
     }
-    Ok(format!("{OWN_IMAGES}-project:{}", hex::encode(&digest.finalize()[..6])))
+
+    /// Whether these instructions read only files that count as inputs.
+    pub fn cover(&self, steps: &[String]) -> bool {
+        let mut read = steps.iter().flat_map(|step| sources(step));
+        read.all(|path| self.sources.iter().any(|source| path.starts_with(source)))
+    }
+
+    pub fn with_whole_context(self) -> Self {
+        Self { sources: vec![PathBuf::new()], ..self }
+    }
+
+    pub fn image_name(&self) -> String {
+        let Self { build, dockerfile, ignore_list, sources } = self;
+        let mut digest = Sha256::new();
+        digest.update(format!("{:?}", (&build.context, dockerfile, ignore_list, &build.target)));
+        for argument in &build.arguments {
+            let value = argument.value.clone().or_else(|| std::env::var_os(&argument.name));
+            digest.update(format!("{:?}", (&argument.name, value)));
+        }
+        let skipped = Vec::from_iter(surely_ignored(ignore_list).map(|it| build.context.join(it)));
+        for source in sources {
+            let files = WalkDir::new(build.context.join(source)).sort_by_file_name().into_iter();
+            let files = files.filter_entry(|file| !skipped.iter().any(|it| it == file.path()));
+            // The builder reports a file that it needs and cannot read.
+            for file in files.flatten() {
+                let Ok(state) = file.path().metadata().or_else(|_| file.path().symlink_metadata())
+                else {
+                    continue;
+                };
+                let change =
+                    (!state.is_dir()).then(|| (state.ino(), state.ctime(), state.ctime_nsec()));
+                digest.update(format!("{:?}", (file.path(), state.mode(), change)));
+            }
+        }
+        format!("{OWN_IMAGES}-project:{}", hex::encode(&digest.finalize()[..6]))
+    }
 }
 
 /// The files and directories of the context that a Dockerfile may read. An empty path is all of it.

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use rustix::process::{Signal, WaitOptions, getpid};
 use serde::{Deserialize, Serialize};
 
+use super::python_guard::PythonGuard;
 use crate::error::{Context, Error, Result};
 use crate::lease::{Lease, LeaseRequest, SessionInfo};
 use crate::probe::process;
@@ -81,13 +82,15 @@ pub fn main() -> Result<()> {
     }
     let (announcement, _toolchain) = (info.announce()?, InUse::of(&permit.toolchain));
     super::setup::create(&permit.setup)?;
+    let mut guard = PythonGuard::install()?;
     let _range = super::pid_range::reserve();
 
     // Any caught signal other than SIGCHLD ends the container.
     while signals.take().iter().all(|&signal| signal == Signal::CHILD) {
         reap_children();
         while announcement.accept().is_ok() {}
-        wait([readable(&signals), readable(&announcement)], None).context("cannot wait")?;
+        wait([readable(&signals), readable(&announcement)], guard.update())
+            .context("cannot wait")?;
     }
     kill_all_processes();
     Ok(())

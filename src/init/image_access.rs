@@ -49,14 +49,14 @@ pub fn check() -> Result<()> {
     paths.iter().find(|path| is_denied(path)).map_or(Ok(()), |path| Err(denial(path)))
 }
 
-fn denial(path: &Path) -> Error {
+pub(super) fn denial(path: &Path) -> Error {
     Error::new(format!("only the image's own user may use {}", PathBuf::from_iter(path).display()))
         .cause("a box runs as you, so that the files that it writes are yours")
         .hint("add `RUN chmod -R o+rX DIRECTORY` to the image, for that installation")
 }
 
 /// A file that nobody may execute is not a program, so it does not count.
-fn is_denied(path: &Path) -> bool {
+pub(super) fn is_denied(path: &Path) -> bool {
     access(path, Access::EXEC_OK) == Err(Errno::ACCESS)
         && path.metadata().map_or(true, |it| it.mode() & 0o111 != 0)
 }

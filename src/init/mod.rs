@@ -13,6 +13,7 @@ pub mod image_access;
 mod listeners;
 mod pid_range;
 mod program;
+mod python_guard;
 pub mod reap;
 mod setup;
 mod spawn;

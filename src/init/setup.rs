@@ -46,6 +46,6 @@ fn write_launcher(script: &Path, tool: &Path) -> io::Result<()> {
     write_script(script, &[start.as_bytes(), &tool, b" \"$@\"\n"].concat())
 }
 
-fn write_script(script: &Path, text: &[u8]) -> io::Result<()> {
+pub(super) fn write_script(script: &Path, text: &[u8]) -> io::Result<()> {
     OpenOptions::new().write(true).create_new(true).mode(0o755).open(script)?.write_all(text)
 }

@@ -1,11 +1,13 @@
 //! Catches, blocks and resets signals.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::ptr::{null, null_mut};
+use std::sync::{Mutex, PoisonError};
 
 use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
@@ -67,15 +69,7 @@ impl SignalSet {
 
     /// The signals that this process ignores now.
     pub(super) fn ignored() -> Self {
-        Self::from_numbers(Self::NUMBERS.filter(|&number| {
-            // SAFETY: all zeroes is a valid action, and the call only writes the current action
-            // into it.
-            unsafe {
-                let mut action: libc::sigaction = std::mem::zeroed();
-                libc::sigaction(number, null(), &mut action);
-                action.sa_sigaction == libc::SIG_IGN
-            }
-        }))
+        Self::from_numbers(Self::NUMBERS.filter(|&it| action_of(it).sa_sigaction == libc::SIG_IGN))
     }
 
     /// Ignores these signals, and gives every other signal its default action.
@@ -138,6 +132,15 @@ impl SignalSet {
     }
 }
 
+fn action_of(number: i32) -> libc::sigaction {
+    // SAFETY: all zeroes is a valid action, and the call only writes the current action into it.
+    unsafe {
+        let mut action = std::mem::zeroed();
+        libc::sigaction(number, null(), &mut action);
+        action
+    }
+}
+
 /// Whether cudabox was started with this signal ignored, as under `nohup`.
 pub fn is_ignored(signal: Signal) -> bool {
     startup::ignored_signals().contains(signal)
@@ -196,8 +199,17 @@ pub struct Signals(SignalDelivery<UnixStream, SignalOnly>);
 impl Signals {
     pub fn catch(signals: impl IntoIterator<Item = Signal>) -> io::Result<Self> {
         let (read, write) = UnixStream::pair()?;
-        let numbers = signals.into_iter().map(Signal::as_raw);
-        SignalDelivery::with_pipe(read, write, SignalOnly, numbers).map(Self)
+        let numbers = Vec::from_iter(signals.into_iter().map(Signal::as_raw));
+        let delivery = SignalDelivery::with_pipe(read, write, SignalOnly, &numbers)?;
+        // The library installs its handler only once, and `stop_catching` may have removed it since.
+        static HANDLERS: Mutex<BTreeMap<i32, libc::sigaction>> = Mutex::new(BTreeMap::new());
+        let mut handlers = HANDLERS.lock().unwrap_or_else(PoisonError::into_inner);
+        for number in numbers {
+            let handler = handlers.entry(number).or_insert_with(|| action_of(number));
+            // SAFETY: this is the action that the library has installed for this signal.
+            unsafe { libc::sigaction(number, handler, null_mut()) };
+        }
+        Ok(Self(delivery))
     }
 
     pub fn take(&mut self) -> Vec<Signal> {

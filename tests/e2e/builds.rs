@@ -4,7 +4,8 @@ use std::fs;
 use std::path::PathBuf;
 
 use crate::images::project_with;
-use crate::lab::user::{User, entries};
+use crate::lab::engines::Runtime;
+use crate::lab::user::{PATH, User, entries};
 use crate::lab::{CACHE, images};
 use crate::support::run::Run;
 use crate::support::terminal::{CTRL_C, Terminal};
@@ -15,6 +16,7 @@ tests! {
     ENGINES: [
         the_toolchain_image_is_built_once,
         a_projects_image_is_built_when_it_changes,
+        a_file_that_only_the_base_copies_is_an_input,
         a_build_keeps_modes_and_follows_links,
         a_failed_build_leaves_no_container,
         an_interrupted_build_leaves_nothing,
@@ -68,6 +70,30 @@ fn a_projects_image_is_built_when_it_changes(user: User) -> Ready {
     Ok(())
 }
 
+fn a_file_that_only_the_base_copies_is_an_input(user: User) -> Ready {
+    images::ready()?;
+    let base = format!("localhost/onbuild{}", user.number);
+    user.file("base/Dockerfile", format!("FROM {}\nONBUILD COPY pins /pins", user.logs_in()));
+    let format = if user.runtime == Runtime::Podman { "--format=docker" } else { "" };
+    user.engine(&format!("build {format} --tag {base} base")).exits(0);
+    user.file("project/Dockerfile", format!("FROM {base}"));
+    user.file("project/cudabox.yaml", "build: Dockerfile");
+    // Debian's `docker` has BuildKit built in. Another copy on PATH may have only the legacy builder.
+    for path in [format!("/usr/bin:{PATH}"), PATH.into()] {
+        let launch = || {
+            let mut command = user.boxed("run cat /pins");
+            command.current_dir(user.home.join("project")).env("PATH", &path).succeeds()
+        };
+        user.file("project/.dockerignore", format!("# {path}"));
+        for pin in ["one", "two"] {
+            user.file("project/pins", pin);
+            assert_eq!(launch().says("building").stdout, pin);
+            launch().never_shows("building");
+        }
+    }
+    Ok(())
+}
+
 fn a_build_keeps_modes_and_follows_links(user: User) -> Ready {
     images::ready()?;
     let (base, project) = (user.logs_in(), user.directory("project"));
@@ -107,7 +133,7 @@ fn a_build_takes_the_settings_of_compose(user: User) -> Ready {
     user.file("project/.dockerignore", "data\n");
     user.file("project/top", "top\n");
     // Debian's `docker` has BuildKit built in. Another copy on PATH may lack the plugin for it.
-    let path = format!("/usr/bin:{}", crate::lab::user::PATH);
+    let path = format!("/usr/bin:{PATH}");
     let launch = |arguments: &str| {
         let settings = "context: ., dockerfile: ops/gpu.Dockerfile, target: dev";
         let file = format!("build: {{{settings}, args: {arguments}}}");

@@ -14,8 +14,19 @@ use crate::support::{Ready, eventually};
 use crate::tests;
 
 tests! {
-    DOCKER: [each_project_gets_and_keeps_a_gpu_of_its_own, a_restart_never_reuses_a_lost_gpu, a_linked_folder_works_and_a_rebuild_applies_settings, a_converted_dockerfile_project_holds_a_lease, a_converted_compose_project_holds_a_lease],
-    ONCE: [what_cannot_be_converted_is_refused, one_of_several_is_converted, the_first_releases_files_are_still_current],
+    DOCKER: [
+        each_project_gets_and_keeps_a_gpu_of_its_own,
+        a_restart_never_reuses_a_lost_gpu,
+        a_linked_folder_works_and_a_rebuild_applies_settings,
+        a_python_that_stays_private_is_not_passed_over,
+        a_converted_dockerfile_project_holds_a_lease,
+        a_converted_compose_project_holds_a_lease,
+    ],
+    ONCE: [
+        what_cannot_be_converted_is_refused,
+        one_of_several_is_converted,
+        the_first_releases_files_are_still_current,
+    ],
 }
 
 /// Release 0.1 wrote this.
@@ -136,12 +147,29 @@ fn a_linked_folder_works_and_a_rebuild_applies_settings(user: User) -> Ready {
     Ok(())
 }
 
+/// The first release's file has no command that checks the access at each start.
+fn a_python_that_stays_private_is_not_passed_over(user: User) -> Ready {
+    let project = project(&user, "app")?;
+    user.file("app/.devcontainer/devcontainer.json", RELEASED);
+    let steps = crate::images::PRIVATE_PYTHONS.replace("1500", "1000");
+    let steps = format!("FROM lab-base\n{steps}RUN chmod 700 /home/app/.local/bin/python3");
+    user.file("app/.devcontainer/Dockerfile", steps);
+    user.file("app/.devcontainer/compose.yaml", "services: {cudabox: {build: .}}");
+    let opened = open(&user, &project);
+    cli(&user, "exec", &project, &["python"]).exits(0).prints("linked");
+    let refusal = cli(&user, "exec", &project, &["python3"]).exits(126).never_shows("system");
+    refusal.says("may use /home/app/.local/bin/python3\n").says("hint: add `RUN chmod");
+    user.engine(&format!("stop {}", opened.0)).exits(0);
+    Ok(())
+}
+
 fn a_converted_dockerfile_project_holds_a_lease(user: User) -> Ready {
     install_tools(&user)?;
+    let user_app = "RUN echo app:x:1500:1500::/home/app:/bin/sh >>/etc/passwd\n";
     let steps = format!(
-        "FROM lab-base\nARG KIND\nENV KIND=$KIND\nCOPY note /\n{}\
+        "FROM lab-base\nARG KIND\nENV KIND=$KIND\nCOPY note /\n{user_app}{}\
          LABEL devcontainer.metadata='[{{\"remoteUser\": \"app\"}}]'",
-        crate::images::PRIVATE_PYTHONS.replace("1500", "1000")
+        crate::images::PRIVATE_PYTHONS
     );
     user.file("app/.devcontainer/Dockerfile", steps);
     user.file("app/note", "noted\n");
@@ -173,7 +201,10 @@ fn a_converted_dockerfile_project_holds_a_lease(user: User) -> Ready {
 
     user.file(
         "app/.devcontainer/Dockerfile",
-        format!("FROM lab-base\n{}", crate::images::PRIVATE_PYTHONS),
+        format!(
+            "FROM lab-base\n{user_app}{}",
+            crate::images::PRIVATE_PYTHONS.replace("1500", "1600")
+        ),
     );
     let refusal = cli(&user, "up", &project, &["--remove-existing-container"]).exits(1);
     refusal.says("only the image's own user may use /home/app/.local/bin");

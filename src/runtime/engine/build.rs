@@ -5,11 +5,11 @@ use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
+use std::process::{Command, ExitStatus, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use bollard::query_parameters::TagImageOptions;
+use bollard::query_parameters::{RemoveImageOptions, TagImageOptions};
 use rustix::process::{Pid, Signal, kill_process, set_parent_process_death_signal};
 
 use super::Engine;
@@ -36,8 +36,35 @@ pub enum BuildSource<'a> {
     Archive(File, String),
 }
 
+/// What a builder has printed.
+#[derive(Default)]
+struct Output {
+    last_lines: VecDeque<String>,
+    steps: Vec<String>,
+}
+
+impl Output {
+    fn add(&mut self, line: &str) {
+        self.steps.extend(announced_step(line).map(Into::into));
+        self.last_lines.push_back(line.trim_end().to_owned());
+        self.last_lines.drain(..self.last_lines.len().saturating_sub(LAST_LINES));
+    }
+}
+
+/// The instruction that a line of BuildKit or of Podman announces.
+fn announced_step(line: &str) -> Option<&str> {
+    // Docker's legacy builder does not say what a base's triggers are.
+    if line.contains("# Executing ") && line.contains(" build trigger") {
+        return Some("COPY . .");
+    }
+    let of_buildkit = || line.strip_prefix('#')?.split_once("] ");
+    let of_podman = || line.split_once("STEP ")?.1.split_once(": ");
+    Some(of_buildkit().or_else(of_podman)?.1.trim_start_matches("ONBUILD "))
+}
+
 impl Engine {
-    pub fn build(self, name: &str, source: BuildSource, ui: Ui) -> Result<()> {
+    /// Returns the instructions of the build, including those that a base has added with `ONBUILD`.
+    pub fn build(self, name: &str, source: BuildSource, ui: Ui) -> Result<Vec<String>> {
         super::own_images::record_image_in(self);
         let mut command = self.build_command();
         // A box has the host's network, so its build has that too.
@@ -57,19 +84,18 @@ impl Engine {
                 command.args(["--build-arg", &argument, "-"]).stdin(archive)
             }
         };
-        let failed_lines =
-            self.run_builder(command, ui).context(format!("cannot run `{self} build`"));
-        match failed_lines.map_err(|it| it.hint(format!("install the `{self}` command")))? {
-            None => Ok(()),
-            Some(lines) => Err(Error::new("the image's build failed")
-                .causes(lines.clone())
-                .hint(self.remedy(&Vec::from(lines).concat()))),
+        let ended = self.run_builder(command, ui).context(format!("cannot run `{self} build`"));
+        match ended.map_err(|it| it.hint(format!("install the `{self}` command")))? {
+            (status, output) if status.success() => Ok(output.steps),
+            (_, Output { last_lines, .. }) => Err(Error::new("the image's build failed")
+                .causes(last_lines.clone())
+                .hint(self.remedy(&Vec::from(last_lines).concat()))),
         }
     }
 
     fn build_command(self) -> Command {
         let mut command = self.command();
-        command.arg("build");
+        command.arg("build").env("BUILDKIT_PROGRESS", "plain");
         match self {
             // Podman's own format drops the instruction SHELL.
             Self::Podman => {
@@ -84,8 +110,7 @@ impl Engine {
         command
     }
 
-    /// Returns the last lines of the output, if the build has failed.
-    fn run_builder(self, mut command: Command, ui: Ui) -> io::Result<Option<VecDeque<String>>> {
+    fn run_builder(self, mut command: Command, ui: Ui) -> io::Result<(ExitStatus, Output)> {
         // A pending signal ends cudabox when this is dropped, after the builder has cleaned up.
         let signals = BlockedSignals::terminating();
         let (reader, writer) = io::pipe()?;
@@ -100,7 +125,7 @@ impl Engine {
         let mut builder = command.spawn()?;
         drop(command);
 
-        let (spinner, mut last_lines) = (ui.spinner("building"), VecDeque::new());
+        let (spinner, mut printed) = (ui.spinner("building"), Output::default());
         let mut next_interrupt = Instant::now();
         let (sender, lines) = mpsc::channel();
         let output = BufReader::new(reader).split(b'\n').map_while(io::Result::ok);
@@ -112,8 +137,7 @@ impl Engine {
                     Ok(line) => {
                         spinner.suspend(|| ui.detail(&line));
                         spinner.set_message(ui::printable(&line));
-                        last_lines.push_back(line.trim_end().to_owned());
-                        last_lines.drain(..last_lines.len().saturating_sub(LAST_LINES));
+                        printed.add(&line);
                     }
                     Err(RecvTimeoutError::Timeout) => spinner.tick(),
                     Err(RecvTimeoutError::Disconnected) => break,
@@ -124,7 +148,7 @@ impl Engine {
                 }
             }
         });
-        Ok((!builder.wait()?.success()).then_some(last_lines))
+        Ok((builder.wait()?, printed))
     }
 
     /// At a signal, Podman leaves its working container behind. So its current step is killed
@@ -182,8 +206,33 @@ impl Connection {
     pub fn tag(&self, image: &Image, name: &Reference) -> Result<()> {
         let (repository, tag) = name.parts();
         let options = TagImageOptions { repo: Some(repository.into()), tag: Some(tag.into()) };
-        self.wait(self.api().tag_image(&image.name, Some(options))).map_err(|error| {
+        self.wait(self.api().tag_image(&image.id, Some(options))).map_err(|error| {
             failure(&format!("cannot name the image {name}"), &error).hint("use a lower-case name")
         })
+    }
+
+    /// Another launch may have removed the old name already.
+    pub fn rename(&self, image: &Image, name: &Reference) -> Result<()> {
+        self.tag(image, name)?;
+        let _ = self.wait(self.api().remove_image(&image.name, None::<RemoveImageOptions>, None));
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_builder_announces_its_steps() {
+        for (line, expected) in [
+            ("#5 [dev 2/3] COPY a[1] /b", Some("COPY a[1] /b")),
+            ("#6 [2/1] ONBUILD COPY pins /", Some("COPY pins /")),
+            ("[1/2] STEP 2/3: ADD pins /", Some("ADD pins /")),
+            ("# Executing 2 build triggers", Some("COPY . .")),
+            ("#5 DONE 0.1s", None),
+        ] {
+            assert_eq!(announced_step(line), expected);
+        }
     }
 }

@@ -18,11 +18,10 @@ use super::{ContainerSpec, Engine};
 use crate::error::{Context, Result};
 use crate::plan::Plan;
 use crate::probe::mounts::{Root, SHARED_MEMORY};
+use crate::probe::user;
 use crate::protocol::{OPEN_VERB, inside};
 
 const PROJECT: &str = "com.docker.compose.project";
-/// The image is not known yet, so neither are the owners of its private directories.
-const USUAL_OWNERS: [u32; 3] = [0, 1000, 1001];
 const DIGEST: &str = "cudabox.layout";
 
 /// The keys of a Compose service, except `image`.
@@ -34,7 +33,12 @@ pub struct Service {
 
 impl Service {
     /// `variables` are written to the Compose file, so they must not contain secrets.
-    pub fn new(plan: &Plan, verb: &str, variables: Map<String, Value>) -> Result<Self> {
+    pub fn new(
+        plan: &Plan,
+        verb: &str,
+        variables: Map<String, Value>,
+        image_user: Option<&str>,
+    ) -> Result<Self> {
         let directory = plan.paths.directory();
         let profile = directory.join("seccomp.json");
         fs::write(&profile, SECCOMP).context(format!("cannot write {}", profile.display()))?;
@@ -75,12 +79,20 @@ impl Service {
         keys["shm_size"] = shared_memory_bytes().unwrap_or(1 << 30).into();
         if compose_has_hooks(&directory) {
             let command = [plan.layout.init_argv(inside::ROOT.as_ref()), vec![OPEN_VERB.into()]];
-            let hook = |id| json!({"command": command.concat(), "user": format!("{id}:{id}")});
-            keys["post_start"] = USUAL_OWNERS.map(hook).into();
+            let hook = |owner| json!({"command": command.concat(), "user": owner});
+            keys["post_start"] = likely_owners(image_user).into_iter().map(hook).collect();
         }
         keys["labels"] = json!({DIGEST: digest});
         Ok(Self { keys, digest })
     }
+}
+
+/// The image is not known yet, so neither are the owners of its private directories. Each one in
+/// this list adds a tenth of a second to a start.
+fn likely_owners(image_user: Option<&str>) -> Vec<String> {
+    let usual = if image_user.is_some() { &[0][..] } else { &[0, 1000, 1001] };
+    let others = usual.iter().filter(|&&id| id != user::uid()).map(|id| format!("{id}:{id}"));
+    others.chain(image_user.map(Into::into)).collect()
 }
 
 /// Whether Compose knows the key `post_start`. An older one would refuse the whole file.
