@@ -1,8 +1,8 @@
 //! Attaches cuda-gdb to a running process.
 //!
 //! If possible, the debugger runs outside the box. Yama (the Linux module that restricts `ptrace`)
-//! then lets the debugger attach to any process in the box's user namespace. A debugger inside the
-//! box could attach only to the session's main command.
+//! then lets the debugger attach to any process in the box's user namespace. For a debugger inside
+//! the box, init must first change the target.
 
 use std::ffi::OsString;
 
@@ -35,7 +35,7 @@ pub fn attach(
     let client = SessionClient::connect(session)?;
     let details = &client.details;
     let target = choose(details, request, &session.info.name.to_string())?;
-    let attach = command_in_session(details, target, options, true)?;
+    let attach = command_in_session(&client, target, options, true)?;
     let place = if details.has_our_pids() { "" } else { " inside" };
     ui.note(format!("attaching to {} (pid {}{place})", target.name, target.pid));
     let pid = target.pid;
@@ -57,16 +57,17 @@ pub fn attach_to_process(
 /// How cuda-gdb is started for one of a session's processes. Only a debugger that `is_for_user`
 /// gets cudabox's defaults and scripts.
 pub(super) fn command_in_session(
-    details: &SessionDetails,
+    client: &SessionClient,
     target: &ProcessInfo,
     options: &GdbOptions,
     is_for_user: bool,
 ) -> Result<AttachCommand> {
+    let details = &client.details;
     let attach = &details.job.attach;
     let is_from_outside = attach.outside_variables.is_some()
         && details.has_our_pids()
         && process::is_traceable(target.pid);
-    check_target(target, is_from_outside || target.is_traceable, attach.release)?;
+    check_target(target, is_from_outside || client.allow_tracing(target), attach.release)?;
     let mut argv = attach.debugger.clone();
     if is_from_outside {
         argv.extend(["-iex".into(), sysroot_command(target.pid)]);

@@ -25,7 +25,7 @@ pub fn running_kernels(place: &DebuggerPlace, target: &ProcessInfo) -> Result<Ve
     let (_, output) = match place {
         DebuggerPlace::Session(session) => {
             let client = SessionClient::connect(session)?;
-            let command = command_in_session(&client.details, target, &options, false)?;
+            let command = command_in_session(&client, target, &options, false)?;
             client.attach(target.pid, command, streams)?
         }
         DebuggerPlace::Host(debugger) => {

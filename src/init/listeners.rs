@@ -6,6 +6,7 @@ use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 
+use super::tracing;
 use crate::lease::HeldLease;
 use crate::sys::poll::{Interest, readable};
 
@@ -18,6 +19,7 @@ pub struct Listeners {
     /// The socket whose name lists the session in `ps`. `ps` connects only to learn the owner.
     pub announcement: UnixListener,
     pub lease: Option<HeldLease>,
+    pub tracing: tracing::Requests,
     /// Init's end of a socket pair. Each attached debugger holds a copy of the other end.
     attachments: UnixStream,
     attachments_peer: Option<UnixStream>,
@@ -36,18 +38,20 @@ impl Listeners {
             stop: Some(stop),
             announcement,
             lease: lease.map(|(lease, end_notice)| HeldLease { lease, end_notice }),
+            tracing: tracing::Requests::new()?,
             attachments,
             attachments_peer: Some(peer),
         })
     }
 
-    /// What to wait for: a new client, a request to stop, a connection from `ps`, and the last
-    /// debugger's detach.
-    pub fn interests(&self) -> [Interest<'_>; 4] {
+    /// What to wait for: a new client, a request to stop, a connection from `ps`, a request to
+    /// allow tracing, and the last debugger's detach.
+    pub fn interests(&self) -> [Interest<'_>; 5] {
         [
             readable(&self.clients),
             self.stop.as_ref().and_then(readable),
             readable(&self.announcement),
+            self.tracing.interest(),
             readable(&self.attachments),
         ]
     }

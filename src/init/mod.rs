@@ -18,6 +18,7 @@ pub mod reap;
 mod setup;
 mod spawn;
 mod supervise;
+mod tracing;
 
 use std::fs::File;
 use std::io;
@@ -68,6 +69,8 @@ struct Init {
     pty: Option<Pty>,
     /// Only the main init has these.
     listeners: Option<Listeners>,
+    /// Only a copy that serves a client has this.
+    tracing: Option<tracing::Requester>,
     /// Present if the job is a debugger that attaches to a running process.
     attachment: Option<Attachment>,
 }
@@ -81,7 +84,15 @@ impl Init {
         // Orphans must become init's children, so that init can find and kill them.
         process::set_child_subreaper(Some(process::getpid())).context("cannot adopt orphans")?;
         channel.send(&Hello { version: VERSION }, &[]).context(CONNECTION_FAILED)?;
-        Ok(Self { channel, signals, main_init, pty: None, listeners: None, attachment: None })
+        Ok(Self {
+            channel,
+            signals,
+            main_init,
+            pty: None,
+            listeners: None,
+            tracing: None,
+            attachment: None,
+        })
     }
 
     /// Runs one job, kills what it leaves behind, and reports how it ended.
@@ -164,6 +175,11 @@ impl Init {
                     let attachment = target.map(|it| Attachment::new(it, session_end.pop()));
                     self.attachment = attachment.transpose().context("cannot open a pty")?;
                 }
+                (ToInit::AllowTracing(pid), _) => {
+                    let is_allowed = self.tracing.as_ref().is_some_and(|it| it.request(pid));
+                    let answer = FromInit::TracingAllowed(is_allowed);
+                    self.channel.send(&answer, &[]).context(CONNECTION_FAILED)?;
+                }
                 (ToInit::OpenTerminal, mut terminal) => self.open_terminal(terminal.pop())?,
                 (ToInit::Start(job, inheritance), descriptors) => {
                     setup::create(&job.setup)?;
@@ -193,7 +209,7 @@ impl Init {
         // SAFETY: init has only one thread.
         let Ok(None) = (unsafe { fork() }) else { return };
         if let Ok(copy) = Self::new(client, self.main_init) {
-            let original = std::mem::replace(self, copy);
+            let mut original = std::mem::replace(self, copy);
             let details = SessionDetails {
                 job: job.without_command(),
                 processes: list_descendants(self.main_init),
@@ -203,6 +219,7 @@ impl Init {
                 original.listeners.as_ref().and_then(Listeners::session_end_for_client);
             let sent =
                 self.channel.send(&FromInit::Details(details.into()), session_end.as_slice());
+            self.tracing = original.listeners.take().map(|it| it.tracing.into_requester());
             // The copy must not keep the main init's sockets or its lease open.
             drop(original);
             if sent.is_ok() {

@@ -7,7 +7,7 @@ use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
 use super::detach::Attachment;
 use super::listeners::Listeners;
-use super::{CONNECTION_FAILED, Init, reap};
+use super::{CONNECTION_FAILED, Init, reap, tracing};
 use crate::error::{Context, Result};
 use crate::protocol::{Channel, Exit, FromInit, Job, ToInit, session_ended};
 use crate::sys::poll::{readable, wait};
@@ -62,7 +62,7 @@ impl Init {
         loop {
             let step = next_step.map(|(_, step)| step);
             let timeout = next_step.map(|(time, _)| time.saturating_duration_since(Instant::now()));
-            let (requests, have_detached) = self.wait_for_requests(job, step, timeout)?;
+            let (requests, have_detached) = self.wait_for_requests(command, job, step, timeout)?;
             let is_due = timeout == Some(Duration::ZERO);
             match step {
                 Some(Step::Kill) if is_due => return Ok(status_after(Signal::KILL.as_raw()).into()),
@@ -110,18 +110,20 @@ impl Init {
     /// debuggers have detached, if `step` is waiting for that.
     fn wait_for_requests(
         &mut self,
+        command: Pid,
         job: &Job,
         step: Option<Step>,
         timeout: Option<Duration>,
     ) -> Result<(Vec<Request>, bool)> {
-        let [client, stop, ps, detached] =
+        let [client, stop, ps, to_trace, detached] =
             self.listeners.as_ref().map(Listeners::interests).unwrap_or_default();
         let detached = detached.filter(|_| step == Some(Step::SendTerm));
         let [output, session_end] =
             self.attachment.as_ref().map(Attachment::interests).unwrap_or_default();
         let (message, signals) = (readable(&self.channel), readable(&self.signals));
-        let interests = [message, signals, client, stop, ps, detached, output, session_end];
-        let [message, _, client, stop, ps, detached, _, session_end] =
+        let interests =
+            [message, signals, client, stop, ps, to_trace, detached, output, session_end];
+        let [message, _, client, stop, ps, to_trace, detached, _, session_end] =
             wait(interests, timeout).context("cannot wait for the command")?;
 
         let is_terminating = |signal: &Signal| [Signal::HUP, Signal::TERM].contains(signal);
@@ -140,6 +142,9 @@ impl Init {
         }
         if let Some(listeners) = &self.listeners {
             let _ = ps.then(|| listeners.announcement.accept());
+            // Init would lose the command's status if the command ended while it is traced.
+            let target = to_trace.then(|| listeners.tracing.receive()).flatten();
+            target.filter(|&it| it != command).and_then(tracing::allow);
             if let Some(Ok((stream, _))) = client.then(|| listeners.clients.accept()) {
                 self.serve_client(Channel(stream), job);
             }

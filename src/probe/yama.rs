@@ -27,10 +27,9 @@ impl Yama {
     pub fn restriction(self) -> Option<Error> {
         let (scope, effect) = match self {
             Self::Unrestricted => return None,
-            Self::Descendants => (
-                1,
-                "lets `attach` reach a command's children only on bubblewrap, with the host's network",
-            ),
+            Self::Descendants => {
+                (1, "keeps debuggers from attaching to most processes outside a box")
+            }
             Self::Forbidden(scope) => (scope, "forbids all debugging"),
         };
         let reboot = if scope > 2 { " in /etc/sysctl.d, and then reboot" } else { "" };

@@ -48,6 +48,8 @@ pub enum ToInit {
     /// The next job is a debugger that attaches to the process with this ID. Init must make the
     /// debugger detach before the job ends. Comes with the descriptor from [`FromInit::Details`].
     WillAttachTo(u32),
+    /// Asks that the session's jobs may trace the process with this ID.
+    AllowTracing(u32),
     /// Comes with one descriptor for each of [`Inheritance::descriptors`].
     Start(Box<Job>, Box<Inheritance>),
     Signal(i32, Scope),
@@ -62,6 +64,8 @@ pub enum FromInit {
     /// Follows [`Hello`] on a client's connection. Comes with a descriptor that becomes readable
     /// when the session is about to end.
     Details(Box<SessionDetails>),
+    /// Whether [`ToInit::AllowTracing`] has succeeded.
+    TracingAllowed(bool),
     /// Comes with the pty's master.
     Terminal,
     /// The command has been suspended, for example by Ctrl-Z.

@@ -14,6 +14,7 @@ use super::{Inherited, Store};
 use crate::error::{Context, Error, Result};
 use crate::lease::ListedSession;
 use crate::plan::{SessionPaths, Streams};
+use crate::probe::descendants::ProcessInfo;
 use crate::protocol::{
     Channel, FromInit, Hello, Job, SessionDetails, ToInit, VERSION, session_ended,
 };
@@ -80,6 +81,16 @@ impl SessionClient {
         };
         channel.0.set_read_timeout(None)?;
         Ok(Some(Self { channel, details: *details, session_end: descriptors.pop() }))
+    }
+
+    /// Whether a job in the session may trace this process. If Yama forbids it, init changes that.
+    pub fn allow_tracing(&self, target: &ProcessInfo) -> bool {
+        let ask = || {
+            self.channel.send(&ToInit::AllowTracing(target.pid), &[])?;
+            self.channel.receive()
+        };
+        target.is_traceable
+            || (!target.is_traced && matches!(ask(), Ok((FromInit::TracingAllowed(true), _))))
     }
 
     /// Runs a command in the box, with the session's directory and environment, and the caller's

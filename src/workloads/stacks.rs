@@ -35,6 +35,10 @@ pub fn of_session(session: &ListedSession, root: Option<u32>) -> Result<Report> 
         if details.has_our_pids() && processes.iter().all(|it| process::is_traceable(it.pid)) {
             host_stacks(&processes)
         } else {
+            // The report names each process that cannot be read.
+            for process in &processes {
+                client.allow_tracing(process);
+            }
             let mut argv = details.job.attach.cudabox.clone();
             argv.push(VERB.into());
             argv.extend(processes.iter().map(|it| OsString::from(it.pid.to_string())));

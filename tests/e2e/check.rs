@@ -35,16 +35,22 @@ while [ $# != 0 ]; do
 done
 exit ${STATUS:-0}"#;
 
-fn check(user: &User, arguments: &str, recorded: impl AsRef<std::ffi::OsStr>) -> Command {
+/// A toolkit whose sanitizer finds nothing if `$RECORDED` is `clean`.
+pub fn replaying_toolkit(user: &User) -> String {
     let toolkit = fake_toolkit(user, "cuda", "13.0");
     user.executable("cuda/bin/compute-sanitizer", SANITIZER);
+    user.file("clean/all.log", "========= COMPUTE-SANITIZER\n========= ERROR SUMMARY: 0 errors\n");
+    toolkit
+}
+
+fn check(user: &User, arguments: &str, recorded: impl AsRef<std::ffi::OsStr>) -> Command {
+    let toolkit = replaying_toolkit(user);
     let mut command = user.boxed(&format!("check --quiet --toolchain {toolkit} {arguments}"));
     command.env("RECORDED", recorded);
     command
 }
 
 fn check_clean(user: &User, arguments: &str) -> Command {
-    user.file("clean/all.log", "========= COMPUTE-SANITIZER\n========= ERROR SUMMARY: 0 errors\n");
     check(user, arguments, "clean")
 }
 

@@ -7,7 +7,6 @@ use std::os::unix::net::UnixListener;
 use rustix::process::Signal;
 
 use crate::gpus::states;
-use crate::lab::engines::Runtime;
 use crate::lab::user::{User, entries};
 use crate::streams::RunningBox;
 use crate::support::run::Run;
@@ -16,9 +15,7 @@ use crate::support::{Ready, eventually};
 use crate::{needs_root, tests};
 
 tests! {
-    WITH_NAMESPACES: [
-        exec_joins_the_box,
-    ],
+    WITH_NAMESPACES: [exec_joins_the_box],
     EVERYWHERE: [
         exec_opens_a_second_terminal,
         attach_finds_the_process_on_the_gpu,
@@ -31,11 +28,11 @@ tests! {
     ONCE: [
         attach_picks_one_rank_of_several,
         attach_picks_the_rank_and_not_its_workers,
-        attach_reads_a_program_that_only_the_box_has,
         attach_says_what_forbids_it,
         stop_ends_a_box_that_has_reached_its_process_limit,
         a_session_of_another_release_is_named_and_can_be_stopped,
     ],
+    BWRAP: [attach_reads_a_program_that_only_the_box_has],
 }
 
 /// Opens the GPU as CUDA would, and spins. With an argument it refuses to be traced.
@@ -171,7 +168,7 @@ fn another_users_session_is_refused(user: User) -> Ready {
     needs_root("to be two users")?;
     let name = format!("private{}", user.number);
     let running = RunningBox::start(&user, &format!("--name {name}"), ":");
-    let colleague = user.colleague(Runtime::Bwrap);
+    let colleague = user.colleague();
     for verb in ["exec", "attach", "stop"] {
         let refusal = colleague.cudabox(&format!("{verb} {name}")).run().exits(125);
         refusal.says(&format!("belongs to {}", user.name));

@@ -13,7 +13,6 @@ use crate::{needs_root, snapshot, tests};
 
 tests! {
     ONCE: [
-        later_layers_override_values_and_extend_lists,
         the_system_file_is_the_first_layer,
         common_encodings_and_styles_are_accepted,
         the_samples_are_valid,
@@ -25,6 +24,7 @@ tests! {
         a_project_file_cannot_make_unsafe_settings,
         a_project_file_is_read_only_if_the_user_owns_it,
     ],
+    BWRAP: [later_layers_override_values_and_extend_lists],
 }
 
 fn later_layers_override_values_and_extend_lists(user: User) {

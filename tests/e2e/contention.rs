@@ -27,7 +27,7 @@ fn twelve_users_race_for_four_gpus(mut user: User) -> Ready {
     user.has_own_queue();
     user.uses_machine("four-free");
     let runtimes = [Runtime::Bwrap; 9].into_iter().chain([Runtime::Docker, Runtime::Podman]);
-    let mut users: Vec<_> = runtimes.map(|runtime| user.colleague(runtime)).collect();
+    let mut users: Vec<_> = runtimes.map(|runtime| user.colleague_on(runtime)).collect();
     let markers = user.directory("markers");
     user.shell("chmod 777 markers").succeeds();
     users.push(user);

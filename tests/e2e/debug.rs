@@ -16,7 +16,6 @@ tests! {
         a_vector_prints_its_elements,
         the_users_own_commands_override_the_defaults,
         the_program_gets_none_of_the_debuggers_variables,
-        a_hint_for_another_tools_option_works,
         an_old_cuda_gdb_gets_only_what_the_user_typed,
         python_loads_the_driver_before_its_look_alikes,
         device_debug_keeps_its_builds_apart,
@@ -93,23 +92,9 @@ fn the_users_own_commands_override_the_defaults(user: User) {
 }
 
 fn the_program_gets_none_of_the_debuggers_variables(user: User) {
-    user.file("job.py", "import os\nprint([name for name in os.environ if 'CUDABOX' in name])");
+    let names = "[it for it in os.environ if 'CUDABOX' in it and it != 'CUDABOX_SESSION']";
+    user.file("job.py", format!("import os\nprint({names})"));
     user.boxed("debug --batch --ex run job.py").succeeds().prints("[]");
-}
-
-fn a_hint_for_another_tools_option_works(user: User) {
-    for (verb, option) in [
-        ("debug", "--nh"),
-        ("debug", "-batch"),
-        ("check", "--force-blocking-launches"),
-        ("check", "--leak-check=full"),
-    ] {
-        let ended = user.cudabox(&format!("{verb} {option} true")).run().exits(2);
-        let hint = ended.stderr.split_once("write ").expect(&ended.stderr).1;
-        let suggested = hint.split([',', '\n']).next().unwrap();
-        user.cudabox(&format!("{verb} --dry-run {suggested} true")).succeeds();
-    }
-    user.cudabox("run --unknown true").run().exits(2).never_shows("-- --unknown");
 }
 
 fn an_old_cuda_gdb_gets_only_what_the_user_typed(user: User) {

@@ -6,7 +6,6 @@ use rustix::process::{Signal, kill_process};
 use serde_json::{Value, json};
 
 use crate::gpus::states;
-use crate::lab::engines::Runtime;
 use crate::lab::images;
 use crate::lab::user::{PATH, User, entries};
 use crate::leases::sessions;
@@ -306,7 +305,7 @@ fn the_policy_caps_the_idle_time(mut user: User) -> Ready {
 
 fn another_user_cannot_reach_it(user: User) -> Ready {
     needs_root("to be two users")?;
-    let (other, name) = (user.colleague(Runtime::Bwrap), format!("private{}", user.number));
+    let (other, name) = (user.colleague(), format!("private{}", user.number));
     user.boxed(&format!("debug --detach --name {name} true")).succeeds();
     for verb in ["send", "resume", "logs"] {
         other.cudabox(&format!("{verb} {name}")).run().exits(125).says("belongs to");

@@ -12,7 +12,8 @@ use crate::support::run::Run;
 use crate::{needs_root, tests};
 
 tests! {
-    ONCE: [the_flake_evaluates, a_toolchain_in_the_store_works],
+    ONCE: [the_flake_evaluates],
+    BWRAP: [a_toolchain_in_the_store_works],
 }
 
 fn the_flake_evaluates(user: User) -> Ready {

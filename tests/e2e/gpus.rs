@@ -18,8 +18,8 @@ tests! {
         requests_that_cannot_be_met_are_explained,
         a_machine_without_nvidia_hardware_gets_a_box_without_a_gpu,
         a_card_with_a_broken_driver_is_an_error,
-        the_plan_is_printed_and_nothing_is_started,
     ],
+    BWRAP: [the_plan_is_printed_and_nothing_is_started],
 }
 
 /// The entries of `cudabox gpus --json`.

@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::os::unix::net::UnixListener;
 
+use crate::lab::confined;
 use crate::lab::engines::Runtime;
 use crate::lab::user::{PATH, TEAM, User, entries};
 use crate::streams::RunningBox;
@@ -143,7 +144,7 @@ fn keeps_the_users_python_and_adds_five_tools(user: User) {
 }
 
 fn looks_up_names_as_the_host_does(user: User) {
-    let script = "getent ahostsv4 localhost && getent passwd | cut -d: -f1 | grep -x root && \
+    let script = "getent hosts localhost && getent passwd | cut -d: -f1 | grep -x root && \
                   cat /etc/resolv.conf /etc/hosts && readlink /proc/self/ns/net";
     assert_eq!(user.script("", script).succeeds().stdout, user.shell(script).succeeds().stdout);
 }
@@ -186,6 +187,7 @@ fn shows_mounts_and_devices_that_were_asked_for(user: User) {
 
 /// Away from the home directory: Podman makes the mount that holds its own storage private.
 fn sees_what_is_mounted_after_it_starts(user: User) {
+    confined::needs_mounts();
     let share = user.directory(format!("/var/tmp/share{}", user.number));
     let running = RunningBox::start(&user, "", &format!("cat {}/late", share.display()));
     Change::Empty(share.clone(), 64).apply().unwrap();

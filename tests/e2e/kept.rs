@@ -9,11 +9,9 @@ use crate::support::run::Run;
 use crate::tests;
 
 tests! {
-    WITH_NAMESPACES: [
-        the_programs_files_are_kept_and_the_debuggers_are_not,
-    ],
+    WITH_NAMESPACES: [the_programs_files_are_kept_and_the_debuggers_are_not],
     EVERYWHERE: [files_in_tmpdir_stay_at_their_paths],
-    ONCE: [
+    BWRAP: [
         a_file_with_the_debuggers_name_is_kept,
         a_store_that_someone_else_planted_is_not_used,
         clean_removes_kept_files_only_when_asked,

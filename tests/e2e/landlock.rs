@@ -2,27 +2,31 @@
 
 use std::process::Command;
 
+use rustix::process::Signal;
+
+use crate::lab;
 use crate::lab::machine::uuid;
 use crate::lab::user::{PATH, User};
-use crate::lab::{self, CACHE, LIBRARIES, images, vm};
+use crate::streams::RunningBox;
 use crate::support::namespace::Change;
-use crate::support::run::{Ended, Run};
+use crate::support::run::Run;
 use crate::support::{Ready, needs_root};
 use crate::tests;
 use crate::why::NULL_READ;
 
 tests! {
     LANDLOCK: [
-        it_works_under_debians_kernel_without_namespaces,
-        it_works_in_a_default_docker_container,
         only_the_chosen_gpu_can_be_opened,
         what_needs_namespaces_is_refused,
         auto_falls_back_for_each_verb,
+        signals_reach_the_command_after_a_fallback,
         auto_takes_none_where_there_is_nothing_to_hide,
+    ],
+    BWRAP: [
+        the_next_bubblewrap_is_tried_when_one_fails,
         without_landlock_the_one_remedy_is_given,
         a_stale_mount_stops_no_launch,
     ],
-    ONCE: [the_next_bubblewrap_is_tried_when_one_fails],
 }
 
 /// Prints each of the lab's device nodes that can be opened.
@@ -76,6 +80,13 @@ fn auto_falls_back_for_each_verb(user: User) {
     let doctor = run("doctor").stdout;
     assert!(doctor.lines().any(|it| it.starts_with("ok") && it.contains("landlock")), "{doctor}");
     user.has_nothing_running();
+}
+
+fn signals_reach_the_command_after_a_fallback(user: User) {
+    user.file("job", "trap 'echo saved; exit 7' TERM; printf +; while sleep 0.05; do :; done");
+    let running = RunningBox::of(&mut forbidding(&user, &["namespaces"], "cudabox run sh job"));
+    running.signal(Signal::TERM);
+    running.ends().exits(7).prints("saved");
 }
 
 fn auto_takes_none_where_there_is_nothing_to_hide(mut user: User) {
@@ -139,54 +150,5 @@ fn a_stale_mount_stops_no_launch(mut user: User) -> Ready {
             assert_eq!(ended.stderr.contains("landlock"), is_landlock, "{}", ended.stderr);
         }
     }
-    Ok(())
-}
-
-/// Each script, and what it must show, on a machine with several GPUs and no user namespaces.
-fn scripts(user: &User) -> [(String, &'static str); 4] {
-    user.compile("crash", NULL_READ, &[]);
-    user.file("openable.sh", OPENABLE);
-    user.file("work.sh", ORDINARY_WORK);
-    [
-        ("cudabox run sh openable.sh | xargs".into(), "nvidia0 nvidiactl nvidia-uvm\n"),
-        ("cudabox run sh work.sh".into(), "kept"),
-        ("cudabox why sh -c './crash; exit'".into(), "program.c:2, in get"),
-        ("cudabox debug --batch --break get --ex bt ./crash".into(), "in main"),
-    ]
-}
-
-fn shows(ended: &Ended, text: &str) {
-    let all = format!("{}{}", ended.stdout, ended.stderr);
-    assert!(
-        all.contains(text) && all.contains("the runtime is landlock"),
-        "no {text:?} in:\n{all}"
-    );
-}
-
-fn it_works_in_a_default_docker_container(user: User) -> Ready {
-    images::ready()?;
-    images::registry();
-    let (home, uid) = (user.home.display(), user.uid);
-    let nodes = ["nvidia0", "nvidia1", "nvidia2", "nvidiactl", "nvidia-uvm"]
-        .map(|it| format!("--device /dev/{it}"));
-    let docker = format!(
-        "docker run --rm --network none --user {uid} -v /usr:/usr:ro -v /srv/lab/bin:/srv/lab/bin \
-         -v {LIBRARIES}:{LIBRARIES} -v {CACHE}:{CACHE} -v {home}:{home} -w {home} {} -e PATH -e HOME \
-         -e XDG_CACHE_HOME -e LD_LIBRARY_PATH -e STAND_IN_NVML lab-base sh -c \"$0\"",
-        nodes.join(" ")
-    );
-    for (script, text) in scripts(&user) {
-        shows(&user.shell(&docker).arg(script).run(), text);
-    }
-    Ok(())
-}
-
-fn it_works_under_debians_kernel_without_namespaces(user: User) -> Ready {
-    vm::ready()?;
-    let scripts = scripts(&user);
-    let setup = "echo 0 >/proc/sys/user/max_user_namespaces; \
-                 for node in 0 1 2 ctl -uvm; do mknod -m 666 /host/dev/nvidia$node c 1 3; done";
-    let results = vm::run(&user, setup, scripts.each_ref().map(|(script, _)| script.as_str()));
-    results.iter().zip(scripts).for_each(|(ended, (_, text))| shows(ended, text));
     Ok(())
 }

@@ -72,7 +72,7 @@ fn wait_until_running(waiter: &mut RunningBox) {
 
 fn a_held_gpu_goes_to_nobody_else(user: User) -> Ready {
     needs_root("to be two users")?;
-    let colleague = user.colleague(Runtime::Bwrap);
+    let colleague = user.colleague();
     let network = if user.runtime == Runtime::Landlock { "" } else { "--network none" };
     let running = hold(&user, &format!("{network} --name first"));
     assert_eq!(states(&colleague), ["display", "leased", "busy"]);
@@ -108,7 +108,7 @@ fn a_lease_outlasts_every_process_of_its_box(user: User) {
 fn a_refusal_names_each_holder(mut user: User) -> Ready {
     needs_root("to be two users")?;
     user.has_own_queue();
-    let colleague = user.colleague(Runtime::Bwrap);
+    let colleague = user.colleague();
     let _held = (hold(&colleague, "--name training"), hold(&user, "--name mine"));
     let mut refusal = user.boxed("run true").run();
     refusal.stderr = refusal.stderr.replace(&format!("{} ", user.name), "ME ");
@@ -326,7 +326,7 @@ fn an_exclusive_gpu_can_be_waited_for(mut user: User) {
 
 fn ps_shows_sessions_and_no_secrets(user: User) -> Ready {
     needs_root("to be two users")?;
-    let colleague = user.colleague(Runtime::Bwrap);
+    let colleague = user.colleague();
     let mut command =
         RunningBox::command(&user, "--gpu-count 2 --name pair --env A=hush", ": hush");
     let _held = (RunningBox::of(&mut command), hold(&user, "--no-gpu --name plain"));
@@ -379,7 +379,7 @@ fn no_flag_or_file_overrides_the_policy(mut user: User) -> Ready {
     user.boxed("run --share true").succeeds().says("GPU 1 is shared");
     // No GPU is reserved for a waiter whose user is at the limit.
     let mut waiter = enqueue(&user, "more", "");
-    user.colleague(Runtime::Bwrap).boxed("run --wait true").succeeds().says("GPU 3 (");
+    user.colleague().boxed("run --wait true").succeeds().says("GPU 3 (");
     running.release();
     wait_until_running(&mut waiter);
     waiter.release();

@@ -25,11 +25,8 @@ tests! {
         nothing_is_left_after_init_is_killed,
         nothing_is_left_after_every_cudabox_process_is_killed,
     ],
-    ONCE: [
-        nothing_is_left_without_a_box_either,
-        the_lease_lasts_until_the_orphans_of_a_killed_init_are_dead,
-        the_callers_other_children_survive_a_killed_init,
-    ],
+    ONCE: [nothing_is_left_without_a_box_either, the_callers_other_children_survive_a_killed_init],
+    BWRAP: [the_lease_lasts_until_the_orphans_of_a_killed_init_are_dead],
 }
 
 /// A process that has left its session and ignores the usual signals.
@@ -153,7 +150,7 @@ fn the_lease_lasts_until_the_orphans_of_a_killed_init_are_dead(user: User) {
 
 /// After `exec`, the shell's background job is a child of cudabox.
 fn the_callers_other_children_survive_a_killed_init(user: User) {
-    for runtime in ["bwrap", "none"] {
+    for runtime in [user.runtime.name(), "none"] {
         let job = format!("{DAEMON}; printf +; read line");
         let launch =
             "setsid sleep 700 >/dev/null 2>&1 & exec cudabox run --runtime $0 sh -c \"$1\"";

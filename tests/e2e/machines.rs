@@ -25,7 +25,6 @@ tests! {
         a_gpu_that_hangs_leaves_the_others_usable,
         a_driver_that_hangs_times_out,
         wsl_works_and_warns_that_gpus_are_not_hidden,
-        cuda_visible_devices_means_what_it_does_outside,
         the_nodes_for_nvlink_and_storage_are_passed,
         a_jetson_keeps_its_gpu,
         maxwell_gets_the_old_debugger_or_the_reason,
@@ -35,6 +34,7 @@ tests! {
         a_full_dump_of_unified_memory_needs_room_for_the_hosts,
         the_driver_is_found_where_nixos_keeps_it,
     ],
+    BWRAP: [cuda_visible_devices_means_what_it_does_outside],
 }
 
 fn path_with_users_programs(user: &User) -> String {
@@ -154,7 +154,7 @@ fn a_box_joins_mps_only_when_asked(user: User) {
     const MPS: &str = "CUDA_MPS_PIPE_DIRECTORY";
     let launch =
         |options| user.script(options, &format!("echo ${MPS}")).env(MPS, "/srv").succeeds();
-    launch("").prints("/dev/cudabox/mps").says("does not use your MPS server");
+    launch("").prints("/mps\n").says("does not use your MPS server");
     launch(&format!("--env {MPS}")).prints("/srv").says("waits for its other clients");
     // The variable is needed with no box too, or CUDA would find the server's default pipe in /tmp.
     user.cudabox(&format!("run --runtime none printenv {MPS}")).succeeds().prints("/mps");

@@ -6,6 +6,7 @@ mod check;
 mod clients;
 mod clusters;
 mod config;
+mod confined;
 mod contention;
 mod crashes;
 mod debug;
@@ -16,6 +17,7 @@ mod differential;
 mod editors;
 mod flake;
 mod gpus;
+mod hints;
 mod images;
 mod inside;
 mod kept;
@@ -45,6 +47,7 @@ use std::process::ExitCode;
 
 use libtest_mimic::Arguments;
 
+use self::lab::confined::{PLACE, skipping_mounts, usual_runtime};
 use self::lab::engines::Runtime;
 use self::lab::user::User;
 use self::support::run::Ended;
@@ -74,7 +77,9 @@ const EVERYWHERE: &[Runtime] =
 const WITH_NAMESPACES: &[Runtime] = &Runtime::WITH_NAMESPACES;
 const LANDLOCK: &[Runtime] = &[Runtime::Landlock];
 const ENGINES: &[Runtime] = &[Runtime::Docker, Runtime::Podman];
-const ONCE: &[Runtime] = &[Runtime::Bwrap];
+/// On bubblewrap, or on Landlock where namespaces are forbidden.
+const ONCE: &[Runtime] = &[];
+const BWRAP: &[Runtime] = &[Runtime::Bwrap];
 const DOCKER: &[Runtime] = &[Runtime::Docker];
 const PODMAN: &[Runtime] = &[Runtime::Podman];
 
@@ -123,12 +128,14 @@ fn main() -> ExitCode {
     }
     let modules = [
         // The longest first.
+        confined::TESTS,
         yama::TESTS,
         landlock::TESTS,
         contention::TESTS,
         stress::TESTS,
         symbols::TESTS,
         debug::TESTS,
+        hints::TESTS,
         detached::TESTS,
         images::TESTS,
         builds::TESTS,
@@ -164,7 +171,9 @@ fn main() -> ExitCode {
     ];
     let mut trials = Vec::new();
     for test in modules.into_iter().flatten() {
-        for &runtime in test.runtimes {
+        let usual = (test.runtimes == ONCE).then(usual_runtime);
+        let runtimes = test.runtimes.iter().copied().chain(usual);
+        for runtime in runtimes.filter(|&it| PLACE.is_none() || it == Runtime::Landlock) {
             let mut name = test.path.trim_start_matches("e2e::").to_owned();
             if test.runtimes != ONCE {
                 name = format!("{name}::{}", runtime.name());
@@ -174,7 +183,7 @@ fn main() -> ExitCode {
                 lab?;
                 runtime.ready()?;
                 lab::install_tools();
-                (test.body)(User::new(runtime))
+                skipping_mounts(|| (test.body)(User::new(runtime)))
             }));
         }
     }

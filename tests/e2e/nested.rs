@@ -7,13 +7,9 @@ use crate::support::run::Run;
 use crate::tests;
 
 tests! {
-    WITH_NAMESPACES: [
-        a_makefile_under_cudabox_run_can_use_cudabox,
-    ],
-    ONCE: [
-        an_inner_launch_cannot_have_other_gpus,
-        a_session_without_a_box_is_found_by_its_lease,
-    ],
+    WITH_NAMESPACES: [a_makefile_under_cudabox_run_can_use_cudabox],
+    ONCE: [a_session_without_a_box_is_found_by_its_lease],
+    BWRAP: [an_inner_launch_cannot_have_other_gpus],
 }
 
 fn a_makefile_under_cudabox_run_can_use_cudabox(user: User) {

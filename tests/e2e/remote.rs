@@ -13,7 +13,7 @@ use rustix::process::{Pid, Signal, WaitOptions, kill_process, kill_process_group
 
 use crate::editors::{PROGRAM, shim};
 use crate::gpus::states;
-use crate::lab::engines::{Runtime, installed};
+use crate::lab::engines::installed;
 use crate::lab::user::{PATH, User, entries};
 use crate::lab::{CACHE, LIBRARIES};
 use crate::leases::sessions;
@@ -59,7 +59,7 @@ pub fn connect(local: &User, remote: &User, path: &str) -> Result<Sshd, String> 
         ("LD_LIBRARY_PATH", LIBRARIES.into()),
         ("STAND_IN_NVML", nvml),
     ];
-    let directory = local.directory(format!("/srv/lab/sshd{}", local.number));
+    let directory = local.directory(format!("/srv/sshd{}", local.number));
     let sshd = Sshd::start(&directory, &variables)?;
     local.owns(&directory.join("key"));
     local.file(".ssh/config", sshd.client_settings(&remote.name));
@@ -264,10 +264,10 @@ fn a_job_continues_while_the_local_processes_are_suspended(user: User) -> Ready 
 
 fn a_lost_connection_frees_the_gpu(user: User) -> Ready {
     needs_root("to be two users")?;
-    let remote = user.colleague(Runtime::Bwrap);
+    let remote = user.colleague();
     let _sshd = connect(&user, &remote, PATH)?;
     for victim in ["ssh", "cudabox"] {
-        let ignores_signals = "trap '' HUP TERM; echo work >/tmp/draft; printf +; sleep 600";
+        let ignores_signals = "trap '' HUP TERM; echo work >$TMPDIR/draft; printf +; sleep 600";
         let running = RunningBox::of(user.cudabox("run --host server sh -c").arg(ignores_signals));
         assert_eq!(states(&remote)[1], "leased");
         kill_process(user.pids_named(victim)[0], Signal::KILL).unwrap();

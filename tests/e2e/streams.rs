@@ -7,6 +7,7 @@ use std::process::{Child, Command};
 
 use rustix::process::{Pid, Signal, kill_process};
 
+use crate::lab::confined::in_container;
 use crate::lab::user::User;
 use crate::support::run::{Ended, Run};
 use crate::tests;
@@ -112,7 +113,8 @@ fn the_debugger_gets_arguments_byte_for_byte(user: User) {
     user.compile("my app", source, &[]);
     let mut command = user.boxed("debug --batch --ex run './my app'");
     let ended = command.args(ODD_ARGUMENTS.map(OsStr::from_bytes)).succeeds();
-    ended.prints("exited normally").never_shows("randomization");
+    let ended = ended.prints("exited normally");
+    assert_eq!(ended.stderr.contains("randomization"), in_container(), "{}", ended.stderr);
     assert_eq!(std::fs::read(user.home.join("words")).unwrap(), odd_arguments_in_brackets());
 }
 

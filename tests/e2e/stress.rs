@@ -6,6 +6,8 @@ use std::io::Read;
 use rustix::process::{Signal, kill_process};
 
 use crate::gpus::states;
+use crate::lab::confined::{PLACE, Place};
+use crate::lab::engines::Runtime;
 use crate::lab::user::{User, entries};
 use crate::support::Ready;
 use crate::support::run::{Ended, Run};
@@ -31,8 +33,9 @@ fn has_nothing_left(user: &User) {
 fn many_launches_at_once(mut user: User) {
     user.has_own_queue();
     user.uses_machine("four-free");
-    // Podman takes a second of processor time for each.
-    let count = if user.runtime == crate::lab::engines::Runtime::Podman { 16 } else { 64 };
+    // Podman takes a second of processor time for each, and so does an emulated machine.
+    let is_slow = user.runtime == Runtime::Podman || *PLACE == Some(Place::VirtualMachine);
+    let count = if is_slow { 16 } else { 64 };
     let options = ["--wait", "--no-gpu"].iter().cycle().take(count);
     let launches: Vec<_> =
         options.map(|option| user.boxed(&format!("run {option} echo in")).start()).collect();

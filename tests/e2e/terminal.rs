@@ -4,6 +4,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use rustix::termios::tcgetpgrp;
 
 use crate::lab::SAMPLES;
+use crate::lab::confined::in_container;
 use crate::lab::user::User;
 use crate::support::eventually;
 use crate::support::terminal::{CTRL_C, PROMPT, Terminal, resize};
@@ -64,7 +65,7 @@ fn the_debuggers_keys_work(user: User) {
     user.compile("app", SPINNER, &[]);
     let mut terminal = Terminal::start(&mut user.boxed("debug ./app"));
     let start = terminal.shows(PROMPT).enter("run").until("spinning");
-    assert!(!start.contains("randomization"), "{start}");
+    assert_eq!(start.contains("randomization"), in_container(), "{start}");
     terminal.press(CTRL_C).shows("received signal SIGINT").shows(PROMPT);
     terminal.press("half a comm").shows("comm").press(CTRL_C).shows("Quit").shows(PROMPT);
     terminal.enter("print answer++").shows(" = 42").shows(PROMPT);

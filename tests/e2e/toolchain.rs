@@ -24,7 +24,6 @@ tests! {
         a_host_debugger_that_lacks_a_feature_is_passed_over,
         the_release_of_a_host_toolkit_is_cached,
         both_pinned_debuggers_have_python_and_their_tools,
-        a_source_is_compiled_for_the_chosen_gpu,
         a_compiler_is_fetched_if_nvcc_refuses_the_hosts,
         concurrent_launches_share_one_install_from_a_folder,
         clean_keeps_files_that_cudabox_did_not_make,
@@ -35,6 +34,7 @@ tests! {
         a_mirror_that_fails_is_named_without_its_password,
         an_unwritable_or_full_cache_is_reported,
     ],
+    BWRAP: [a_source_is_compiled_for_the_chosen_gpu],
 }
 
 /// A toolkit whose cuda-gdb, like NVIDIA's, is a script that needs its own directory.

@@ -5,12 +5,17 @@ use std::sync::OnceLock;
 
 use crate::lab::user::User;
 use crate::lab::vm;
-use crate::support::Ready;
 use crate::support::run::Ended;
+use crate::support::{Ready, TIMEOUT};
 use crate::tests;
 
 tests! {
-    ONCE: [bare_cuda_gdb_cannot_attach_to_a_sibling, attach_reaches_a_grandchild_of_the_command, why_and_stacks_read_a_grandchild, py_bt_reads_the_debugged_program],
+    BWRAP: [
+        bare_cuda_gdb_cannot_attach_to_a_sibling,
+        attach_reaches_a_grandchild_of_the_command,
+        why_and_stacks_read_a_grandchild,
+        py_bt_reads_the_debugged_program,
+    ],
 }
 
 /// Prints its process ID, and then runs until the file in its argument exists.
@@ -36,7 +41,7 @@ const ATTACH_WITHOUT_CUDABOX: &str = r#"
 /// `exit` keeps each shell from replacing itself with its child.
 const ATTACH_WITH_CUDABOX: &str = r#"
     {
-        cudabox run --no-gpu --runtime bwrap --name job sh -c 'sh -c "./worker stop-job; exit"; exit'
+        cudabox run --no-gpu --runtime $runtime --name job sh -c 'sh -c "./worker stop-job; exit"; exit'
         echo "run exited with $?"
     } | {
         read pid
@@ -65,7 +70,8 @@ struct Attempts {
     why: Ended,
     stacks: Ended,
     without_cudabox: Ended,
-    with_cudabox: Ended,
+    /// On bubblewrap, and on Landlock.
+    with_cudabox: [Ended; 2],
 }
 
 /// The tests share one boot, since booting is slow.
@@ -78,9 +84,15 @@ fn attempts(user: &User) -> Result<&'static Attempts, String> {
         std::os::unix::fs::symlink(user.debugger(), user.home.join("cuda-gdb")).unwrap();
         user.compile("worker", WORKER, &[]);
         user.compile("crash", crate::why::NULL_READ, &[]);
-        let [without_cudabox, with_cudabox, why, stacks, py_bt] =
-            vm::run(user, "", [ATTACH_WITHOUT_CUDABOX, ATTACH_WITH_CUDABOX, WHY, STACKS, PY_BT]);
-        Attempts { py_bt, why, stacks, without_cudabox, with_cudabox }
+        let attach = |runtime| format!("runtime={runtime}; rm -f stop-job; {ATTACH_WITH_CUDABOX}");
+        let (on_bwrap, on_landlock) = (attach("bwrap"), attach("landlock"));
+        let [without_cudabox, on_bwrap, on_landlock, why, stacks, py_bt] = vm::run(
+            user,
+            "",
+            [ATTACH_WITHOUT_CUDABOX, &on_bwrap, &on_landlock, WHY, STACKS, PY_BT],
+            TIMEOUT * 5,
+        );
+        Attempts { py_bt, why, stacks, without_cudabox, with_cudabox: [on_bwrap, on_landlock] }
     }))
 }
 
@@ -92,8 +104,9 @@ fn bare_cuda_gdb_cannot_attach_to_a_sibling(user: User) -> Ready {
 }
 
 fn attach_reaches_a_grandchild_of_the_command(user: User) -> Ready {
-    let ended = attempts(&user)?.with_cudabox.clone();
-    ended.exits(0).prints("$1 = 42").prints("the worker finished\nrun exited with 0");
+    for ended in attempts(&user)?.with_cudabox.clone() {
+        ended.exits(0).prints("$1 = 42").prints("the worker finished\nrun exited with 0");
+    }
     Ok(())
 }
 

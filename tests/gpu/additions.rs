@@ -65,7 +65,7 @@ fn a_cupy_kernel_has_its_source(workspace: &Workspace) -> Ready {
 }
 
 fn a_numba_kernel_has_locals(workspace: &Workspace) -> Ready {
-    let commands = "--break numba_fault.py:13 --ex 'print index'";
+    let commands = "--break numba_fault.py:12 --ex 'print index'";
     let ended = debug(workspace, &format!("--device-debug {commands} numba_fault.py"))?;
     ended.exits(0).prints("picked[position] = values[index]").prints("$1 = 1099511627776");
     Ok(())

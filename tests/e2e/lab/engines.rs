@@ -4,6 +4,7 @@ use std::fs::File;
 use std::process::{Child, Command, Stdio};
 use std::sync::OnceLock;
 
+use super::confined::PLACE;
 use crate::support::{Ready, eventually, is_root};
 
 /// The group that may use the lab's Docker.
@@ -31,9 +32,10 @@ impl Runtime {
 
     pub fn ready(self) -> Ready {
         let programs: &[&str] = match self {
+            Self::Landlock => return crate::support::needs_landlock(),
+            _ if PLACE.is_some() => return Err(format!("{} needs namespaces", self.name())),
             // cudabox fetches its own.
             Self::Bwrap => return Ok(()),
-            Self::Landlock => return crate::support::needs_landlock(),
             Self::Docker => &["dockerd", "docker"],
             Self::Podman => &["podman", "crun", "runc", "newuidmap"],
         };

@@ -4,6 +4,7 @@
 //! root it also has its own `/etc` and `/run`, so that it can have real users and a real Docker.
 //! Whatever the tests start dies with it.
 
+pub mod confined;
 pub mod engines;
 pub mod images;
 pub mod machine;
@@ -31,6 +32,9 @@ use crate::support::namespace::{Change, run_as, unshare};
 use crate::support::run::Run;
 use crate::support::{Ready, is_root};
 
+const LAB: &str = "/srv/lab";
+/// The program that has these tests.
+const SUITE: &str = "/srv/lab/suite";
 pub const BIN: &str = "/srv/lab/bin";
 pub const CUDABOX: &str = "/srv/lab/bin/cudabox";
 pub const LIBRARIES: &str = "/srv/lab/lib";
@@ -39,9 +43,14 @@ pub const CACHE: &str = "/srv/lab/cache";
 pub const SOURCE: &str = "/srv/lab/source";
 /// A copy of the source tree's `examples` and `tests/fixtures`.
 pub const SAMPLES: &str = "/srv/lab/samples";
+const STAND_INS: &str = "nvidia-uvm nvidia-uvm-tools nvidia-modeset nvidia0 nvidia1 nvidia2 \
+                         nvidia3 dri/card0 infiniband/uverbs0 camera";
 
 /// Returns in a child process, inside the lab. Call it before starting any thread.
 pub fn enter() -> Ready {
+    if confined::PLACE.is_some() {
+        return confined::enter().map_err(|error| format!("no stand-in devices: {error}"));
+    }
     let (uid, gid) = (geteuid().as_raw(), getegid().as_raw());
     let enter = || -> io::Result<()> {
         if is_root() {
@@ -83,6 +92,7 @@ fn prepare_mounts() -> io::Result<()> {
     fs::create_dir_all(&cache)?;
     let (cache, cudabox) = (File::open(cache)?, File::open(env!("CARGO_BIN_EXE_cudabox"))?);
     let (source, dev) = (File::open(env!("CARGO_MANIFEST_DIR"))?, File::open("/dev")?);
+    let suite = File::open(std::env::current_exe()?)?;
     let through = |file: &File, rest: &str| format!("/proc/self/fd/{}{rest}", file.as_raw_fd());
 
     for directory in ["/srv", "/tmp", "/var/tmp", "/nix", "/usr/local/cuda", "/etc/cudabox", "/dev"]
@@ -97,6 +107,7 @@ fn prepare_mounts() -> io::Result<()> {
     bind(&through(&cache, ""), CACHE)?;
     bind(&through(&source, ""), SOURCE)?;
     bind(&through(&cudabox, ""), CUDABOX)?;
+    bind(&through(&suite, ""), SUITE)?;
     for directory in ["/examples", "/examples/config", "/tests/fixtures"] {
         for file in user::entries(through(&source, directory)).iter().filter(|it| it.is_file()) {
             fs::write(Path::new(SAMPLES).join(file.file_name().unwrap()), fs::read(file)?)?;
@@ -122,9 +133,7 @@ fn prepare_dev(real: &str) -> io::Result<()> {
     for node in ["null", "zero", "full", "random", "urandom", "tty"] {
         bind(&format!("{real}/{node}"), &format!("/dev/{node}"))?;
     }
-    let stand_ins = "nvidia-uvm nvidia-uvm-tools nvidia-modeset nvidia0 nvidia1 nvidia2 \
-                     nvidia3 dri/card0 infiniband/uverbs0 camera";
-    for node in stand_ins.split(' ') {
+    for node in STAND_INS.split(' ') {
         let node = format!("/dev/{node}");
         // Landlock tells files apart by their inodes.
         if is_root() { make_node(&node) } else { bind("/dev/null", &node) }?;
@@ -207,7 +216,9 @@ pub fn install_tools() {
         }
         steps.into_iter().find(|step| step.status != Some(0)).map_or(Ok(()), |it| Err(it.stderr))
     };
-    if let Err(why) = INSTALLED.get_or_init(install) {
+    if confined::PLACE.is_none()
+        && let Err(why) = INSTALLED.get_or_init(install)
+    {
         panic!("cannot install the lab's tools:\n{why}");
     }
 }

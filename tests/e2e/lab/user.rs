@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use rustix::process::{Pid, Signal, kill_process};
 
+use super::confined::{needs_mounts, usual_runtime};
 use super::engines::{DOCKER_GROUP, Runtime};
 use super::{CACHE, CUDABOX, LIBRARIES, machine};
 use crate::support::namespace::{Change, Identity, run_as};
@@ -52,7 +53,11 @@ impl User {
     }
 
     /// Another Unix user at the same machine.
-    pub fn colleague(&self, runtime: Runtime) -> Self {
+    pub fn colleague(&self) -> Self {
+        self.colleague_on(usual_runtime())
+    }
+
+    pub fn colleague_on(&self, runtime: Runtime) -> Self {
         let mut colleague = Self::new(runtime);
         colleague.file("nvml", fs::read(self.home.join("nvml")).unwrap());
         colleague.changes = self.changes.clone();
@@ -62,7 +67,7 @@ impl User {
     /// Gives the machine a control node, and so a queue, that no other test shares.
     pub fn has_own_queue(&mut self) {
         if is_root() {
-            let node = format!("/srv/lab/nvidiactl{}", self.number);
+            let node = format!("/srv/nvidiactl{}", self.number);
             super::make_node(&node).unwrap();
             self.changes.push(Change::Bind(node.into(), "/dev/nvidiactl".into()));
         }
@@ -161,6 +166,9 @@ impl User {
     }
 
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        if !self.changes.is_empty() {
+            needs_mounts();
+        }
         let mut command = Command::new(program);
         command.env_clear().current_dir(&self.home);
         command.envs([("PATH", PATH), ("SHELL", "/bin/sh"), ("USER", &self.name)]);

@@ -6,11 +6,13 @@
 
 use std::fs;
 use std::path::Path;
+use std::time::Duration;
 
+use super::LAB;
 use super::engines::installed;
 use super::user::User;
+use crate::support::Ready;
 use crate::support::run::{Ended, Run};
-use crate::support::{Ready, TIMEOUT};
 
 const QEMU: &str = "qemu-system-x86_64";
 /// Written by `vm-setup.sh`.
@@ -23,22 +25,27 @@ pub fn ready() -> Ready {
 }
 
 /// Boots once, and runs the scripts one after another as `user`, in the user's home directory.
-/// Root runs `setup` first, with the guest's root at `/host`.
-pub fn run<const N: usize>(user: &User, setup: &str, scripts: [&str; N]) -> [Ended; N] {
-    let work = user.directory("vm");
+/// Root runs `setup` first, with the guest's root at `/host`. It may set `uid` to another user.
+pub fn run<const N: usize>(
+    user: &User,
+    setup: &str,
+    scripts: [&str; N],
+    time_limit: Duration,
+) -> [Ended; N] {
+    let work = user.directory(format!("{LAB}/vm{}", user.number));
     let script_path = |number: usize| format!("{}/{number:03}.sh", work.display());
     for (number, script) in scripts.iter().enumerate() {
         user.file(script_path(number), script);
     }
-    user.file("vm/initramfs/setup", setup);
-    user.executable("vm/initramfs/init", include_str!("vm-init.sh"));
+    user.file(work.join("initramfs/setup"), setup);
+    user.executable(work.join("initramfs/init"), include_str!("vm-init.sh"));
     let prepare = format!(
-        "export -p >vm/environment && cp -r {BOOT_FILES}/initramfs vm && cd vm/initramfs && \
+        "export -p >environment && cp -r {BOOT_FILES}/initramfs . && cd initramfs && \
          find . | bin/busybox cpio -o -H newc >../initramfs.cpio"
     );
-    user.shell(&prepare).succeeds();
+    user.shell(&prepare).current_dir(&work).succeeds();
 
-    let console = boot(user, &work);
+    let console = boot(user, &work, time_limit);
     std::array::from_fn(|number| {
         let read = |suffix| fs::read(format!("{}.{suffix}", script_path(number)));
         let text = |suffix| String::from_utf8_lossy(&read(suffix).unwrap_or_default()).into_owned();
@@ -51,19 +58,18 @@ pub fn run<const N: usize>(user: &User, setup: &str, scripts: [&str; N]) -> [End
 }
 
 /// Waits until the guest powers off. Returns the text of its console, and QEMU's own messages.
-fn boot(user: &User, work: &Path) -> String {
-    // Emulation is many times slower than the host.
-    let time_limit = (TIMEOUT * 5).as_secs().to_string();
+fn boot(user: &User, work: &Path, time_limit: Duration) -> String {
     let kernel_options = format!(
         "console=ttyS0 quiet panic=-1 mitigations=off uid={} work={}",
         user.uid,
         work.display()
     );
     let mut qemu = user.command("timeout");
-    qemu.args([&time_limit, QEMU]);
-    qemu.args("-accel tcg -m 1G -nic none -nodefaults -display none -no-reboot".split(' '));
+    qemu.args([&time_limit.as_secs().to_string(), QEMU]);
+    qemu.args("-accel tcg -smp 2 -m 4G -nic none -nodefaults -display none -no-reboot".split(' '));
     qemu.args(["-serial", "stdio", "-append", &kernel_options]);
-    qemu.args(["-kernel", &format!("{BOOT_FILES}/vmlinuz"), "-initrd", "vm/initramfs.cpio"]);
+    qemu.args(["-kernel", &format!("{BOOT_FILES}/vmlinuz"), "-initrd", "initramfs.cpio"])
+        .current_dir(work);
     qemu.args(["-virtfs", "local,path=/,mount_tag=host,security_model=none,multidevs=remap"]);
     let ended = Ended::from(qemu.output().unwrap());
     ended.stdout + &ended.stderr

@@ -10,7 +10,6 @@ use sha2::{Digest, Sha256};
 
 use super::connect;
 use crate::editors::PROGRAM;
-use crate::lab::engines::Runtime;
 use crate::lab::user::{PATH, User};
 use crate::streams::RunningBox;
 use crate::support::Ready;
@@ -59,7 +58,7 @@ fn released_copy_path(user: &User) -> PathBuf {
 
 fn the_project_is_copied_and_then_only_its_changes(user: User) -> Ready {
     needs_root("to be two users")?;
-    let remote = user.colleague(Runtime::Bwrap);
+    let remote = user.colleague();
     let sshd = connect(&user, &remote, PATH)?;
     let project = user.directory("my \"project\"");
     for (name, text) in [
@@ -282,7 +281,7 @@ fn a_failed_copy_names_its_cause(user: User) -> Ready {
     sync(&user, "true").run().exits(125).says("install rsync on the remote machine");
     drop(sshd);
 
-    fs::remove_dir_all(format!("/srv/lab/sshd{}", user.number)).unwrap();
+    fs::remove_dir_all(format!("/srv/sshd{}", user.number)).unwrap();
     let _sshd = connect(&user, &user, PATH)?;
     let ended = sync(&user, "true").env("PATH", &without_rsync).run();
     ended.exits(125).says("install rsync on this machine");

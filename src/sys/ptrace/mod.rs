@@ -1,10 +1,14 @@
 //! Traces threads with `ptrace`. Only the thread that has attached to them can make these calls.
 
+mod call;
+
 use std::io;
 use std::mem::MaybeUninit;
 use std::time::{Duration, Instant};
 
 use rustix::process::Pid;
+
+pub use self::call::call_in;
 
 /// How long a thread may take to stop. One that is in an uninterruptible call may never stop.
 const STOP_TIMEOUT: Duration = Duration::from_secs(1);
@@ -89,10 +93,19 @@ pub fn stop(threads: impl IntoIterator<Item = Pid>) -> Vec<(Pid, Status)> {
 
 /// The next change of this traced thread, or of any, if there is one already.
 pub fn poll(thread: Option<Pid>) -> Option<(Pid, Status)> {
+    next_change(thread, libc::WNOHANG)
+}
+
+/// For a thread that is certain to stop or to end soon.
+fn wait_for(thread: Pid) -> Status {
+    next_change(Some(thread), 0).map_or(Status::Ended, |(_, status)| status)
+}
+
+fn next_change(thread: Option<Pid>, flags: i32) -> Option<(Pid, Status)> {
     let mut raw = 0;
     let wanted = thread.map_or(-1, Pid::as_raw_pid);
     // SAFETY: the call only writes to `raw`.
-    let changed = unsafe { libc::waitpid(wanted, &mut raw, libc::__WALL | libc::WNOHANG) };
+    let changed = unsafe { libc::waitpid(wanted, &mut raw, libc::__WALL | flags) };
     let status = match (raw >> 16, libc::WSTOPSIG(raw)) {
         _ if !libc::WIFSTOPPED(raw) => Status::Ended,
         (0, signal) => Status::Signal(signal),
