@@ -15,12 +15,12 @@ use crate::tests;
 
 tests! {
     ONCE: [
-        each_job_gets_its_own_gpus_and_no_others,
         a_job_gets_its_gpus_where_slurm_hides_the_rest,
         a_site_that_does_not_manage_gpus_leaves_them_all,
         ranks_share_one_box,
     ],
     DOCKER: [a_job_never_falls_back_to_an_engine],
+    BWRAP: [each_job_gets_its_own_gpus_and_no_others],
 }
 
 /// These checks share one test, because the cluster has only four GPUs.

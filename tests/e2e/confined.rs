@@ -1,7 +1,6 @@
 //! This suite again, where user namespaces are forbidden.
 
 use std::env;
-use std::io::{self, Write};
 
 use crate::lab::user::User;
 use crate::lab::{confined, images, vm};
@@ -26,12 +25,13 @@ fn filters(default: &str) -> String {
 }
 
 /// Reports what the inner suite has skipped, and its totals.
+#[expect(clippy::print_stderr, reason = "skipped tests are reported by name")]
 fn check(place: &str, ended: Ended) -> Ready {
     let ended = ended.exits(0).never_shows("ok. 0 passed");
     let skipped = Vec::from_iter(ended.stdout.lines().filter(|it| it.contains("... ignored")));
     let totals = ended.stdout.lines().filter(|it| it.starts_with("test result"));
     for line in skipped.iter().copied().chain(totals) {
-        writeln!(io::stderr(), "{place}: {}", line.trim_start_matches("test ")).unwrap();
+        eprintln!("{place}: {}", line.trim_start_matches("test "));
     }
     let unexpected = skipped.iter().find(|it| !KNOWN_LIMITS.iter().any(|why| it.ends_with(why)));
     unexpected.map_or(Ok(()), |line| Err((*line).into()))

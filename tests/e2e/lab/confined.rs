@@ -79,7 +79,7 @@ fn script(place: &str, arguments: &str) -> String {
 pub fn run_in_container(user: &User, arguments: &str) -> Ended {
     images::registry();
     let docker = format!(
-        "docker run --rm --network none --hostname localhost -v /usr:/usr:ro -v /opt:/opt:ro -v {LAB}:{LAB}:ro \
+        "docker run --rm --network none -v /usr:/usr:ro -v /opt:/opt:ro -v {LAB}:{LAB}:ro \
          -v /etc:{OUTER_ETC}:ro -e PATH lab-base sh -c \"$0\""
     );
     // Not `run`, whose time limit is that of one command.
@@ -91,7 +91,7 @@ pub fn run_in_virtual_machine(user: &User, arguments: &str) -> Ended {
     let setup = format!(
         "uid=0; echo 0 >/proc/sys/user/max_user_namespaces; cd /host; mkdir /lab; mount --bind .{LAB} /lab
         mount -t tmpfs tmpfs srv; mkdir .{LAB} .{OUTER_ETC}; mount --bind /lab .{LAB}
-        ip link set lo up; hostname localhost; mount --bind etc .{OUTER_ETC}; mount -t tmpfs -o mode=755 tmpfs etc"
+        ip link set lo up; mount --bind etc .{OUTER_ETC}; mount -t tmpfs -o mode=755 tmpfs etc"
     );
     let time_limit = TIMEOUT * if arguments.is_empty() { 60 } else { 5 };
     let [ended] = vm::run(user, &setup, [&script("machine", arguments)], time_limit);

@@ -4,7 +4,6 @@ use std::fs;
 use std::process::{Command, Stdio};
 use std::sync::OnceLock;
 
-use super::confined::in_container;
 use super::engines::installed;
 use crate::support::run::Run;
 use crate::support::sshd::free_port;
@@ -36,13 +35,12 @@ fn start() {
     fs::write("/etc/slurm/slurm.conf", settings).unwrap();
     fs::write("/etc/slurm/gres.conf", "Name=gpu File=/dev/nvidia[0-3]\n").unwrap();
     // Under that name the daemons listen on loopback alone.
-    let script = "[ $(hostname) = localhost ] || hostname localhost; cd /run/slurm; mungekey --create --keyfile=key; \
+    let script = "hostname localhost; cd /run/slurm; mungekey --create --keyfile=key; \
                   munged --force --key-file=$PWD/key --socket=$PWD/munge --pid-file=$PWD/pid \
                   --log-file=$PWD/log --seed-file=$PWD/seed; slurmctld -D & exec slurmd -D";
-    let log = fs::File::create("/srv/slurm.log").unwrap();
-    let [launcher, option] = if in_container() { ["env", "--"] } else { ["unshare", "--uts"] };
-    Command::new(launcher)
-        .args([option, "sh", "-ec", script])
+    let log = fs::File::create("/srv/lab/slurm.log").unwrap();
+    Command::new("unshare")
+        .args(["--uts", "sh", "-ec", script])
         .stdout(Stdio::null())
         .stderr(log)
         .spawn()
