@@ -17,6 +17,7 @@ use rustix::io::Errno;
 
 use crate::error::{Error, Result};
 use crate::probe::libraries::Environment;
+use crate::probe::mounts;
 use crate::protocol::OpenRequest;
 
 const TIMEOUT: Duration = Duration::from_secs(15);
@@ -24,7 +25,7 @@ const READ_AND_ENTER: u32 = 0o055;
 /// The kernel's limit on the links in one path.
 const MAX_LINKS: usize = 40;
 
-/// Returns once `program` and the directories on `PATH` can be used.
+/// Returns once `program`, the mounts and the directories on `PATH` can be used.
 pub fn ensure(environment: &Environment, program: &Path) -> Result<()> {
     let (deadline, mut requested) = (Instant::now() + TIMEOUT, None);
     for path in needed_paths(environment, program) {
@@ -43,7 +44,7 @@ pub fn ensure(environment: &Environment, program: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Fails if the user cannot use all that `PATH` names.
+/// Fails if the user cannot use the mounts, and all that `PATH` names.
 pub fn check() -> Result<()> {
     let paths = needed_paths(&env::vars_os().collect(), "".as_ref());
     paths.iter().find(|path| is_denied(path)).map_or(Ok(()), |path| Err(denial(path)))
@@ -61,15 +62,18 @@ pub(super) fn is_denied(path: &Path) -> bool {
         && path.metadata().map_or(true, |it| it.mode() & 0o111 != 0)
 }
 
-/// A search of `PATH` passes over these in silence if they cannot be used.
+/// The directories above the mounts, and what a search of `PATH` would pass over in silence if it
+/// could not be used.
 fn needed_paths(environment: &Environment, program: &Path) -> Vec<PathBuf> {
     let search = environment.get(std::ffi::OsStr::new("PATH")).into_iter();
     let directories = search.flat_map(env::split_paths).filter(|it| it.is_absolute());
     let names = ["".as_ref(), "python3".as_ref(), "python".as_ref(), program];
-    directories.flat_map(|it| names.map(|name| it.join(name))).collect()
+    let above_mounts = mounts::propagating().into_keys().map(|it| it.with_file_name(""));
+    let closed = above_mounts.filter(|it| first_closed(it, MAX_LINKS).is_some());
+    directories.flat_map(|it| names.map(|name| it.join(name))).chain(closed).collect()
 }
 
-/// Opens each directory on the way to `path`, or to all that the image's `PATH` names.
+/// Opens each directory on the way to `path`, or to the mounts and all that `PATH` names.
 pub fn open(path: Option<&Path>) {
     let all = || needed_paths(&env::vars_os().collect(), "".as_ref());
     for path in path.map_or_else(all, |path| vec![path.into()]) {

@@ -125,13 +125,6 @@ impl Init {
 
     fn run_job(&mut self) -> Result<Exit> {
         let (job, spawner) = self.receive_job()?;
-        if let Some(check) = job.program_check.filter(|check| check.is_in_image) {
-            program::check_glibc()?;
-            image_access::ensure(
-                &job.environment.iter().cloned().collect(),
-                job.argv[check.index].as_ref(),
-            )?;
-        }
         let ignored = spawner.ignored_signals();
         if let Some(compile) = &job.compile {
             let exit = self.supervise(spawner.spawn_compiler(compile)?, &job, ignored)?;
@@ -183,6 +176,13 @@ impl Init {
                 (ToInit::OpenTerminal, mut terminal) => self.open_terminal(terminal.pop())?,
                 (ToInit::Start(job, inheritance), descriptors) => {
                     setup::create(&job.setup)?;
+                    if let Some(check) = job.program_check.filter(|check| check.is_in_image) {
+                        program::check_glibc()?;
+                        image_access::ensure(
+                            &job.environment.iter().cloned().collect(),
+                            job.argv[check.index].as_ref(),
+                        )?;
+                    }
                     let pty = self.pty.as_ref();
                     let spawner =
                         Spawner::new(&job, *inheritance, descriptors, pty, self.main_init);

@@ -209,6 +209,14 @@ fn the_python_of_the_images_own_user_runs(user: User) -> Ready {
     assert_eq!(project.join("made").metadata().unwrap().uid(), user.uid);
     assert_eq!(project.metadata().unwrap().mode() & 0o777, 0o700);
 
+    // The project's own path, and a mount, are inside private directories of the image.
+    project_with(&user, &format!("RUN mkdir -p -m 700 {} /root/.cache", user.home.display()));
+    user.file("models/weights", "");
+    let mount = format!("--mount {}/models:/root/.cache/models", user.home.display());
+    user.script(&mount, "cat $PWD/made /root/.cache/models/weights")
+        .current_dir(&project)
+        .succeeds();
+
     project_with(&user, &format!("{PRIVATE_PYTHONS}RUN chmod 750 /home/app/.local/bin/python3"));
     let refusal = user.boxed("run python3").current_dir(&project).run().exits(125);
     refusal.says("may use /home/app/.local/bin/python3").says("chmod -R o+rX");
