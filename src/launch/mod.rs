@@ -185,7 +185,10 @@ impl<'a> Launch<'a> {
             if plan.runtime != RuntimeChoice::Auto
                 || self.tried_runtime.set(Err(error.clone())).is_err()
             {
-                let failure = Error::new(format!("{} cannot make a box", runtimes[0]));
+                let failure = match &runtimes[0] {
+                    Runtime::None => Error::new("cannot start the session"),
+                    runtime => Error::new(format!("{runtime} cannot make a box")),
+                };
                 return Err(failure.cause(error.summary()).hints(error.hints));
             }
             reservations = unused;

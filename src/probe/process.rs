@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use rustix::process::{Gid, Pid};
 
 use super::user;
+pub use crate::sys::fs::process_status as status;
 use crate::sys::fs::read_line;
 
 /// The program's file name, from `title` (the command line that NVML reports) or else from `/proc`.
@@ -35,15 +36,6 @@ fn program_of(title: &str) -> Option<String> {
 pub fn owner(pid: u32) -> Option<String> {
     let uid = fs::metadata(format!("/proc/{pid}")).ok()?.uid();
     Some(user::name_of(uid))
-}
-
-/// One field of `/proc/PID/status`.
-pub fn status(pid: Pid, field: &str) -> Option<String> {
-    let status = fs::read(format!("/proc/{pid}/status")).ok()?;
-    String::from_utf8_lossy(&status).lines().find_map(|line| {
-        let value = line.strip_prefix(field)?.strip_prefix(':')?;
-        Some(value.trim().to_owned())
-    })
 }
 
 /// `None` if no process can have this number.

@@ -121,43 +121,41 @@ impl Bwrap {
     /// (the box's first process) before init has killed the rest of the box.
     pub fn command(&self, layout: &Layout) -> Result<Command> {
         let mut command = self.base_command();
-        add_hidden_options(&mut command, Self::options(layout).get_args())
+        add_hidden_options(&mut command, &Self::options(layout))
             .context("cannot pass bubblewrap its options")?;
         command.args(layout.init_argv(".".as_ref())).arg(INIT_VERB);
         Ok(command)
     }
 
-    fn options(layout: &Layout) -> Command {
-        let mut command = Command::new("bwrap");
-        command.args((layout.network == Network::None).then_some("--unshare-net"));
-        command.args(["--bind-try", "/dev/mqueue", "/dev/mqueue", "--tmpfs", inside::ROOT]);
-        for node in &layout.devices {
-            command.arg("--dev-bind").args([node, node]);
-        }
-        for mount in &layout.mounts {
-            command.arg(match mount {
+    fn options(layout: &Layout) -> Vec<&OsStr> {
+        let network = (layout.network == Network::None).then_some("--unshare-net");
+        let first = ["--bind-try", "/dev/mqueue", "/dev/mqueue", "--tmpfs", inside::ROOT];
+        let devices = layout.devices.iter().map(|node| ("--dev-bind", node, node));
+        let mounts = layout.mounts.iter().map(|mount| {
+            let option = match mount {
                 Mount { read_only: true, .. } => "--ro-bind",
                 Mount { source, .. } if source.starts_with("/dev") => "--dev-bind-try",
                 // An entry of the host's /tmp may have been removed since it was probed.
                 _ => "--bind-try",
-            });
-            command.args([&mount.source, &mount.target]);
-        }
+            };
+            (option, &mount.source, &mount.target)
+        });
+        let binds = devices.chain(mounts).flat_map(|(option, source, target)| {
+            [option.as_ref(), source.as_os_str(), target.as_os_str()]
+        });
         // Make /dev read-only, because a file that is created in the box's own /dev would be lost.
         // Outside a box, creating such a file fails too.
-        command.args(["--remount-ro", "/dev", "--chdir", inside::ROOT]);
-        command
+        let last = ["--remount-ro", "/dev", "--chdir", inside::ROOT].map(OsStr::new);
+        network.into_iter().chain(first).map(OsStr::new).chain(binds).chain(last).collect()
     }
 }
 
 /// Passes options through a file, so that `pkill -f cudabox` does not match bubblewrap. If that
 /// killed bubblewrap and cudabox just after bubblewrap's fork, the child would wait for ever.
-fn add_hidden_options<'a>(
-    command: &mut Command,
-    options: impl Iterator<Item = &'a OsStr>,
-) -> io::Result<()> {
+fn add_hidden_options(command: &mut Command, options: &[&OsStr]) -> io::Result<()> {
     let file = File::from(memfd_create("options", MemfdFlags::CLOEXEC)?);
-    let text = Vec::from_iter(options.flat_map(|it| it.as_bytes().iter().copied().chain([0])));
+    let text =
+        Vec::from_iter(options.iter().flat_map(|it| it.as_bytes().iter().copied().chain([0])));
     file.write_all_at(&text, 0)?;
     command.args(["--args", &file.as_raw_fd().to_string()]);
     // SAFETY: fcntl is async-signal-safe. bubblewrap closes the file once it has read it.

@@ -66,6 +66,7 @@ pub struct Session {
     job: Result<RunningJob, JobError>,
     runtime: RuntimeProcess,
     directory: SessionDirectory,
+    has_gpu: bool,
     signals: CaughtSignals,
     /// If init (the box's first process) is killed, this copy of the lease holds the GPUs until the
     /// box's last process is dead.
@@ -94,6 +95,7 @@ pub struct Outcome {
     pub artifacts: Option<PathBuf>,
     /// What the command wrote to both streams, if they were captured.
     pub output: String,
+    pub had_gpu: bool,
 }
 
 impl Session {
@@ -126,8 +128,17 @@ impl Session {
         let job = hand_over(&channel, plan, &directory, announcement, lease.as_ref())
             .map_err(JobError::from)
             .and_then(|()| RunningJob::start(channel, &plan.job, plan.streams));
-        let session =
-            Self { job, runtime, directory, signals, _lease: lease, _toolchains: toolchains, ui };
+        let has_gpu = !plan.gpus.statuses().is_empty();
+        let session = Self {
+            job,
+            runtime,
+            directory,
+            has_gpu,
+            signals,
+            _lease: lease,
+            _toolchains: toolchains,
+            ui,
+        };
         Ok(Started::Session(session.into()))
     }
 
@@ -143,7 +154,8 @@ impl Session {
 
     /// Kills whatever is still running, removes the box, and keeps the program's files.
     pub fn finish(self) -> Result<Outcome> {
-        let Self { job, mut runtime, directory, mut signals, _lease: lease, ui, .. } = self;
+        let Self { job, mut runtime, directory, mut signals, _lease: lease, ui, has_gpu, .. } =
+            self;
         let ended = job.map(RunningJob::finish);
         let exit = ended.as_ref().ok().and_then(|(exit, _)| *exit);
         let artifacts = if exit.is_some() && !runtime.is_container() {
@@ -168,7 +180,12 @@ impl Session {
                     .hint("its init was killed: by hand, by the engine, or for lack of memory")
             })
         })?;
-        Ok(Outcome { exit: exit.unwrap_or_else(JobExit::killed), artifacts, output })
+        Ok(Outcome {
+            exit: exit.unwrap_or_else(JobExit::killed),
+            artifacts,
+            output,
+            had_gpu: has_gpu,
+        })
     }
 }
 

@@ -105,3 +105,12 @@ fn remove_until_subdirectory(directory: &OwnedFd) -> io::Result<Option<CString>>
     }
     Ok(None)
 }
+
+/// One field of `/proc/PID/status`.
+pub fn process_status(pid: impl std::fmt::Display, field: &str) -> Option<String> {
+    let status = fs::read(format!("/proc/{pid}/status")).ok()?;
+    String::from_utf8_lossy(&status).lines().find_map(|line| {
+        let value = line.strip_prefix(field)?.strip_prefix(':')?;
+        Some(value.trim().to_owned())
+    })
+}

@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use signal_hook::iterator::backend::SignalDelivery;
 use signal_hook::iterator::exfiltrator::SignalOnly;
 
+use super::fs::process_status;
 use super::startup;
 
 /// The signals that cudabox passes on to the command.
@@ -117,10 +118,7 @@ impl SignalSet {
 
     /// One of the sets in `/proc/PID/status`, such as `ShdPnd`.
     pub fn of_process(pid: impl std::fmt::Display, field: &str) -> Option<Self> {
-        let status = std::fs::read(format!("/proc/{pid}/status")).ok()?;
-        let status = String::from_utf8_lossy(&status);
-        let bits = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))?;
-        u64::from_str_radix(bits.trim(), 16).ok().map(Self)
+        u64::from_str_radix(&process_status(pid, field)?, 16).ok().map(Self)
     }
 
     fn from_numbers(numbers: impl Iterator<Item = i32>) -> Self {

@@ -14,7 +14,7 @@ use crate::config::Mirror;
 use crate::error::{Context, Error, Result};
 use crate::probe::storage;
 use crate::sys::fs::remove_tree;
-use crate::ui::{TICK, Ui};
+use crate::ui::Ui;
 
 const LICENCE_NOTICE: &str = "NVIDIA's licence applies to the CUDA tools that cudabox fetches: \
                               https://docs.nvidia.com/cuda/eula/";
@@ -74,10 +74,9 @@ impl Pinned {
         }
         fs::create_dir(self.cache.partial()).context("cannot write to the cache")?;
         let archives = download::fetch(self, mirror, ui)?;
-        let spinner = ui.spinner(&format!("unpacking {self}"));
-        spinner.enable_steady_tick(TICK);
         let staging = self.cache.partial().join("prefix");
-        unpack::build_prefix(&archives, &staging, destination)?;
+        let unpack = || unpack::build_prefix(&archives, &staging, destination);
+        ui.while_busy(&format!("unpacking {self}"), unpack)?;
         Ok(staging)
     }
 

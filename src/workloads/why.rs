@@ -8,13 +8,11 @@ use super::dump::{DumpSize, Dumps};
 use super::evidence::{read_dump, read_log};
 use super::line_info::{self, Build};
 use super::sources::Sources;
-use crate::config::Request;
 use crate::error::{Error, Result};
 use crate::findings::{self, Log, Report, Stop};
 use crate::launch::Launch;
 use crate::monitor;
 use crate::plan::{Subject, Tool, Workload};
-use crate::probe::devices;
 use crate::session::Outcome;
 use crate::sys::signals::status_after;
 
@@ -29,7 +27,6 @@ pub struct Why {
     dumps: Dumps,
     sources: Sources,
     is_blocking: bool,
-    has_gpu: bool,
 }
 
 pub struct Explanation {
@@ -79,9 +76,7 @@ impl Why {
         let build = if is_blocking { Build::LinesAndWaiting } else { Build::Lines };
         let copies = line_info::enable(launch, &mut workload, build);
         let sources = Sources::of_session(launch.invocation, copies);
-        let has_driver = devices::control().exists() || devices::is_wsl() || devices::is_jetson();
-        let has_gpu = has_driver && launch.invocation.settings.gpus != Some(Request::None);
-        Ok(Self { workload, dumps, sources, is_blocking, has_gpu })
+        Ok(Self { workload, dumps, sources, is_blocking })
     }
 
     /// Also deletes the artifacts that the report does not refer to.
@@ -92,7 +87,7 @@ impl Why {
         let mut report = findings::explain(&log, &dumps);
         self.sources.add_to(&mut report);
         add_ending(&mut report, &log, outcome.exit.status());
-        if self.has_gpu {
+        if outcome.had_gpu {
             add_gpu_limits(&mut report, &log, self.is_blocking);
         }
 

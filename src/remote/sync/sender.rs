@@ -14,7 +14,7 @@ use crate::error::{Context, Error, Result};
 use crate::remote::connection::{Connection, Tty};
 use crate::remote::protocol::{read_message, write_message};
 use crate::text::{counted, listed};
-use crate::ui::{self, Ui};
+use crate::ui::Ui;
 
 /// How many names one message lists.
 const MAX_NAMES: usize = 5;
@@ -23,15 +23,15 @@ impl Connection {
     /// Updates the project's copy on the remote machine, and returns the path of that copy.
     pub fn sync(&self, project: &Project, ui: Ui) -> Result<PathBuf> {
         let copy = self.sync_directory()?.join(project.copy_name());
-        let spinner = ui.spinner(&format!("copying the project to {}", self.target));
-        spinner.enable_steady_tick(ui::TICK);
         let mut command = self.remote_cudabox(Tty::None, "box-sync");
         command.stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut receiver = command.spawn().context("cannot run ssh")?;
         let mut report = SyncReport::default();
-        let outcome = self.exchange(&mut receiver, project, &copy, &mut report);
-        let _ = receiver.wait();
-        drop(spinner);
+        let outcome = ui.while_busy(&format!("copying the project to {}", self.target), || {
+            let outcome = self.exchange(&mut receiver, project, &copy, &mut report);
+            let _ = receiver.wait();
+            outcome
+        });
 
         let target = &self.target;
         // Even a sync that failed may have renamed files.
