@@ -1,5 +1,6 @@
 //! The same short sessions through each interface, beside what a user would run instead.
 
+use std::io::Read;
 use std::process::Command;
 
 use crate::lab::engines::{Runtime, installed};
@@ -7,7 +8,7 @@ use crate::lab::user::{PATH, User};
 use crate::lab::{CACHE, LIBRARIES, images};
 use crate::launches::Measure;
 use crate::support::Ready;
-use crate::support::run::Run;
+use crate::support::run::{Ended, Run};
 use crate::support::sshd::Sshd;
 use crate::table::{aside, timed};
 
@@ -19,53 +20,152 @@ pub const MEASURES: [(&str, Measure); 4] = [
 ];
 
 const SESSION: &str = "--batch --ex 'break main' --ex run";
-const CRASH: &str = "--batch -ex run -ex 'thread apply all bt'";
+const STACKS: &str = "--batch --ex 'thread apply all backtrace'";
+const SIZES: [&str; 2] = ["small", "large"];
+/// With one argument it crashes, and with two it waits.
+const MAIN: &str = "#include <unistd.h>
+int main(int count, char **words) {
+    if (count == 3) write(1, \"+\", 1), pause();
+    return count == 2 ? *(volatile int *)0 : 0;
+}";
 
-/// Builds a small program, a large one and one that crashes. Returns the path of the boxes' cuda-gdb.
-fn prepare(user: &User) -> String {
-    user.compile("project/small", "int main(void) {}", &[]);
-    user.compile("project/crash", "int main(void) { return *(volatile int *)0; }", &[]);
+/// A way to reach the verbs.
+#[derive(Default)]
+struct Interface {
+    name: &'static str,
+    /// For each verb.
+    options: &'static str,
+    /// For each verb that starts a session.
+    box_options: String,
+    /// Runs a peer's command in the same place. It gets that command as one word.
+    peer_shell: String,
+    /// The same, for a command that needs no new container.
+    peer_client_shell: &'static str,
+}
+
+/// Builds a small program and a large one.
+fn prepare(user: &User) {
+    user.compile("project/small", MAIN, &[]);
     let functions = (0..50_000).map(|it| format!("int f{it}(int x) {{ return x + {it}; }}\n"));
-    user.compile("project/large", &(String::from_iter(functions) + "int main(void) {}"), &[]);
-    let plan = user.boxed("debug --dry-run project/small").succeeds().stdout;
-    plan.split_whitespace().find(|it| it.ends_with("/bin/cuda-gdb")).unwrap().into()
+    user.compile("project/large", &(String::from_iter(functions) + MAIN), &[]);
+    user.file("project/dump", include_bytes!("../../tests/fixtures/out_of_bounds.nvcudmp"));
+}
+
+fn in_project(user: &User, line: &str) -> Command {
+    user.shell(&format!("cd project && {line}"))
 }
 
 fn compare(user: &User, name: &str, own: &str, peer: &str) {
-    let in_project = |line: &str| -> Command { user.shell(&format!("cd project && {line}")) };
-    let [own, peer] = timed(11, [own, peer].map(in_project));
+    let [own, peer] = timed(11, [own, peer].map(|line| in_project(user, line)));
     aside(name, own, peer);
 }
 
-fn local(user: &User) -> Ready {
-    let gdb = prepare(user);
-    user.cudabox("init shim --dir project").succeeds();
-    for size in ["small", "large"] {
-        let own = format!("cudabox debug {SESSION} ./{size}");
-        compare(
+impl Interface {
+    /// `arguments` begin with the verb. A leading `!` means that both commands fail.
+    fn compare(&self, user: &User, subject: &str, arguments: &str, shell: &str, peer: &str) {
+        let (not, arguments) = arguments.strip_prefix('!').map_or(("", arguments), |it| ("!", it));
+        let (verb, rest) = arguments.split_once(' ').unwrap_or((arguments, ""));
+        let own = format!("{not} cudabox {verb} {} {rest}", self.options);
+        let peer =
+            format!("{} {shell} \"cd $PWD; {peer}\"", if verb == "check" { not } else { "" });
+        compare(user, &format!("`{verb}`{subject}, {}", self.name), &own, &peer);
+    }
+
+    fn compare_launches(&self, user: &User) {
+        let (gdb, options) = (user.debugger(), &self.box_options);
+        let (sanitizer, gdb) = (gdb.with_file_name("compute-sanitizer"), gdb.display());
+        let row = |subject: &str, own: String, peer: String| {
+            self.compare(user, subject, &own, &self.peer_shell, &peer)
+        };
+        row("", format!("run {options} true"), "true".into());
+        // With no GPU, the sanitizer only starts the program and then fails.
+        row("", format!("!check {options} ./small"), format!("{} ./small", sanitizer.display()));
+        for size in SIZES {
+            let subject = &format!(" of a {size} program");
+            row(
+                subject,
+                format!("debug {options} {SESSION} ./{size}"),
+                format!("{gdb} {SESSION} ./{size}"),
+            );
+            let peer = format!("{gdb} --ex run {STACKS} --args ./{size} crash");
+            row(subject, format!("!why {options} ./{size} crash"), peer);
+        }
+    }
+
+    /// cuda-gdb 13.2 hangs when it attaches to a process that has not started CUDA.
+    fn compare_clients(&self, user: &User) {
+        user.file(".config/cudabox/config.yaml", "toolchain: 12");
+        let gdb = user.debugger();
+        let row = |subject: &str, own: &str, peer: &str| {
+            self.compare(user, subject, own, self.peer_client_shell, peer)
+        };
+        for size in SIZES {
+            let boxed =
+                format!("exec cudabox run --name job {} ./{size} and wait", self.box_options);
+            let mut jobs =
+                [boxed, format!("exec ./{size} and wait")].map(|it| in_project(user, &it).start());
+            jobs.iter_mut()
+                .for_each(|it| it.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap());
+            let (subject, peer) = (
+                format!(" of a {size} program"),
+                format!("{} {STACKS} -p {}", gdb.display(), jobs[1].id()),
+            );
+            row(&subject, "stacks job", &peer);
+            row(&subject, &format!("attach {STACKS} job"), &peer);
+            if size == SIZES[0] {
+                row("", "exec job true", "true");
+            }
+            user.cudabox("stop job").succeeds();
+            jobs[1].kill().unwrap();
+            let _ = jobs.map(Ended::of);
+        }
+        in_project(
             user,
-            &format!("`debug` of a {size} program"),
-            &own,
-            &format!("{gdb} {SESSION} ./{size}"),
-        );
+            &format!("cudabox debug --detach --name job {} ./small", self.box_options),
+        )
+        .succeeds();
+        for verb in ["send job 'print 1'", "logs job"] {
+            row("", verb, "true");
+        }
+        user.cudabox("stop job").succeeds();
+        user.configure("");
+    }
+
+    /// These verbs take no image.
+    fn compare_others(&self, user: &User) {
+        let row = |own: &str, peer: &str| self.compare(user, "", own, self.peer_client_shell, peer);
+        let open = "--batch --ex 'target cudacore dump' --ex backtrace";
+        row("core --batch dump", &format!("{} {open}", user.debugger().display()));
+        ["gpus", "ps"].into_iter().for_each(|verb| row(verb, "true"));
+    }
+}
+
+fn local(user: &User) -> Ready {
+    prepare(user);
+    let interface = Interface {
+        name: "on the command line",
+        peer_shell: "eval".into(),
+        peer_client_shell: "eval",
+        ..Interface::default()
+    };
+    interface.compare_launches(user);
+    interface.compare_clients(user);
+    interface.compare_others(user);
+    user.cudabox("init shim --dir project").succeeds();
+    for size in SIZES {
         let commands =
             format!("-file-exec-and-symbols $PWD/{size}\n-break-insert main\n-exec-run\n-gdb-exit");
-        let [own, peer] =
-            ["./cuda-gdb", &gdb].map(|it| format!("echo \"{commands}\" | {it} --interpreter=mi2"));
+        let [own, peer] = ["./cuda-gdb".into(), user.debugger()]
+            .map(|it| format!("echo \"{commands}\" | {} --interpreter=mi2", it.display()));
         compare(user, &format!("the shim, on a {size} program"), &own, &peer);
     }
-    compare(
-        user,
-        "`why` of a host crash, against cuda-gdb's backtrace",
-        "! cudabox why ./crash",
-        &format!("{gdb} {CRASH} ./crash"),
-    );
     Ok(())
 }
 
 fn remote(user: &User) -> Ready {
     installed(&["ssh"])?;
-    let (gdb, directory) = (prepare(user), user.directory("/srv/lab/sshd"));
+    prepare(user);
+    let directory = user.directory("/srv/sshd");
     let nvml = user.home.join("nvml").display().to_string();
     let variables = [
         ("PATH", PATH),
@@ -76,31 +176,34 @@ fn remote(user: &User) -> Ready {
     let sshd = Sshd::start(&directory, &variables.map(|(name, value)| (name, value.to_owned())))?;
     user.owns(&directory.join("key"));
     user.file(".ssh/config", sshd.client_settings(&user.name));
-    compare(
-        user,
-        "`run --host`, against `ssh`",
-        "cudabox run --host server true",
-        "ssh server true",
-    );
-    for size in ["small", "large"] {
-        let own = format!("cudabox debug --host server {SESSION} ./{size}");
-        let peer = format!("ssh server \"{gdb} {SESSION} project/{size}\"");
-        compare(user, &format!("`debug --host` of a {size} program"), &own, &peer);
-    }
+    let interface = Interface {
+        name: "with `--host`",
+        options: "--host server",
+        peer_shell: "ssh server".into(),
+        peer_client_shell: "ssh server",
+        ..Interface::default()
+    };
+    interface.compare_launches(user);
+    interface.compare_clients(user);
+    interface.compare_others(user);
     Ok(())
 }
 
 fn in_image(user: &User) -> Ready {
     images::ready()?;
-    let (gdb, image) = (prepare(user), user.logs_in());
-    let docker = format!("docker run --rm --network host -v {CACHE}:{CACHE} -v $PWD:/p {image}");
-    let own = format!("cudabox debug --image {image} {SESSION} ./small");
-    compare(
-        user,
-        "`debug --image`, against `docker run`",
-        &own,
-        &format!("{docker} {gdb} {SESSION} /p/small"),
-    );
+    prepare(user);
+    let image = user.logs_in();
+    let interface = Interface {
+        name: "in an image",
+        box_options: format!("--image {image}"),
+        peer_shell: format!(
+            "docker run --rm --network host -v {CACHE}:{CACHE} -v $PWD:$PWD {image} sh -c"
+        ),
+        peer_client_shell: "eval",
+        ..Interface::default()
+    };
+    interface.compare_launches(user);
+    interface.compare_clients(user);
     user.file("project/cudabox.yaml", "build: Dockerfile");
     user.file("project/Dockerfile", format!("FROM {image}\nCOPY . /src"));
     for count in [10, 20_000] {
@@ -124,10 +227,31 @@ fn in_devcontainer(user: &User) -> Ready {
                   ln -s $(command -v docker-compose) .docker/cli-plugins; cd project/own; \
                   cudabox init devcontainer --base lab-base";
     user.shell(set_up).succeeds();
+    prepare(user);
+    user.shell("cp project/small project/large project/own").succeeds();
     let plain = r#"{"image": "lab-base", "runArgs": ["--network=host"]}"#;
     user.file("project/plain/.devcontainer.json", plain);
-    let [own, peer] = ["own", "plain"]
-        .map(|it| format!("devcontainer up --remove-existing-container --workspace-folder {it}"));
-    compare(user, "`devcontainer up`, against a devcontainer without cudabox", &own, &peer);
+    let with_compose =
+        r#"{"dockerComposeFile": "compose.yaml", "service": "dev", "workspaceFolder": "/"}"#;
+    user.file("project/compose/.devcontainer.json", with_compose);
+    let service = format!(
+        "image: lab-base, network_mode: host, command: sleep 9999, volumes: ['{CACHE}:{CACHE}', '../own:/p']"
+    );
+    user.file("project/compose/compose.yaml", format!("services: {{dev: {{{service}}}}}"));
+    let up =
+        |folder| format!("devcontainer up --remove-existing-container --workspace-folder {folder}");
+    compare(
+        user,
+        "`devcontainer up`, against one that has only an image",
+        &up("own"),
+        &up("plain"),
+    );
+    compare(user, "`devcontainer up`, against one with Compose", &up("own"), &up("compose"));
+    for size in SIZES {
+        let exec = "devcontainer exec --workspace-folder";
+        let own = format!("{exec} own cuda-gdb {SESSION} ./{size}");
+        let peer = format!("{exec} compose {} {SESSION} /p/{size}", user.debugger().display());
+        compare(user, &format!("cuda-gdb on a {size} program, in a devcontainer"), &own, &peer);
+    }
     Ok(())
 }

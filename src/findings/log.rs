@@ -4,6 +4,7 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
+use super::frame::C_LIBRARY;
 use super::{Assertion, Frame};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -85,7 +86,8 @@ impl ThreadStack {
 
     /// Such a thread's outermost frames are the C library's, and then the driver's.
     pub(super) fn is_started_by_driver(&self) -> bool {
-        let is_in_libc = |it: &&Frame| it.is_in("libc.") || it.is_in("libpthread");
+        let is_in_libc =
+            |it: &&Frame| C_LIBRARY.iter().chain(&["libpthread"]).any(|name| it.is_in(name));
         self.frames.iter().rfind(|it| !is_in_libc(it)).is_some_and(|it| it.is_in("libcuda."))
     }
 }

@@ -2,7 +2,8 @@
 //! user may run that one. A shell would take the next Python on `PATH`, and say nothing.
 //!
 //! Until the user can run the right one, a script of the same name comes first on `PATH`, and
-//! prints the error.
+//! prints the error. A closed directory may have no Python at all, so there the script goes on to the
+//! next one.
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -11,7 +12,7 @@ use std::{env, fs};
 use super::image_access::{denial, is_denied};
 use super::setup::{SHELL, write_script};
 use crate::error::{Context, Kind, Result};
-use crate::protocol::inside;
+use crate::protocol::inside::{self, ROOT};
 use crate::text::shell_quoted;
 use crate::ui;
 
@@ -29,8 +30,11 @@ impl PythonGuard {
         for name in PROGRAMS {
             let Some(path) = denied_path(name) else { continue };
             let message = shell_quoted(&[ui::error_text(&denial(&path)).into()]);
-            let status = Kind::CannotExecute as u8;
-            let text = format!("#!{SHELL}\nprintf %s {message} >&2\nexit {status}\n");
+            let (path, status) = (shell_quoted(&[path.into()]), Kind::CannotExecute as u8);
+            let text = format!(
+                "#!{SHELL}\nprintf %s {message} >&2\n[ -e {path} ] && exit {status}\n\
+                 exec \"$(PATH=${{PATH##*{ROOT}/bin:}} command -v {name})\" \"$@\"\n"
+            );
             write_script(&script(name), text.as_bytes()).context(format!("cannot guard {name}"))?;
             denied.push(name);
         }

@@ -5,14 +5,15 @@
 //! ancestor, so it can attach to one and make it name init too. A copy of init that serves a client
 //! is no ancestor, and must ask the main init.
 
-use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixDatagram;
 use std::time::{Duration, Instant};
+use std::{fs, io};
 
 use rustix::process::{Pid, getpid};
 
-use crate::probe::process;
 use crate::probe::yama::Yama;
+use crate::probe::{process, user};
 use crate::sys::poll::{Interest, readable};
 use crate::sys::ptrace;
 
@@ -48,10 +49,11 @@ pub struct Requester(UnixDatagram);
 impl Requester {
     /// Returns whether the process can now be traced.
     pub fn request(&self, pid: u32) -> bool {
-        let is_sent = Yama::probe() == Yama::Descendants && self.0.send(&pid.to_ne_bytes()).is_ok();
+        let Some(target) = process::id(pid) else { return false };
+        let is_ready = || process::is_traceable(pid) && !process::is_traced(target);
+        let can_help = !is_ready() && Yama::probe() == Yama::Descendants && can_change(target);
+        let is_sent = can_help && self.0.send(&pid.to_ne_bytes()).is_ok();
         let began = Instant::now();
-        let is_ready =
-            || process::is_traceable(pid) && !process::id(pid).is_some_and(process::is_traced);
         while is_sent && !is_ready() && began.elapsed() < TIMEOUT {
             std::thread::sleep(Duration::from_millis(1));
         }
@@ -59,12 +61,18 @@ impl Requester {
     }
 }
 
-/// Makes a process name the calling one as its tracer.
-pub fn allow(target: Pid) -> Option<()> {
+fn can_change(target: Pid) -> bool {
     // A filter of the process's own might kill it for the call.
     let filters = |pid| ["Seccomp", "Seccomp_filters"].map(|field| process::status(pid, field));
-    let thread =
-        *process::live_threads(target).first().filter(|&&it| filters(it) == filters(getpid()))?;
+    // This file is root's if the process has forbidden all tracing.
+    let is_ours =
+        fs::metadata(format!("/proc/{target}/mem")).is_ok_and(|it| it.uid() == user::uid());
+    ptrace::CAN_CALL && is_ours && filters(target) == filters(getpid())
+}
+
+/// Makes a process name the calling one as its tracer.
+pub fn allow(target: Pid) -> Option<()> {
+    let thread = *process::live_threads(target).first()?;
     let arguments = [libc::PR_SET_PTRACER as u64, getpid().as_raw_pid() as u64];
     let call = || ptrace::call_in(thread, libc::SYS_prctl, arguments);
     // When this thread ends, the kernel also detaches from a target that did not stop in time.

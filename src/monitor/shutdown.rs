@@ -4,7 +4,7 @@
 //! With dumps on, a kernel whose last write faults still ends normally, and one of the driver's
 //! threads reports the fault some time later. A program that exits in that time would seem to
 //! succeed, and one that destroys its context would hang. So each function that does either has a
-//! breakpoint at its start.
+//! breakpoint at its start. A thread that hits one runs that one instruction, and is then delayed.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -16,29 +16,40 @@ use rustix::process::Pid;
 
 use super::dump_name;
 use super::stop::DUMP_TIMEOUT;
-use crate::findings::DESTROYING_FUNCTIONS;
+use crate::findings::{C_LIBRARY, DESTROYING_FUNCTIONS};
 use crate::probe::descendants::{is_context_thread, uses_gpu};
 use crate::probe::process;
 use crate::snapshot::StackReader;
 use crate::sys::ptrace::{self, BREAKPOINT, Registers, Status};
 
 const DELAY: Duration = Duration::from_millis(200);
-const EXITING: [&str; 2] = ["exit", "_exit"];
+/// How long the driver may take from starting a dump's threads to creating its file.
+const DUMP_START: Duration = Duration::from_secs(5);
+/// A library may retain and release a context for each of its calls, so not each release is delayed.
+const RELEASE_INTERVAL: Duration = Duration::from_secs(5);
+const TRAP: Status = Status::Signal(libc::SIGTRAP);
 
 #[derive(Default)]
 pub struct Shutdowns {
-    /// The addresses of each process's breakpoints. One that has begun to exit needs none.
-    watched: HashMap<Pid, Vec<u64>>,
+    watched: HashMap<Pid, Watched>,
     /// By address. A forked child has its parent's breakpoints too.
     breakpoints: HashMap<u64, Breakpoint>,
+    /// The threads that are running the instruction under a breakpoint, and its address.
+    stepping: HashMap<Pid, u64>,
     delayed: Vec<Delayed>,
-    /// A context's thread starts more threads in order to write a dump, and then aborts the process.
-    dumping_since: HashMap<Pid, Instant>,
+}
+
+#[derive(Default)]
+struct Watched {
+    is_exiting: bool,
+    last_release: Option<Instant>,
+    /// A context's thread starts more threads in order to write a dump.
+    dump_started: Option<Instant>,
 }
 
 struct Breakpoint {
+    function: &'static str,
     replaced: [u8; BREAKPOINT.len()],
-    is_exit: bool,
 }
 
 struct Delayed {
@@ -47,74 +58,104 @@ struct Delayed {
     since: Instant,
 }
 
+impl Watched {
+    fn must_wait_at(&mut self, function: &str) -> bool {
+        if self.is_exiting {
+            return false;
+        }
+        self.is_exiting = function.ends_with("exit");
+        if function.contains("Release") {
+            if self.last_release.is_some_and(|it| it.elapsed() < RELEASE_INTERVAL) {
+                return false;
+            }
+            self.last_release = Some(Instant::now());
+        }
+        true
+    }
+}
+
 impl Shutdowns {
-    /// Call this for a thread that has created another. The driver starts a thread for each context,
-    /// so a breakpoint that was removed for an earlier context is set again.
+    /// Call this for a thread that has created another. The driver starts a thread in each process
+    /// that uses a GPU.
     pub fn after_new_thread(&mut self, creator: Pid, stacks: &mut StackReader) -> Option<()> {
         let process = process::of_thread(creator)?;
-        if is_context_thread(creator) {
-            self.dumping_since.insert(process, Instant::now());
+        if let Some(watched) = self.watched.get_mut(&process) {
+            watched.dump_started =
+                is_context_thread(creator).then(Instant::now).or(watched.dump_started);
+            return Some(());
         }
-        if !self.watched.contains_key(&process) && uses_gpu(&process) {
-            let addresses = self.find_breakpoints(process, stacks).unwrap_or_default();
-            self.watched.insert(process, addresses);
-        }
-        // A delayed thread is about to run the code that its breakpoint has replaced.
-        let is_delayed = self.delayed.iter().any(|it| it.process == process);
-        let addresses = self.watched.get(&process).filter(|_| !is_delayed)?;
-        let memory = addresses.first().and_then(|_| writable_memory(creator))?;
-        addresses.iter().try_for_each(|&address| memory.write_all_at(&BREAKPOINT, address)).ok()
-    }
-
-    fn find_breakpoints(&mut self, process: Pid, stacks: &mut StackReader) -> Option<Vec<u64>> {
-        let (memory, mut addresses) = (process::memory(process)?, Vec::new());
-        for (library, names, is_exit) in
-            [("libc.so", &EXITING[..], true), ("libcuda.so", &DESTROYING_FUNCTIONS, false)]
-        {
-            for address in stacks.functions(process, library, names) {
-                let mut replaced = [0; BREAKPOINT.len()];
-                memory.read_exact_at(&mut replaced, address).ok()?;
-                if replaced != BREAKPOINT {
-                    self.breakpoints.insert(address, Breakpoint { replaced, is_exit });
-                }
-                addresses.extend(self.breakpoints.contains_key(&address).then_some(address));
+        uses_gpu(&process).then(|| self.watched.insert(process, Watched::default()))?;
+        let memory = writable_memory(creator)?;
+        let exits = stacks.functions(process, &C_LIBRARY, &["exit", "_exit"]);
+        let of_driver = stacks.functions(process, &["libcuda."], &DESTROYING_FUNCTIONS);
+        for (function, address) in exits.into_iter().chain(of_driver) {
+            let mut replaced = [0; BREAKPOINT.len()];
+            memory.read_exact_at(&mut replaced, address).ok()?;
+            if replaced != BREAKPOINT {
+                self.breakpoints.insert(address, Breakpoint { function, replaced });
+                memory.write_all_at(&BREAKPOINT, address).ok()?;
             }
         }
-        Some(addresses)
+        Some(())
     }
 
     /// Call this when a process has ended, or has executed another program.
     pub fn forget(&mut self, process: Pid) {
         self.watched.remove(&process);
-        self.dumping_since.remove(&process);
     }
 
-    /// Call this for a thread that has got SIGTRAP. If it is at one of the breakpoints, removes
-    /// that breakpoint and delays the thread. Otherwise returns `None`.
-    pub fn delay(&mut self, thread: Pid) -> Option<()> {
+    /// Call this first for each event. Returns whether one of the breakpoints has caused it. The
+    /// thread has then been dealt with.
+    pub fn handle(&mut self, thread: Pid, status: Status) -> bool {
+        let Some(address) = self.stepping.get(&thread).copied() else {
+            return status == TRAP && self.step_over_breakpoint(thread).is_some();
+        };
+        // These stops can come between the step and its SIGTRAP.
+        match status {
+            Status::Other => {
+                ptrace::step(thread);
+                return true;
+            }
+            Status::Suspended => return false,
+            _ => self.stepping.remove(&thread),
+        };
+        // After another signal's handler, the thread hits the breakpoint again.
+        let is_last = self.stepping.values().all(|&other| other != address);
+        if is_last && matches!(status, Status::Signal(_)) {
+            writable_memory(thread).map(|memory| memory.write_all_at(&BREAKPOINT, address));
+        }
+        if status == TRAP && self.delay(thread, address).is_none() {
+            ptrace::resume(thread, Status::Other);
+        }
+        status == TRAP
+    }
+
+    fn step_over_breakpoint(&mut self, thread: Pid) -> Option<()> {
         let registers = Registers::of(thread)?.before_breakpoint();
         let breakpoint = self.breakpoints.get(&registers.pc())?;
-        let process = process::of_thread(thread)?;
         writable_memory(thread)?.write_all_at(&breakpoint.replaced, registers.pc()).ok()?;
         registers.set(thread)?;
-        match self.watched.get_mut(&process).filter(|addresses| !addresses.is_empty()) {
-            Some(addresses) => {
-                if breakpoint.is_exit {
-                    addresses.clear();
-                }
-                self.delayed.push(Delayed { process, thread, since: Instant::now() });
-            }
-            None => ptrace::resume(thread, Status::Other),
-        }
+        self.stepping.insert(thread, registers.pc());
+        ptrace::step(thread);
         Some(())
+    }
+
+    /// A forked worker has the driver's files, but no context.
+    fn delay(&mut self, thread: Pid, address: u64) -> Option<()> {
+        let has_context = |&it: &Pid| process::threads(it).into_iter().any(is_context_thread);
+        let process = process::of_thread(thread).filter(has_context)?;
+        let function = self.breakpoints.get(&address)?.function;
+        let must_wait = self.watched.get_mut(&process)?.must_wait_at(function);
+        must_wait.then(|| self.delayed.push(Delayed { process, thread, since: Instant::now() }))
     }
 
     /// Lets threads go on once their delay is over. Returns when to call this again.
     pub fn release_due(&mut self, artifacts: &Path) -> Option<Duration> {
         let is_due = |delayed: &mut Delayed| {
-            let since = self.dumping_since.get(&delayed.process);
+            // After a dump, the driver aborts the process.
+            let started = self.watched.get(&delayed.process).and_then(|it| it.dump_started);
             let is_dumping = || {
-                since.is_some_and(|it| it.elapsed() < DUMP_TIMEOUT)
+                started.is_some_and(|it| it.elapsed() < DUMP_START)
                     || artifacts.join(dump_name(delayed.process)).exists()
             };
             let waited = delayed.since.elapsed();

@@ -106,13 +106,13 @@ impl<'a> Tracer<'a> {
         if status != Status::SystemCall && std::mem::take(&mut self.has_unsaved_assertions) {
             self.save();
         }
+        if self.shutdowns.handle(thread, status) {
+            return false;
+        }
         match status {
             Status::Signal(libc::SIGINT) if self.is_from_outside(thread) => {
                 ptrace::resume(thread, Status::Other);
                 return true;
-            }
-            Status::Signal(libc::SIGTRAP) if self.shutdowns.delay(thread).is_some() => {
-                return false;
             }
             Status::Exiting => self.before_exit(thread).unwrap_or(()),
             Status::Signal(signal) => self.before_signal(thread, signal),
@@ -133,7 +133,7 @@ impl<'a> Tracer<'a> {
 
     /// Lets a thread go on, unless it has hit the monitor's own breakpoint.
     pub(super) fn resume(&mut self, thread: Pid, status: Status) {
-        if status != Status::Signal(libc::SIGTRAP) || self.shutdowns.delay(thread).is_none() {
+        if !self.shutdowns.handle(thread, status) {
             ptrace::resume(thread, status);
         }
     }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::tmpdir::{INDUCTOR_CACHE, TmpdirPlan};
 use super::{ImageInputs, Placement, PlanInputs};
-use crate::config::{Request, Variable};
+use crate::config::Variable;
 use crate::error::Result;
 use crate::probe::cuda_order::are_alike;
 use crate::probe::driver;
@@ -79,8 +79,7 @@ impl Variables {
         let is_inherited = inputs.placement == Placement::Nested
             && inputs.settings.gpus.is_none()
             && !inputs.has_namespaces();
-        let keeps_jetson = facts.is_jetson && inputs.settings.gpus != Some(Request::None);
-        if !is_inherited && !keeps_jetson {
+        if !is_inherited && !inputs.wants_jetson(facts) {
             self.set(VISIBLE_DEVICES, visible_devices(&gpus, others_are_hidden));
         }
         // The numbers count the box's cards in NVML's order, and CUDA would put the fastest first.

@@ -6,10 +6,10 @@ use std::path::PathBuf;
 
 use super::image::ImageInputs;
 use super::{SessionPaths, Workload, environment, tmp, tmpdir};
-use crate::config::{RuntimeChoice, Settings};
+use crate::config::{Request, RuntimeChoice, Settings};
 use crate::error::Error;
 use crate::lease::SessionInfo;
-use crate::probe::facts::PathsToProbe;
+use crate::probe::facts::{HostFacts, PathsToProbe};
 use crate::probe::gpu::Release;
 use crate::probe::libraries::Environment;
 use crate::probe::storage::StoreRoot;
@@ -103,6 +103,10 @@ impl PlanInputs<'_> {
             tmpdir: self.variable("TMPDIR").map(|path| self.cwd.join(path)),
             temporary_entries: tmpdir::entries_to_probe(self),
         }
+    }
+
+    pub(super) fn wants_jetson(&self, facts: &HostFacts) -> bool {
+        facts.is_jetson && self.settings.gpus != Some(Request::None)
     }
 
     pub(super) fn has_namespaces(&self) -> bool {

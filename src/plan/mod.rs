@@ -52,6 +52,8 @@ pub struct Plan {
     /// The image's name, if there is one.
     pub image: Option<String>,
     pub gpus: ChosenGpus,
+    /// The command can use a GPU. On a Jetson, that is not one of `gpus`.
+    pub has_gpu: bool,
     pub tools: Tools,
     /// The nodes that Landlock must make impossible to open.
     pub hidden_devices: Vec<PathBuf>,
@@ -162,6 +164,7 @@ impl Plan {
             hidden_devices: facts.other_devices.clone(),
             image: inputs.image.as_ref().map(|inputs| inputs.image.name.clone()),
             gpus: inputs.gpus.clone(),
+            has_gpu: !inputs.gpus.statuses().is_empty() || inputs.wants_jetson(facts),
             tools: inputs.tools.clone(),
             layout,
             tmp,

@@ -51,7 +51,7 @@ fn about_gpus(inputs: &PlanInputs, facts: &HostFacts) -> Vec<String> {
     let mut notes = Vec::new();
     let statuses = inputs.gpus.statuses();
     let wants_gpu = inputs.settings.gpus != Some(Request::None);
-    if facts.is_jetson && wants_gpu {
+    if inputs.wants_jetson(facts) {
         notes.push(match inputs.has_namespaces() {
             true => "a box hides this Jetson's GPU: to use it, add --runtime none".into(),
             false => "this is a Jetson: its GPU stays visible, and is not leased".into(),

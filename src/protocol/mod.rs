@@ -34,7 +34,7 @@ pub const SELF_VARIABLE: &str = "CUDABOX_SELF";
 
 /// Raise this whenever a message changes. `exec` and `attach` may connect to the init of another
 /// build.
-pub const VERSION: u32 = 3;
+pub const VERSION: u32 = 4;
 
 #[derive(Serialize, Deserialize)]
 pub enum ToInit {

@@ -128,7 +128,7 @@ impl Session {
         let job = hand_over(&channel, plan, &directory, announcement, lease.as_ref())
             .map_err(JobError::from)
             .and_then(|()| RunningJob::start(channel, &plan.job, plan.streams));
-        let has_gpu = !plan.gpus.statuses().is_empty();
+        let has_gpu = plan.has_gpu;
         let session = Self {
             job,
             runtime,

@@ -103,7 +103,7 @@ fn a_full_dump_needs_room(mut user: User) {
     user.changes.push(Change::Empty("/var/tmp".into(), 1 << 20));
     snapshot("no_room_for_dump", &user, &user.boxed("run --dump=full true").run());
 
-    user.nvml_answers("1.memory=2000 2000");
+    user.nvml_answers("1.memory=1100 1100");
     user.file("recorded", recorded());
     let script = "test -z $CUDA_COREDUMP_GENERATION_FLAGS && cp recorded $CUDA_COREDUMP_FILE";
     let mut full = user.script("--dump=full --env CUDA_COREDUMP_FILE=big-dump", script);

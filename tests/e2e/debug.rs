@@ -1,5 +1,6 @@
 //! What `debug` and `attach` add to cuda-gdb, on host code.
 
+use crate::lab::confined::{PLACE, Place};
 use crate::lab::engines::installed;
 use crate::lab::user::{User, entries};
 use crate::streams::RunningBox;
@@ -181,7 +182,9 @@ fn attach_takes_the_id_of_any_process(user: User) {
     let source = "#include <unistd.h>\nint answer = 42;
         int main(void) { char byte; return write(1, \"+\", 1) != 1 || read(0, &byte, 1); }";
     user.compile("app", source, &[]);
-    for mut command in [user.command("./app"), user.boxed("run --toolchain 12 ./app")] {
+    // Under Yama, no debugger may attach to a process that is in no box.
+    let unboxed = (*PLACE != Some(Place::VirtualMachine)).then(|| user.command("./app"));
+    for mut command in unboxed.into_iter().chain([user.boxed("run --toolchain 12 ./app")]) {
         let running = RunningBox::of(&mut command);
         let pid = user.pids_named("app")[0];
         user.cudabox(&format!("attach {pid} --batch --ex 'print answer'"))

@@ -5,6 +5,7 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use crate::gpus::states;
+use crate::images::PRIVATE_PYTHONS;
 use crate::lab::engines::installed;
 use crate::lab::images;
 use crate::lab::user::User;
@@ -151,14 +152,20 @@ fn a_linked_folder_works_and_a_rebuild_applies_settings(user: User) -> Ready {
 fn a_python_that_stays_private_is_not_passed_over(user: User) -> Ready {
     let project = project(&user, "app")?;
     user.file("app/.devcontainer/devcontainer.json", RELEASED);
-    let steps = crate::images::PRIVATE_PYTHONS.replace("1500", "1000");
+    let steps = PRIVATE_PYTHONS.replace("1500", "1000");
     let steps = format!("FROM lab-base\n{steps}RUN chmod 700 /home/app/.local/bin/python3");
     user.file("app/.devcontainer/Dockerfile", steps);
     user.file("app/.devcontainer/compose.yaml", "services: {cudabox: {build: .}}");
-    let opened = open(&user, &project);
+    open(&user, &project);
     cli(&user, "exec", &project, &["python"]).exits(0).prints("linked");
     let refusal = cli(&user, "exec", &project, &["python3"]).exits(126).never_shows("system");
     refusal.says("may use /home/app/.local/bin/python3\n").says("hint: add `RUN chmod");
+
+    // Nothing shows whether this user's home has a Python.
+    user.file("app/.devcontainer/Dockerfile", format!("FROM lab-base\n{PRIVATE_PYTHONS}"));
+    cli(&user, "up", &project, &["--remove-existing-container"]).exits(0);
+    let opened = open(&user, &project);
+    cli(&user, "exec", &project, &["python3"]).exits(0).prints("system").says("/home/app/.local");
     user.engine(&format!("stop {}", opened.0)).exits(0);
     Ok(())
 }
@@ -169,7 +176,7 @@ fn a_converted_dockerfile_project_holds_a_lease(user: User) -> Ready {
     let steps = format!(
         "FROM lab-base\nARG KIND\nENV KIND=$KIND\nCOPY note /\n{user_app}{}\
          LABEL devcontainer.metadata='[{{\"remoteUser\": \"app\"}}]'",
-        crate::images::PRIVATE_PYTHONS
+        PRIVATE_PYTHONS
     );
     user.file("app/.devcontainer/Dockerfile", steps);
     user.file("app/note", "noted\n");
@@ -201,10 +208,7 @@ fn a_converted_dockerfile_project_holds_a_lease(user: User) -> Ready {
 
     user.file(
         "app/.devcontainer/Dockerfile",
-        format!(
-            "FROM lab-base\n{user_app}{}",
-            crate::images::PRIVATE_PYTHONS.replace("1500", "1600")
-        ),
+        format!("FROM lab-base\n{user_app}{}", PRIVATE_PYTHONS.replace("1500", "1600")),
     );
     let refusal = cli(&user, "up", &project, &["--remove-existing-container"]).exits(1);
     refusal.says("only the image's own user may use /home/app/.local/bin");

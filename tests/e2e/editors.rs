@@ -312,11 +312,9 @@ fn a_refusal_is_text_on_standard_error(user: User) {
             .stdout,
         "(gdb) \n7^error,msg=\"cudabox could not start cuda-gdb: the debug console says why\"\n"
     );
-    let allowed = user
-        .command(shim(&user, "allow_display: true"))
-        .arg("--interpreter=mi2")
-        .feed(b"-gdb-exit\n".into());
-    allowed.exits(0).prints("^exit");
+    let mut allowed = Mi::start(&mut user.command(shim(&user, "allow_display: true")));
+    allowed.send("-gdb-exit").shows("^exit");
+    Ended::of(allowed.child).exits(0);
 }
 
 fn another_file_is_not_replaced_by_the_shim(user: User) {

@@ -13,7 +13,12 @@ use crate::why::has_driver;
 
 tests! {
     EVERYWHERE: [ranks_are_merged_and_go_on],
-    ONCE: [a_process_outside_any_session_is_read, what_cannot_be_read_is_explained, only_a_stuck_process_with_a_context_is_attached_to, a_job_goes_on_after_cuda_gdb_has_attached],
+    ONCE: [
+        what_cannot_be_read_is_explained,
+        only_a_stuck_process_with_a_context_is_attached_to,
+        a_job_goes_on_after_cuda_gdb_has_attached,
+    ],
+    BWRAP: [a_process_outside_any_session_is_read],
 }
 
 /// Rank 2 waits for a line of input, and the other ranks wait for rank 2.

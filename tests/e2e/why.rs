@@ -298,6 +298,7 @@ fn a_fault_that_is_reported_late_is_not_lost(user: User) {
         ("", "usleep(100000);"),
         ("", "cuDevicePrimaryCtxReset();"),
         (second_context, "cuDevicePrimaryCtxReset();"),
+        ("", "if (vfork() == 0) _exit(1); _exit(0);"),
     ] {
         let source = format!(
             "#include <unistd.h>

@@ -6,10 +6,12 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitStatus, Stdio};
+use std::sync::LazyLock;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use bollard::query_parameters::{RemoveImageOptions, TagImageOptions};
+use regex::Regex;
 use rustix::process::{Pid, Signal, kill_process, set_parent_process_death_signal};
 
 use super::Engine;
@@ -57,9 +59,10 @@ fn announced_step(line: &str) -> Option<&str> {
     if line.contains("# Executing ") && line.contains(" build trigger") {
         return Some("COPY . .");
     }
-    let of_buildkit = || line.strip_prefix('#')?.split_once("] ");
-    let of_podman = || line.split_once("STEP ")?.1.split_once(": ");
-    Some(of_buildkit().or_else(of_podman)?.1.trim_start_matches("ONBUILD "))
+    static STEP: LazyLock<Option<Regex>> = LazyLock::new(|| {
+        Regex::new(r"^(?:#\d+ \[.*?\]|(?:\[\d+/\d+\] )?STEP [\d/]+:) (?:ONBUILD )?").ok()
+    });
+    Some(&line[STEP.as_ref()?.find(line)?.end()..])
 }
 
 impl Engine {
@@ -230,6 +233,7 @@ mod tests {
             ("#6 [2/1] ONBUILD COPY pins /", Some("COPY pins /")),
             ("[1/2] STEP 2/3: ADD pins /", Some("ADD pins /")),
             ("# Executing 2 build triggers", Some("COPY . .")),
+            ("#7 3.1 [12/40] Copy header foo.h", None),
             ("#5 DONE 0.1s", None),
         ] {
             assert_eq!(announced_step(line), expected);

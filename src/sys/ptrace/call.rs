@@ -8,6 +8,9 @@ use rustix::process::Pid;
 
 use super::{Registers, Status, detach, request, stop, wait_for};
 
+/// Arm keeps the state of an interrupted call outside the registers that are saved here.
+pub const CAN_CALL: bool = cfg!(target_arch = "x86_64");
+
 /// The instruction that makes a system call.
 #[cfg(target_arch = "x86_64")]
 const SYSTEM_CALL: [u8; 2] = [0x0f, 0x05];
@@ -61,7 +64,6 @@ impl Registers {
         Some(Self(libc::user_regs_struct { rip, rax, orig_rax, rdi, rsi, ..self.0 }))
     }
 
-    /// Arm keeps the state of an interrupted call outside these registers.
     #[cfg(target_arch = "aarch64")]
     fn for_call(self, _instruction: u64, _number: i64, _arguments: [u64; 2]) -> Option<Self> {
         None

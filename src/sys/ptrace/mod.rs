@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::Pid;
 
-pub use self::call::call_in;
+pub use self::call::{CAN_CALL, call_in};
 
 /// How long a thread may take to stop. One that is in an uninterruptible call may never stop.
 const STOP_TIMEOUT: Duration = Duration::from_secs(1);
@@ -69,6 +69,11 @@ pub fn resume(thread: Pid, status: Status) {
         Status::Suspended => request(libc::PTRACE_LISTEN, thread, 0),
         _ => request(libc::PTRACE_CONT, thread, status.signal()),
     };
+}
+
+/// Lets a thread run one instruction, after which it gets SIGTRAP.
+pub fn step(thread: Pid) {
+    let _ = request(libc::PTRACE_SINGLESTEP, thread, 0);
 }
 
 /// Like [`resume`], and stops tracing the thread.
