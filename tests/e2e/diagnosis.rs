@@ -18,11 +18,10 @@ tests! {
         a_programs_kernels_are_checked_against_the_gpu,
         a_missing_debugger_back_end_is_named,
         yama_and_selinux_are_reported,
-        a_machine_without_a_gpu_fails,
         leftovers_are_reported_with_their_owner,
     ],
     DOCKER: [doctor_tries_each_runtime_and_then_a_kernel],
-    BWRAP: [a_box_whose_shell_fails_is_reported],
+    BWRAP: [a_box_whose_shell_fails_is_reported, a_machine_without_a_gpu_fails],
 }
 
 /// The checks by name, from a report in which some check has failed.

@@ -16,10 +16,12 @@ tests! {
         cuda_visible_devices_asks_for_what_it_lists,
         a_display_gpu_is_the_last_choice_and_needs_the_flag,
         requests_that_cannot_be_met_are_explained,
-        a_machine_without_nvidia_hardware_gets_a_box_without_a_gpu,
         a_card_with_a_broken_driver_is_an_error,
     ],
-    BWRAP: [the_plan_is_printed_and_nothing_is_started],
+    BWRAP: [
+        the_plan_is_printed_and_nothing_is_started,
+        a_machine_without_nvidia_hardware_gets_a_box_without_a_gpu,
+    ],
 }
 
 /// The entries of `cudabox gpus --json`.

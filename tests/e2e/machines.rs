@@ -20,13 +20,9 @@ tests! {
         a_display_gpu_uses_the_preemption_that_it_supports,
         a_laptop_loads_its_module_and_makes_its_nodes,
         a_card_that_is_switched_off_is_explained,
-        a_mig_instance_is_a_gpu_of_its_own,
         a_box_joins_mps_only_when_asked,
         a_gpu_that_hangs_leaves_the_others_usable,
         a_driver_that_hangs_times_out,
-        wsl_works_and_warns_that_gpus_are_not_hidden,
-        the_nodes_for_nvlink_and_storage_are_passed,
-        a_jetson_keeps_its_gpu,
         maxwell_gets_the_old_debugger_or_the_reason,
         wslg_is_no_monitor_and_the_advice_is_for_windows,
         a_wrong_driver_library_is_named,
@@ -34,7 +30,13 @@ tests! {
         a_full_dump_of_unified_memory_needs_room_for_the_hosts,
         the_driver_is_found_where_nixos_keeps_it,
     ],
-    BWRAP: [cuda_visible_devices_means_what_it_does_outside],
+    BWRAP: [
+        cuda_visible_devices_means_what_it_does_outside,
+        a_mig_instance_is_a_gpu_of_its_own,
+        wsl_works_and_warns_that_gpus_are_not_hidden,
+        the_nodes_for_nvlink_and_storage_are_passed,
+        a_jetson_keeps_its_gpu,
+    ],
 }
 
 fn path_with_users_programs(user: &User) -> String {

@@ -29,14 +29,14 @@ tests! {
         a_rebuild_is_seen,
         a_tmpdir_that_cannot_be_used_is_replaced_with_a_note,
         a_tmpdir_that_a_team_can_write_is_shared,
-        it_is_backed_by_the_next_directory_where_one_is_noexec,
         the_store_may_be_under_it,
-        tmpdir_is_in_memory_where_every_directory_is_noexec,
     ],
     BWRAP: [
         the_launch_line_says_why_it_is_the_hosts,
         an_option_or_a_key_overrides_the_rule,
         it_may_be_a_link,
+        it_is_backed_by_the_next_directory_where_one_is_noexec,
+        tmpdir_is_in_memory_where_every_directory_is_noexec,
     ],
 }
 

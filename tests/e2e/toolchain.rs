@@ -29,12 +29,14 @@ tests! {
         clean_keeps_files_that_cudabox_did_not_make,
         clean_removes_read_only_and_very_deep_trees,
         an_interrupted_install_leaves_no_incomplete_toolchain,
-        a_proxy_is_used_and_bubblewrap_is_fetched_if_the_host_has_none,
         a_package_with_the_wrong_checksum_is_refused,
         a_mirror_that_fails_is_named_without_its_password,
         an_unwritable_or_full_cache_is_reported,
     ],
-    BWRAP: [a_source_is_compiled_for_the_chosen_gpu],
+    BWRAP: [
+        a_source_is_compiled_for_the_chosen_gpu,
+        a_proxy_is_used_and_bubblewrap_is_fetched_if_the_host_has_none,
+    ],
 }
 
 /// A toolkit whose cuda-gdb, like NVIDIA's, is a script that needs its own directory.
