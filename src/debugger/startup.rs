@@ -2,11 +2,13 @@
 //! commands override all of it.
 
 use std::ffi::OsString;
+use std::fs;
 use std::path::PathBuf;
 
 use crate::plan::Workload;
 use crate::probe::gpu::Release;
 use crate::protocol::SELF_VARIABLE;
+use crate::toolchain::Cache;
 
 /// Older releases are based on gdb 10 or earlier. They lack options and events that are used here.
 pub const OLDEST: Release = Release(11, 8);
@@ -38,9 +40,6 @@ pub const CONSOLE_CHECK: [&str; 4] = [
     r#"eval "%s", $_isvoid($cudabox_console) ? "quit 125" : "echo""#,
 ];
 
-/// Older pretty-printers have escapes in their strings that Python 3.12 warns of.
-const PRELUDE: &str = "# cudabox's scripts for cuda-gdb\n__import__('warnings').simplefilter('ignore', SyntaxWarning)\n";
-
 /// The optional parts. Each needs a cuda-gdb that has Python, except the first.
 #[derive(Clone, Default)]
 pub struct Startup {
@@ -67,8 +66,10 @@ impl Startup {
             (self.console_token.is_some(), include_str!("scripts/console.py")),
         ];
         let scripts = scripts.into_iter().filter_map(|(is_wanted, it)| is_wanted.then_some(it));
-        let scripts = Vec::from_iter([PRELUDE].into_iter().chain(scripts));
+        let scripts =
+            Vec::from_iter([include_str!("scripts/prelude.py")].into_iter().chain(scripts));
         let mut variables = vec![(SCRIPTS, scripts.join("\x0c").into())];
+        variables.extend(bytecode_cache().map(|it| ("CUDABOX_BYTECODE", it.into())));
         variables.extend(self.attaches.then(|| ("CUDABOX_ATTACHES", "1".into())));
         variables.extend(self.is_for_editor.then(|| ("CUDABOX_FOR_EDITOR", "1".into())));
         variables.extend(self.console_token.clone().map(|it| ("CUDABOX_CONSOLE", it.into())));
@@ -102,4 +103,11 @@ impl Startup {
         let early = DEFAULTS.into_iter().chain(quiet).flat_map(|it| ["-eiex".into(), it.into()]);
         early.chain(late.flat_map(|it| ["-iex".into(), it.into()])).collect()
     }
+}
+
+/// The script uses it only if it can write there, which it cannot in an image.
+fn bytecode_cache() -> Option<PathBuf> {
+    let directory = Cache::locate().ok()?.bytecode();
+    let _ = fs::create_dir(&directory);
+    Some(directory)
 }

@@ -27,7 +27,9 @@ pub fn try_to_create() -> Result<()> {
     let mut command = Command::new("/bin/sh");
     // SAFETY: the closure makes only system calls.
     let status = unsafe { command.args(["-c", ":"]).env_clear().pre_exec(enter) }.status();
-    status.map(drop).context("cannot create a namespace").map_err(add_cause_and_remedy)
+    // At its limit on namespaces the kernel reports a full disk, and that hint would be wrong.
+    let created = status.map(drop).context("cannot create a namespace");
+    created.map_err(|error| add_cause_and_remedy(Error { hints: Vec::new(), ..error }))
 }
 
 /// For an error that says that a namespace or a mount was refused.

@@ -58,6 +58,11 @@ impl Cache {
         self.0.join("kernels")
     }
 
+    /// Holds the compiled form of the Python files that cuda-gdb loads.
+    pub fn bytecode(&self) -> PathBuf {
+        self.0.join("bytecode")
+    }
+
     /// Holds unfinished work. Only the process that has the cache's lock may use it.
     pub(super) fn partial(&self) -> PathBuf {
         self.0.join(".partial")

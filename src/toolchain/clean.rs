@@ -32,8 +32,8 @@ impl Cache {
             }
             let _ = fs::remove_dir(self.packages());
             remove_matching(&self.path().join(toolkit::RELEASE_CACHE), ends_in_a_hash)?;
-            if self.kernels().exists() {
-                remove_tree(&self.kernels())?;
+            for compiled in [self.kernels(), self.bytecode()].iter().filter(|it| it.exists()) {
+                remove_tree(compiled)?;
             }
             Ok(in_use)
         };

@@ -82,6 +82,13 @@ fn a_vector_prints_its_elements(user: User) {
     user.shell("c++ -g app.cpp").succeeds();
     let ended = user.boxed("debug --batch --break 3 --ex 'print v' ./a.out").succeeds();
     ended.prints("= {4, 2}").never_shows("Warning");
+
+    // In a cache that the user can write, the compiled printers are kept.
+    let toolkit = user.debugger().ancestors().nth(2).unwrap().display().to_string();
+    let cache = user.directory("cache/cudabox");
+    let mut debug = user.boxed(&format!("debug --toolchain {toolkit} --batch --break 3 ./a.out"));
+    debug.env("XDG_CACHE_HOME", user.home.join("cache")).succeeds();
+    user.command("find").arg(cache.join("bytecode")).succeeds().prints("/printers.cpython");
 }
 
 fn the_users_own_commands_override_the_defaults(user: User) {

@@ -71,7 +71,7 @@ fn script(place: &str, arguments: &str) -> String {
     format!(
         "tar -C {OUTER_ETC} -c --ignore-failed-read . 2>/dev/null | \
          tar -C /etc -x --overwrite; umask 022; \
-         {VARIABLE}={place} INSTA_WORKSPACE_ROOT={SOURCE} PATH=$PATH:/usr/sbin exec {SUITE} {arguments}"
+         {VARIABLE}={place} INSTA_UPDATE=no INSTA_WORKSPACE_ROOT={SOURCE} PATH=$PATH:/usr/sbin exec {SUITE} {arguments}"
     )
 }
 
