@@ -10,6 +10,7 @@
 mod detach;
 pub mod devcontainer;
 pub mod image_access;
+mod image_changes;
 mod listeners;
 mod pid_range;
 mod program;
@@ -21,7 +22,7 @@ mod supervise;
 mod tracing;
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
@@ -29,12 +30,15 @@ use std::path::Path;
 use rustix::process::{self, Pid, Resource, Rlimit, Signal};
 
 use self::detach::Attachment;
+use self::image_changes::ChangeDetector;
 use self::listeners::Listeners;
 use self::spawn::Spawner;
 use crate::error::{Context, Error, Result};
 use crate::probe::descendants::list_descendants;
 use crate::probe::process::pid_namespace;
-use crate::protocol::{Channel, Exit, FromInit, Hello, Job, SessionDetails, ToInit, VERSION};
+use crate::protocol::{
+    Channel, Exit, FromInit, Hello, IMAGE_UNCHANGED, Job, SessionDetails, ToInit, VERSION,
+};
 use crate::sys::command::fork;
 use crate::sys::pty::Pty;
 use crate::sys::signals::{FORWARDED, SignalSet, Signals};
@@ -51,7 +55,12 @@ pub fn main(socket: Option<&Path>) -> Result<()> {
     let maximum = process::getrlimit(Resource::Nofile).maximum;
     let _ = process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
     let _range = pid_range::reserve();
+    // Only an engine's container has a socket.
+    let changes = socket.and_then(|_| ChangeDetector::start());
     Init::new(Channel(stream), process::getpid())?.run();
+    if changes.is_some_and(|it| it.is_unchanged()) {
+        let _ = io::stderr().write_all(IMAGE_UNCHANGED.as_bytes());
+    }
     Ok(())
 }
 

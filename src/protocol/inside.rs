@@ -21,6 +21,20 @@ pub const ARTIFACTS: &str = "/dev/cudabox/artifacts";
 /// An image's home directory, if the box has the host's `/tmp`.
 pub const HOME: &str = "/dev/cudabox/home";
 
+/// Paths that an engine creates in every container.
+pub const ENGINE_PATHS: [&str; 10] = [
+    "/.dockerenv",
+    "/dev",
+    "/etc/hostname",
+    "/etc/hosts",
+    "/etc/mtab",
+    "/etc/resolv.conf",
+    "/proc",
+    "/run/.containerenv",
+    "/run/secrets",
+    "/sys",
+];
+
 /// The absolute path of one of the relative names above.
 pub fn path(name: &str) -> std::path::PathBuf {
     std::path::Path::new(ROOT).join(name)

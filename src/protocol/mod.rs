@@ -22,6 +22,9 @@ pub const INIT_VERB: &str = "box-init";
 /// The hidden verb that lets the user enter an image's private directories.
 pub const OPEN_VERB: &str = "box-open";
 
+/// The last that init writes to standard error, if nothing has been written to its image.
+pub const IMAGE_UNCHANGED: &str = "the image is unchanged\n";
+
 /// Init writes this to standard error as one line, to have the keeper run [`OPEN_VERB`].
 #[derive(serde::Serialize, serde::Deserialize)]
 pub struct OpenRequest {

@@ -19,6 +19,7 @@ tests! {
         the_image_keeps_its_own_and_gains_what_it_needs,
         its_home_takes_mounts_and_stays_private,
         what_is_written_to_the_image_is_kept,
+        a_single_write_deep_in_the_image_is_kept,
         what_is_written_to_a_volume_is_kept,
         clean_saves_and_removes_the_container_of_a_killed_keeper,
         what_an_image_cannot_run_is_named,
@@ -123,6 +124,29 @@ fn what_is_written_to_the_image_is_kept(user: User) -> Ready {
     let kept = ["r.txt", "empty", "a/b/c"].map(|it| kept_text(&user, &format!("var/tmp/{it}")));
     assert_eq!(kept, ["result\n", "", "deep\n"]);
     user.has_nothing_running();
+    Ok(())
+}
+
+/// Each write is the only one of its session, and changes the time of no directory near the top.
+fn a_single_write_deep_in_the_image_is_kept(user: User) -> Ready {
+    images::ready()?;
+    let steps =
+        "RUN mkdir -p -m 777 /opt/a/b/c && install -m 666 /etc/debian_version /opt/a/b/c/old";
+    let project = project_with(&user, steps);
+    for write in
+        [": >new", ": >old", "echo >new; touch -d 2001-01-01 new", "mkdir d; : >d/x; chmod 0 d"]
+    {
+        let mut command = user.script("", &format!("cd /opt/a/b/c; {write}"));
+        command
+            .current_dir(&project)
+            .succeeds()
+            .says("kept from the container of this session: 1 file");
+    }
+    user.script("", "true")
+        .current_dir(&project)
+        .succeeds()
+        .never_shows("kept")
+        .never_shows("unchanged");
     Ok(())
 }
 

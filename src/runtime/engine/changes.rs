@@ -18,20 +18,8 @@ use super::Engine;
 use super::client::{Client, NOT_FOUND, failure, status_of};
 use crate::error::Result;
 use crate::probe::user;
+use crate::protocol::inside::ENGINE_PATHS;
 
-/// Paths that an engine creates in every container.
-const ENGINE_PATHS: [&str; 10] = [
-    "/.dockerenv",
-    "/dev",
-    "/etc/hostname",
-    "/etc/hosts",
-    "/etc/mtab",
-    "/etc/resolv.conf",
-    "/proc",
-    "/run/.containerenv",
-    "/run/secrets",
-    "/sys",
-];
 /// The bit that marks a directory in a Go file mode.
 const GO_DIRECTORY_BIT: u32 = 1 << 31;
 
@@ -47,6 +35,8 @@ pub struct Container<'a> {
     pub name: &'a str,
     /// A time before the container was started, in seconds since the epoch.
     pub started: u64,
+    /// Init has found nothing written, except perhaps in the image's volumes.
+    pub is_unchanged: bool,
 }
 
 impl Container<'_> {
@@ -58,7 +48,8 @@ impl Container<'_> {
                 Err(error) if status_of(&error) == NOT_FOUND => return Ok(()),
                 mounts => mounts?,
             };
-            for (path, change) in paths_to_copy(&self.changes().await?, &mount_points) {
+            let changes = if self.is_unchanged { BTreeMap::new() } else { self.changes().await? };
+            for (path, change) in paths_to_copy(&changes, &mount_points) {
                 // The API cannot name a file whose name is not UTF-8, so its directory is copied.
                 let is_utf8 =
                     |it: &&Path| !it.to_string_lossy().contains(char::REPLACEMENT_CHARACTER);

@@ -23,12 +23,20 @@ use crate::error::{Error, Result};
 use crate::plan::SessionPaths;
 use crate::probe::mounts::Root;
 use crate::probe::user;
-use crate::protocol::{OPEN_VERB, OpenRequest, inside};
+use crate::protocol::{IMAGE_UNCHANGED, OPEN_VERB, OpenRequest, inside};
 
 /// The hidden verb that runs [`keep_container`].
 pub const KEEPER_VERB: &str = "box-keeper";
 
 const REMOVAL_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// What is known of a container's own files.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    NeverRan,
+    Unchanged,
+    MayHaveChanged,
+}
 
 /// Runs a session's container. The working directory must be the session's directory, which holds
 /// the container's description.
@@ -44,10 +52,15 @@ pub fn keep_container() -> Result<()> {
             Ok(()) => run(&client, &spec).await,
             Err(error) => Err(error),
         };
-        let removed = remove(&client, &spec, &directory, output.is_ok()).await;
+        let state = match &output {
+            Ok(output) if output == IMAGE_UNCHANGED => State::Unchanged,
+            Ok(_) => State::MayHaveChanged,
+            Err(_) => State::NeverRan,
+        };
+        let removed = remove(&client, &spec, &directory, state).await;
         // cudabox shows this error only if init (the box's first process) has not connected.
         let error = match output {
-            Ok(output) if output.is_empty() => return removed,
+            Ok(output) if output.is_empty() || state == State::Unchanged => return removed,
             Ok(output) => {
                 Error::new("the box's init did not start").causes(output.lines().map(Into::into))
             }
@@ -63,7 +76,7 @@ pub fn remove_leftover_container(session_directory: &Path) -> Result<()> {
         return Ok(());
     };
     let connection = Connection::to(spec.engine)?;
-    connection.wait(remove(connection.client(), &spec, session_directory, true))
+    connection.wait(remove(connection.client(), &spec, session_directory, State::MayHaveChanged))
 }
 
 fn read_spec(directory: &Path) -> Option<ContainerSpec> {
@@ -161,13 +174,13 @@ async fn remove(
     client: &Client,
     spec: &ContainerSpec,
     directory: &Path,
-    has_run: bool,
+    state: State,
 ) -> Result<()> {
     let name = spec.container_name();
-    if has_run && spec.can_change_container() {
+    if state != State::NeverRan && spec.can_change_container() {
         let spec_file = directory.join(ContainerSpec::FILE_NAME).metadata();
         let started = spec_file.map_or(0, |file| file.mtime().unsigned_abs());
-        Container { client, name: &name, started }
+        Container { client, name: &name, started, is_unchanged: state == State::Unchanged }
             .save_changes(&directory.join(SessionPaths::IMAGE))
             .await?;
     }

@@ -65,7 +65,12 @@ pub fn start_docker(name: &str) -> (Child, String) {
     let daemon = Command::new("dockerd")
         .args([format!("--config-file={files}.json"), format!("--data-root={files}")])
         .args([format!("--exec-root=/run/{name}"), format!("--pidfile=/run/{name}.pid")])
-        .args(["--storage-driver=vfs", "--iptables=false", "--ip-forward=false", "--bridge=none"])
+        .args([
+            "--storage-driver=overlay2",
+            "--iptables=false",
+            "--ip-forward=false",
+            "--bridge=none",
+        ])
         .args([format!("--group={DOCKER_GROUP}"), format!("--host={socket}")])
         .stdin(Stdio::null())
         .stdout(log.try_clone().unwrap())
