@@ -13,13 +13,12 @@ tests! {
     DOCKER: [the_suite_passes_in_a_default_container],
 }
 
-/// Emulation is slow, so by default the virtual machine runs only the tests with these names.
-const IN_VIRTUAL_MACHINE: &str =
-    "landlock:: why::a_host_crash why::a_gpu_fault stacks::ranks_are clients::attach_finds";
+/// Emulation is slow, so by default the virtual machine runs only the tests of every runtime.
+const IN_VIRTUAL_MACHINE: &str = "::landlock --skip contention:: --skip stress::";
 /// The tests that are skipped for these reasons run in the outer suite.
 const KNOWN_LIMITS: [&str; 2] = ["is faked with a mount)", "needs namespaces)"];
 
-/// `CONFINED_TESTS` has the filters for the inner suite. An empty one selects all of it.
+/// `CONFINED_TESTS` has the arguments for the inner suite. If it is empty, all tests run.
 fn filters(default: &str) -> String {
     env::var("CONFINED_TESTS").unwrap_or(default.into())
 }
