@@ -10,5 +10,6 @@ warnings.simplefilter("ignore", SyntaxWarning)
 
 # Their own directory is read-only, and compiling them takes a third of a short session.
 cache = os.environ.get("CUDABOX_BYTECODE", "")
-if os.access(cache, os.W_OK) and "PYTHONPYCACHEPREFIX" not in os.environ:
+has_own_setting = sys.dont_write_bytecode or "PYTHONPYCACHEPREFIX" in os.environ
+if os.access(cache, os.W_OK) and not has_own_setting:
     sys.pycache_prefix = cache
