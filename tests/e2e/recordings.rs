@@ -18,6 +18,7 @@ tests! {
         each_recorded_failure_gets_its_kind_and_lines,
         reports_read_as_they_do_in_the_manual,
         a_kernel_that_had_ended_gets_no_launching_line,
+        a_thread_that_spins_is_named_although_its_warp_had_switched_away,
         a_dump_alone_tells_an_assertion_from_a_fault,
         an_edited_source_is_not_quoted,
         sarif_follows_its_schema,
@@ -106,6 +107,13 @@ fn a_kernel_that_had_ended_gets_no_launching_line(user: User) {
     let ended = Recording::unpack(&user, "ended").why(&user, "").run().exits(1);
     let ended = ended.says("shift_left, at extension.cu:5").never_shows("launched from");
     ended.says("host is at     torch_extension.py:8").says("the launching line is not known");
+}
+
+fn a_thread_that_spins_is_named_although_its_warp_had_switched_away(user: User) {
+    let ended = Recording::unpack(&user, "spinning_inactive").why(&user, "").run();
+    ended
+        .says("wait_for_flag, at spinning_thread.cu:5")
+        .says("also at        spinning_thread.cu:7");
 }
 
 fn a_dump_alone_tells_an_assertion_from_a_fault(user: User) {

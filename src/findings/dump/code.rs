@@ -20,6 +20,9 @@ const INSTRUCTION_SIZE: u64 = 16;
 pub enum Instruction {
     Trap = 0x95c,
     Barrier = 0xb1d,
+    /// At these two, a warp's threads wait for one another.
+    WarpSync = 0x948,
+    Reconverge = 0x941,
 }
 
 pub struct Code<'a> {
@@ -97,10 +100,14 @@ impl<'a> Code<'a> {
 
     /// The address of such an instruction, if a thread at `pc` is at it or has just executed it.
     pub fn find_near(&self, pc: u64, instruction: Instruction) -> Option<u64> {
-        [pc, pc.saturating_sub(INSTRUCTION_SIZE)].into_iter().find(|&address| {
-            let bytes = self.find(address).and_then(|(_, bytes)| bytes.first_chunk());
-            bytes.is_some_and(|&bytes| u16::from_le_bytes(bytes) & 0xfff == instruction as u16)
-        })
+        [pc, pc.saturating_sub(INSTRUCTION_SIZE)]
+            .into_iter()
+            .find(|&it| self.is_at(it, instruction))
+    }
+
+    pub fn is_at(&self, address: u64, instruction: Instruction) -> bool {
+        let bytes = self.find(address).and_then(|(_, bytes)| bytes.first_chunk());
+        bytes.is_some_and(|&bytes| u16::from_le_bytes(bytes) & 0xfff == instruction as u16)
     }
 
     /// The image that has an address, and the code from that address on.

@@ -142,9 +142,16 @@ impl Dump<'_> {
         let kernel = |places: BTreeMap<u64, (u64, &Warp, Lane)>| {
             let mut places: Vec<_> = places.into_values().collect();
             let barrier = |lane: &Lane| self.code.find_near(lane.pc, Instruction::Barrier);
-            // Threads at a barrier, and a warp's inactive threads, only wait for the others.
+            let waits_for_warp = |lane: &Lane| {
+                [Instruction::WarpSync, Instruction::Reconverge]
+                    .iter()
+                    .any(|&it| self.code.is_at(lane.pc, it))
+            };
+            // Threads that only wait for others come last. A warp's inactive threads usually do, but
+            // the warp also gives them turns with one that spins.
             places.sort_by_cached_key(|(count, warp, lane)| {
-                (barrier(lane).is_some() || !warp.is_active(lane), std::cmp::Reverse(*count))
+                let waits = barrier(lane).is_some() || waits_for_warp(lane);
+                (waits, !warp.is_active(lane), std::cmp::Reverse(*count))
             });
             let mut stacks = (places.iter())
                 .map(|(_, warp, lane)| self.frames(barrier(lane).unwrap_or(lane.pc), warp, lane));
