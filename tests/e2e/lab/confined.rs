@@ -91,7 +91,7 @@ pub fn run_in_virtual_machine(user: &User, arguments: &str) -> Ended {
     let setup = format!(
         "uid=0; echo 0 >/proc/sys/user/max_user_namespaces; cd /host; mkdir /lab; mount --bind .{LAB} /lab
         mount -t tmpfs tmpfs srv; mkdir .{LAB} .{OUTER_ETC}; mount --bind /lab .{LAB}
-        ip link set lo up; mount --bind etc .{OUTER_ETC}; mount -t tmpfs -o mode=755 tmpfs etc"
+        ip link set lo up; hostname lab; mount --bind etc .{OUTER_ETC}; mount -t tmpfs -o mode=755 tmpfs etc"
     );
     let time_limit = TIMEOUT * if arguments.is_empty() { 60 } else { 5 };
     let [ended] = vm::run(user, &setup, [&script("machine", arguments)], time_limit);
