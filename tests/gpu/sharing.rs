@@ -70,10 +70,11 @@ fn two_profilers_take_turns(workspace: &Workspace) -> Ready {
     if workspace.shell(profile).run().stdout.contains("ERR_NVGPUCTRPERM") {
         return Err("this user may not read the GPU's counters".into());
     }
+    let private = if workspace.runtime == "landlock" { "host" } else { "private" };
     for pair in [
-        [boxed("private"), boxed("private")],
-        [boxed("private"), workspace.shell(profile)],
-        [boxed("host"), boxed("private")],
+        [boxed(private), boxed(private)],
+        [boxed(private), workspace.shell(profile)],
+        [boxed("host"), boxed(private)],
     ] {
         for profiler in pair.map(|mut command| command.start()) {
             Ended::of(profiler)
