@@ -78,7 +78,7 @@ mod tests {
     use rustix::process::{Signal, kill_process};
 
     use super::*;
-    use crate::probe::process::status;
+    use crate::sys::fs::process_status as status;
 
     /// `cat` is waiting in `read`, and would fail if that call were not restarted.
     #[test]
