@@ -2,7 +2,7 @@
 //!
 //! If possible, the debugger runs outside the box. Yama (the Linux module that restricts `ptrace`)
 //! then lets the debugger attach to any process in the box's user namespace. For a debugger inside
-//! the box, init must first change the target.
+//! the box, init must first make the target allow tracing.
 
 use std::ffi::OsString;
 

@@ -105,7 +105,7 @@ impl Startup {
     }
 }
 
-/// The script uses it only if it can write there, which it cannot in an image.
+/// Where `prelude.py` keeps compiled pretty-printers. An image does not have this directory.
 fn bytecode_cache() -> Option<PathBuf> {
     let directory = Cache::locate().ok()?.bytecode();
     let _ = fs::create_dir(&directory);

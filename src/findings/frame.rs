@@ -24,7 +24,7 @@ const LIBRARY_DIRECTORIES: [&str; 14] = [
 /// The starts of the paths of the system's programs and libraries.
 const SYSTEM_DIRECTORIES: [&str; 7] =
     ["/usr/lib", "/usr/bin/", "/usr/sbin/", "/lib/", "/lib64/", "/bin/", "["];
-/// The starts of the C library's file name. Before glibc 2.34, it has the release.
+/// The starts of the C library's file name. Before glibc 2.34, the name is like `libc-2.31.so`.
 pub const C_LIBRARY: [&str; 2] = ["libc.so", "libc-2."];
 /// The starts of the names of libraries that conda, Nix and others install in any directory.
 const LIBRARY_NAMES: [&str; 24] = [

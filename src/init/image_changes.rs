@@ -1,5 +1,5 @@
 //! Finds out quickly that a program has written nothing to its image. Docker would compare each of
-//! the image's files to learn that, which takes seconds for a large image.
+//! the image's files to learn that, which is slow for a large image.
 //!
 //! To change a file, an overlay file system first copies each directory above it. Those copies are
 //! newer than the container, so no other directory needs to be read.

@@ -22,7 +22,7 @@ pub const INIT_VERB: &str = "box-init";
 /// The hidden verb that lets the user enter an image's private directories.
 pub const OPEN_VERB: &str = "box-open";
 
-/// The last that init writes to standard error, if nothing has been written to its image.
+/// Init writes this to standard error as it ends, if the job has written nothing to the image.
 pub const IMAGE_UNCHANGED: &str = "the image is unchanged\n";
 
 /// Init writes this to standard error as one line, to have the keeper run [`OPEN_VERB`].

@@ -147,8 +147,8 @@ impl Dump<'_> {
                     .iter()
                     .any(|&it| self.code.is_at(lane.pc, it))
             };
-            // Threads that only wait for others come last. A warp's inactive threads usually do, but
-            // the warp also gives them turns with one that spins.
+            // Threads that wait for others come last. An inactive thread usually waits too, but a
+            // spinning thread is also inactive while its warp runs the other threads.
             places.sort_by_cached_key(|(count, warp, lane)| {
                 let waits = barrier(lane).is_some() || waits_for_warp(lane);
                 (waits, !warp.is_active(lane), std::cmp::Reverse(*count))

@@ -88,7 +88,7 @@ impl Service {
 }
 
 /// The image is not known yet, so neither are the owners of its private directories. Each one in
-/// this list adds a tenth of a second to a start.
+/// this list adds one command to each start.
 fn likely_owners(image_user: Option<&str>) -> Vec<String> {
     let usual = if image_user.is_some() { &[0][..] } else { &[0, 1000, 1001] };
     let others = usual.iter().filter(|&&id| id != user::uid()).map(|id| format!("{id}:{id}"));
