@@ -10,7 +10,7 @@ use std::thread;
 use rustix::process::Signal;
 
 use crate::lab::user::{PATH, User, entries};
-use crate::lab::{BIN, CACHE, SAMPLES};
+use crate::lab::{BIN, CACHE, SAMPLES, path_with_too_new_gcc};
 use crate::streams::RunningBox;
 use crate::support::namespace::Change;
 use crate::support::run::{Ended, Run};
@@ -311,14 +311,8 @@ fn an_unwritable_or_full_cache_is_reported(mut user: User) {
     assert!(!user.store().exists());
 }
 
+/// The lab has made the download already, with this `PATH`.
 fn a_compiler_is_fetched_if_nvcc_refuses_the_hosts(user: User) {
-    let too_new = "#!/bin/sh\nexec /usr/bin/${0##*/} -w -U__GNUC__ -D__GNUC__=99 \"$@\"";
-    ["bin/gcc", "bin/g++"].iter().for_each(|name| drop(user.executable(name, too_new)));
-    let path = format!("{}/bin:{PATH}", user.home.display());
-    let debug = format!("debug --no-gpu --batch --break main {SAMPLES}/matmul.cu");
-    // The shared cache is root's, and a download can take longer than a test may wait.
-    let mut fetch = Command::new(crate::lab::CUDABOX);
-    fetch.args(debug.split(' ')).env("PATH", &path).env("XDG_CACHE_HOME", CACHE).current_dir("/");
-    Ended::from(fetch.output().unwrap()).exits(0);
-    user.boxed(&debug).env("PATH", &path).succeeds().prints("Breakpoint 1, main");
+    let mut debug = user.boxed(&format!("debug --no-gpu --batch --break main {SAMPLES}/matmul.cu"));
+    debug.env("PATH", path_with_too_new_gcc()).succeeds().prints("Breakpoint 1, main");
 }

@@ -217,12 +217,16 @@ fn a_childs_crash_fails_a_program_that_succeeds(user: User) {
 }
 
 fn a_correct_program_runs_as_it_does_alone(user: User) {
-    let script = "cat; echo warning >&2; grep 'Sig[BI]' /proc/$$/status; ls /proc/$$/fd; exit 3";
+    let script = "cat; echo warning >&2; ls /proc/$$/fd; exit 3";
     let alone = user.shell(script).feed("input".into());
     let ended = user.boxed("why --quiet sh -c").arg(script).feed("input".into()).exits(3);
     assert_eq!(ended.stdout, alone.stdout);
     let ended = ended.says("warning\nnote: the program ended with status 3");
     ended.says("can hide a race between streams").says("`cudabox check`");
+    // A shell's own mask would vary: dash blocks every signal while it starts a child.
+    let signals = "grep -E ^Sig(Blk|Ign) /proc/self/status";
+    let alone = user.command("env").args(signals.split(' ')).succeeds().prints("SigBlk");
+    assert_eq!(user.boxed(&format!("why --quiet {signals}")).succeeds().stdout, alone.stdout);
     let script = "echo [$CUDA_LAUNCH_BLOCKING]";
     user.boxed("why sh -c").arg(script).succeeds().prints("[1]");
     user.boxed("why --async sh -c").arg(script).succeeds().prints("[]").never_shows("a race");

@@ -43,6 +43,7 @@ pub const CACHE: &str = "/srv/lab/cache";
 pub const SOURCE: &str = "/srv/lab/source";
 /// A copy of the source tree's `examples` and `tests/fixtures`.
 pub const SAMPLES: &str = "/srv/lab/samples";
+const TOO_NEW_GCC: &str = "/srv/lab/gcc-99";
 const STAND_INS: &str = "nvidia-uvm nvidia-uvm-tools nvidia-modeset nvidia0 nvidia1 nvidia2 \
                          nvidia3 dri/card0 infiniband/uverbs0 camera";
 
@@ -113,6 +114,7 @@ fn prepare_mounts() -> io::Result<()> {
             fs::write(Path::new(SAMPLES).join(file.file_name().unwrap()), fs::read(file)?)?;
         }
     }
+    install_too_new_gcc()?;
     // The kernel lets a container mount /proc only if some other /proc has nothing mounted on it.
     fs::create_dir("/srv/lab/proc")?;
     mount("proc", "/srv/lab/proc", "proc", MountFlags::empty(), None)?;
@@ -191,7 +193,26 @@ pub fn hiding_bubblewrap() -> Option<Change> {
     path.exists().then(|| Change::Bind("/dev/null".into(), path.into()))
 }
 
-/// Builds the stand-in driver, and has cudabox itself fetch the pinned toolchains.
+/// A `PATH` whose GCC claims a version that no nvcc accepts.
+pub fn path_with_too_new_gcc() -> String {
+    format!("{TOO_NEW_GCC}:{}", user::PATH)
+}
+
+fn install_too_new_gcc() -> io::Result<()> {
+    fs::create_dir(TOO_NEW_GCC)?;
+    for name in ["gcc", "g++"] {
+        let path = format!("{TOO_NEW_GCC}/{name}");
+        fs::write(
+            &path,
+            format!("#!/bin/sh\nexec /usr/bin/{name} -w -U__GNUC__ -D__GNUC__=99 \"$@\""),
+        )?;
+        chmod(path, Mode::from_raw_mode(0o755))?;
+    }
+    Ok(())
+}
+
+/// Builds the stand-in driver, and has cudabox itself fetch each pinned tool that a test uses. A
+/// confined suite has no network, and cannot write to the cache.
 pub fn install_tools() {
     static INSTALLED: OnceLock<Result<(), String>> = OnceLock::new();
     let install = || {
@@ -204,7 +225,7 @@ pub fn install_tools() {
         }
         // With no bubblewrap in sight, it fetches that too.
         for (path, arguments) in [
-            (user::PATH, "debug --no-gpu --toolchain 13 --batch endless.cu"),
+            (&*path_with_too_new_gcc(), "debug --no-gpu --toolchain 13 --batch endless.cu"),
             (BIN, "run --no-gpu --toolchain 12 --runtime bwrap /bin/true"),
         ] {
             let mut command = Command::new(CUDABOX);
