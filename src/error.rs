@@ -5,6 +5,7 @@ use std::io;
 
 use serde::{Deserialize, Serialize};
 
+type Source = dyn std::error::Error + 'static;
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// A hint that starts with this indentation continues the previous hint.
@@ -66,25 +67,15 @@ impl Error {
     }
 
     /// Adds a library's error, and the errors that led to it, as one cause.
-    pub fn caused_by(self, source: &(dyn std::error::Error + 'static)) -> Self {
-        let chain = || std::iter::successors(Some(source), |error| error.source());
-        let mut cause = String::new();
-        for text in chain().map(ToString::to_string) {
-            let text = text.split(" (os error").next().unwrap_or_default();
-            // Many errors already quote their source, so skip a text that is there.
-            if !cause.contains(text) {
-                cause += if cause.is_empty() { "" } else { ": " };
-                cause += text;
-            }
-        }
-        let disk_full = chain().any(|error| {
+    pub fn caused_by(self, source: &Source) -> Self {
+        let disk_full = chain(source).any(|error| {
             matches!(
                 error.downcast_ref().map(io::Error::kind),
                 Some(io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
             )
         });
         let hint = "free some space there; `cudabox clean` removes cudabox's own caches";
-        self.cause(cause).hints(disk_full.then(|| hint.to_owned()))
+        self.cause(text_of(source)).hints(disk_full.then(|| hint.to_owned()))
     }
 
     /// Adds the error and the hints of one failed alternative, such as one runtime of several.
@@ -108,6 +99,24 @@ impl<T, E: std::error::Error + 'static> Context<T> for Result<T, E> {
     fn context(self, message: impl Into<String>) -> Result<T> {
         self.map_err(|source| Error::new(message).caused_by(&source))
     }
+}
+
+/// A library's error, and the errors that led to it, on one line.
+pub fn text_of(error: &Source) -> String {
+    let mut line = String::new();
+    for text in chain(error).map(ToString::to_string) {
+        let text = text.split(" (os error").next().unwrap_or_default();
+        // Many errors already quote their source, so skip a text that is there.
+        if !line.contains(text) {
+            line += if line.is_empty() { "" } else { ": " };
+            line += text;
+        }
+    }
+    line
+}
+
+fn chain(error: &Source) -> impl Iterator<Item = &Source> {
+    std::iter::successors(Some(error), |&error| error.source())
 }
 
 #[cfg(test)]

@@ -40,6 +40,11 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// False only with `--no-gpu`.
+    pub fn wants_gpu(&self) -> bool {
+        self.gpus != Some(Request::None)
+    }
+
     /// Merges two layers. The values of `later` override those of `self`, and lists are joined. The
     /// exception is `policy`, which a later layer cannot override.
     pub fn then(self, later: Self) -> Self {

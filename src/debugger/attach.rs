@@ -7,7 +7,7 @@
 use std::ffi::OsString;
 
 use super::GdbOptions;
-use super::startup::{OLDEST, Startup, WITH_DRIVER_LOGS};
+use super::startup::{OLDEST, Startup, WITH_DRIVER_LOGS, bytecode_cache};
 use super::target::{TargetRequest, candidates};
 use crate::error::{Error, Result};
 use crate::lease::ListedSession;
@@ -117,6 +117,7 @@ fn add_arguments(
     startup: Option<Startup>,
     cudabox: &[OsString],
 ) -> Vec<(OsString, OsString)> {
+    let _ = bytecode_cache().map(std::fs::create_dir);
     argv.extend(options.argv(startup.as_ref()));
     argv.push(format!("--pid={}", target.pid).into());
     let own = (SELF_VARIABLE, shell_quoted(cudabox).into());

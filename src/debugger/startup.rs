@@ -2,7 +2,6 @@
 //! commands override all of it.
 
 use std::ffi::OsString;
-use std::fs;
 use std::path::PathBuf;
 
 use crate::plan::Workload;
@@ -87,6 +86,7 @@ impl Startup {
         arguments: impl Fn(Option<&Self>) -> Vec<OsString>,
     ) {
         workload.variables.extend(self.variables().into_iter().map(|(name, it)| (name, Some(it))));
+        workload.cache_directory = bytecode_cache();
         workload.tool_arguments =
             arguments(Some(&Self { hides_driver_logs: true, ..self.clone() }));
         workload.for_older_debuggers =
@@ -106,8 +106,6 @@ impl Startup {
 }
 
 /// Where `prelude.py` keeps compiled pretty-printers. An image does not have this directory.
-fn bytecode_cache() -> Option<PathBuf> {
-    let directory = Cache::locate().ok()?.bytecode();
-    let _ = fs::create_dir(&directory);
-    Some(directory)
+pub(super) fn bytecode_cache() -> Option<PathBuf> {
+    Some(Cache::locate().ok()?.bytecode())
 }

@@ -16,15 +16,12 @@ const LAUNCH_FUNCTIONS: [&str; 6] = [
     "wrapper__device_stub",
 ];
 
-/// The driver's functions that can destroy a context. `cudaDeviceReset` calls one of them.
-pub const DESTROYING_FUNCTIONS: [&str; 6] = [
-    "cuCtxDestroy",
-    "cuCtxDestroy_v2",
-    "cuDevicePrimaryCtxRelease",
-    "cuDevicePrimaryCtxRelease_v2",
-    "cuDevicePrimaryCtxReset",
-    "cuDevicePrimaryCtxReset_v2",
-];
+/// The driver's functions that destroy a context. `cudaDeviceReset` calls one of them.
+pub const DESTROYING_FUNCTIONS: [&str; 4] =
+    ["cuCtxDestroy", "cuCtxDestroy_v2", "cuDevicePrimaryCtxReset", "cuDevicePrimaryCtxReset_v2"];
+/// These destroy a context if they release its last reference.
+pub const RELEASING_FUNCTIONS: [&str; 2] =
+    ["cuDevicePrimaryCtxRelease", "cuDevicePrimaryCtxRelease_v2"];
 
 pub fn is_interpreter(module: &str) -> bool {
     base_name(module).trim_start_matches("lib").starts_with("python")
@@ -73,7 +70,8 @@ pub(super) fn kernel_in_launch(frames: &[Frame]) -> Option<&str> {
 }
 
 fn destroys_context(frames: &[Frame]) -> bool {
-    frames.iter().any(|frame| frame.is_named(|name| DESTROYING_FUNCTIONS.contains(&name)))
+    let mut names = DESTROYING_FUNCTIONS.into_iter().chain(RELEASING_FUNCTIONS);
+    names.any(|name| frames.iter().any(|frame| frame.is_named(|it| it == name)))
 }
 
 pub(super) fn is_graph_launch(frames: &[Frame]) -> bool {

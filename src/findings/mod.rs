@@ -19,9 +19,8 @@ mod text;
 
 pub use self::assertion::Assertion;
 pub use self::crash::{DumpFile, explain};
-pub use self::frame::C_LIBRARY;
-pub use self::frame::Frame;
-pub use self::host_stack::{DESTROYING_FUNCTIONS, interleave, is_interpreter};
+pub use self::frame::{C_LIBRARY, Frame};
+pub use self::host_stack::{DESTROYING_FUNCTIONS, RELEASING_FUNCTIONS, interleave, is_interpreter};
 pub use self::log::{Crash, Log, ProcessRecord, Stop, ThreadStack};
 pub use self::model::{Finding, Index, Kind, Report};
 pub use self::position::positions;

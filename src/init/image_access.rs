@@ -68,7 +68,7 @@ fn needed_paths(environment: &Environment, program: &Path) -> Vec<PathBuf> {
     let search = environment.get(std::ffi::OsStr::new("PATH")).into_iter();
     let directories = search.flat_map(env::split_paths).filter(|it| it.is_absolute());
     let names = ["".as_ref(), "python3".as_ref(), "python".as_ref(), program];
-    let above_mounts = mounts::propagating().into_keys().map(|it| it.with_file_name(""));
+    let above_mounts = mounts::mount_points().map(|it| it.with_file_name(""));
     let closed = above_mounts.filter(|it| first_closed(it, MAX_LINKS).is_some());
     directories.flat_map(|it| names.map(|name| it.join(name))).chain(closed).collect()
 }

@@ -32,7 +32,7 @@ impl ChangeDetector {
         let steady = self.steady_clock.elapsed();
         let was_set_back =
             !self.wall_clock.elapsed().is_ok_and(|it| it + CLOCK_TOLERANCE >= steady);
-        let mounted = mounts::propagating().into_keys().chain(ENGINE_PATHS.map(PathBuf::from));
+        let mounted = mounts::mount_points().chain(ENGINE_PATHS.map(PathBuf::from));
         let root = Path::new("/");
         let created = root.metadata().and_then(|it| it.created());
         !was_set_back

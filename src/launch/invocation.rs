@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::GpuSurvey;
 use super::nested::OuterSession;
-use crate::config::{Files, ImageChoice, Request, Settings, ToolchainChoice};
+use crate::config::{Files, ImageChoice, Settings, ToolchainChoice};
 use crate::error::{Error, Result};
 use crate::plan::{self, Subject};
 use crate::probe::imports;
@@ -104,7 +104,7 @@ impl Invocation {
     pub fn survey(&self) -> Result<GpuSurvey> {
         // If no GPU is wanted, the driver is not asked. A laptop's GPU then stays asleep, and a
         // broken driver does not matter.
-        let wants_gpu = self.settings.gpus != Some(Request::None);
+        let wants_gpu = self.settings.wants_gpu();
         Ok(self.survey_of(if wants_gpu { Machine::probe()? } else { Machine::default() }))
     }
 

@@ -19,7 +19,7 @@ use self::claim::Claim;
 pub use self::invocation::Invocation;
 pub use self::survey::GpuSurvey;
 use self::tools::Toolchains;
-use crate::config::{Request, RuntimeChoice, Wait};
+use crate::config::{RuntimeChoice, Wait};
 use crate::error::{Error, Result};
 use crate::images;
 use crate::lease::{SessionInfo, SessionName};
@@ -109,7 +109,7 @@ impl<'a> Launch<'a> {
     fn runtime(&self) -> Result<RuntimeChoice> {
         let Invocation { settings, .. } = self.invocation;
         // Jetson's GPU has device nodes that a box would not get.
-        let needs_jetson = || devices::is_jetson() && settings.gpus != Some(Request::None);
+        let needs_jetson = || devices::is_jetson() && settings.wants_gpu();
         match settings.runtime.unwrap_or_default() {
             RuntimeChoice::Auto if !self.invocation.has_image() && needs_jetson() => {
                 Ok(RuntimeChoice::None)

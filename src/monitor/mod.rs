@@ -4,6 +4,7 @@
 //! program itself replaces the process that init started, so that its ID, its signals and its exit
 //! status are what they would be without a monitor.
 
+mod contexts;
 mod shutdown;
 mod signals;
 mod stderr;

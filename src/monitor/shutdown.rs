@@ -5,6 +5,7 @@
 //! threads reports the fault some time later. A program that exits in that time would seem to
 //! succeed, and one that destroys its context would hang. So each function that does either has a
 //! breakpoint at its start. A thread that hits one runs that one instruction, and is then delayed.
+//! A release is delayed only if it is of a context's last reference, so retains have a breakpoint too.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -14,10 +15,11 @@ use std::time::{Duration, Instant};
 
 use rustix::process::Pid;
 
+use super::contexts::{Device, PrimaryContexts};
 use super::dump_name;
 use super::stop::DUMP_TIMEOUT;
-use crate::findings::{C_LIBRARY, DESTROYING_FUNCTIONS};
-use crate::probe::descendants::{is_context_thread, uses_gpu};
+use crate::findings::{C_LIBRARY, DESTROYING_FUNCTIONS, RELEASING_FUNCTIONS};
+use crate::probe::descendants::{context_threads, is_context_thread, uses_gpu};
 use crate::probe::process;
 use crate::snapshot::StackReader;
 use crate::sys::ptrace::{self, BREAKPOINT, Registers, Status};
@@ -25,30 +27,44 @@ use crate::sys::ptrace::{self, BREAKPOINT, Registers, Status};
 const DELAY: Duration = Duration::from_millis(200);
 /// How long the driver may take from starting a dump's threads to creating its file.
 const DUMP_START: Duration = Duration::from_secs(5);
-/// A library may retain and release a context for each of its calls, so not each release is delayed.
-const RELEASE_INTERVAL: Duration = Duration::from_secs(5);
 const TRAP: Status = Status::Signal(libc::SIGTRAP);
+const DRIVER: &[&str] = &["libcuda."];
+/// The library that has each kind of function, and the functions' names.
+const FUNCTIONS: [(Function, &[&str], &[&str]); 4] = [
+    (Function::Exit, &C_LIBRARY, &["exit", "_exit"]),
+    (Function::Destroy, DRIVER, &DESTROYING_FUNCTIONS),
+    (Function::Retain, DRIVER, &["cuDevicePrimaryCtxRetain"]),
+    (Function::Release, DRIVER, &RELEASING_FUNCTIONS),
+];
+
+#[derive(Clone, Copy)]
+enum Function {
+    Exit,
+    Destroy,
+    Retain,
+    Release,
+}
 
 #[derive(Default)]
 pub struct Shutdowns {
     watched: HashMap<Pid, Watched>,
     /// By address. A forked child has its parent's breakpoints too.
     breakpoints: HashMap<u64, Breakpoint>,
-    /// The threads that are running the instruction under a breakpoint, and its address.
-    stepping: HashMap<Pid, u64>,
+    /// The threads that are running the instruction under a breakpoint, and their registers before it.
+    stepping: HashMap<Pid, Registers>,
     delayed: Vec<Delayed>,
 }
 
 #[derive(Default)]
 struct Watched {
     is_exiting: bool,
-    last_release: Option<Instant>,
+    contexts: PrimaryContexts,
     /// A context's thread starts more threads in order to write a dump.
     dump_started: Option<Instant>,
 }
 
 struct Breakpoint {
-    function: &'static str,
+    function: Function,
     replaced: [u8; BREAKPOINT.len()],
 }
 
@@ -56,22 +72,6 @@ struct Delayed {
     process: Pid,
     thread: Pid,
     since: Instant,
-}
-
-impl Watched {
-    fn must_wait_at(&mut self, function: &str) -> bool {
-        if self.is_exiting {
-            return false;
-        }
-        self.is_exiting = function.ends_with("exit");
-        if function.contains("Release") {
-            if self.last_release.is_some_and(|it| it.elapsed() < RELEASE_INTERVAL) {
-                return false;
-            }
-            self.last_release = Some(Instant::now());
-        }
-        true
-    }
 }
 
 impl Shutdowns {
@@ -86,14 +86,14 @@ impl Shutdowns {
         }
         uses_gpu(&process).then(|| self.watched.insert(process, Watched::default()))?;
         let memory = writable_memory(creator)?;
-        let exits = stacks.functions(process, &C_LIBRARY, &["exit", "_exit"]);
-        let of_driver = stacks.functions(process, &["libcuda."], &DESTROYING_FUNCTIONS);
-        for (function, address) in exits.into_iter().chain(of_driver) {
-            let mut replaced = [0; BREAKPOINT.len()];
-            memory.read_exact_at(&mut replaced, address).ok()?;
-            if replaced != BREAKPOINT {
-                self.breakpoints.insert(address, Breakpoint { function, replaced });
-                memory.write_all_at(&BREAKPOINT, address).ok()?;
+        for (function, library, names) in FUNCTIONS {
+            for address in stacks.functions(process, library, names) {
+                let mut replaced = [0; BREAKPOINT.len()];
+                memory.read_exact_at(&mut replaced, address).ok()?;
+                if replaced != BREAKPOINT {
+                    self.breakpoints.insert(address, Breakpoint { function, replaced });
+                    memory.write_all_at(&BREAKPOINT, address).ok()?;
+                }
             }
         }
         Some(())
@@ -107,7 +107,7 @@ impl Shutdowns {
     /// Call this first for each event. Returns whether one of the breakpoints has caused it. The
     /// thread has then been dealt with.
     pub fn handle(&mut self, thread: Pid, status: Status) -> bool {
-        let Some(address) = self.stepping.get(&thread).copied() else {
+        let Some(at_call) = self.stepping.get(&thread).copied() else {
             return status == TRAP && self.step_over_breakpoint(thread).is_some();
         };
         // These stops can come between the step and its SIGTRAP.
@@ -120,11 +120,11 @@ impl Shutdowns {
             _ => self.stepping.remove(&thread),
         };
         // After another signal's handler, the thread hits the breakpoint again.
-        let is_last = self.stepping.values().all(|&other| other != address);
+        let is_last = self.stepping.values().all(|other| other.pc() != at_call.pc());
         if is_last && matches!(status, Status::Signal(_)) {
-            writable_memory(thread).map(|memory| memory.write_all_at(&BREAKPOINT, address));
+            writable_memory(thread).map(|memory| memory.write_all_at(&BREAKPOINT, at_call.pc()));
         }
-        if status == TRAP && self.delay(thread, address).is_none() {
+        if status == TRAP && self.delay(thread, at_call).is_none() {
             ptrace::resume(thread, Status::Other);
         }
         status == TRAP
@@ -135,17 +135,29 @@ impl Shutdowns {
         let breakpoint = self.breakpoints.get(&registers.pc())?;
         writable_memory(thread)?.write_all_at(&breakpoint.replaced, registers.pc()).ok()?;
         registers.set(thread)?;
-        self.stepping.insert(thread, registers.pc());
+        self.stepping.insert(thread, registers);
         ptrace::step(thread);
         Some(())
     }
 
-    /// A forked worker has the driver's files, but no context.
-    fn delay(&mut self, thread: Pid, address: u64) -> Option<()> {
-        let has_context = |&it: &Pid| process::threads(it).into_iter().any(is_context_thread);
-        let process = process::of_thread(thread).filter(has_context)?;
-        let function = self.breakpoints.get(&address)?.function;
-        let must_wait = self.watched.get_mut(&process)?.must_wait_at(function);
+    fn delay(&mut self, thread: Pid, at_call: Registers) -> Option<()> {
+        let process = process::of_thread(thread)?;
+        let watched = self.watched.get_mut(&process).filter(|it| !it.is_exiting)?;
+        let (threads, [first, second]) = (|| context_threads(process), at_call.arguments());
+        let may_end_context = match self.breakpoints.get(&at_call.pc())?.function {
+            Function::Exit => {
+                watched.is_exiting = true;
+                true
+            }
+            Function::Destroy => true,
+            Function::Retain => {
+                watched.contexts.retain(second as Device, thread, threads);
+                false
+            }
+            Function::Release => watched.contexts.release(first as Device, thread, threads),
+        };
+        // A forked worker has the driver's files, but no context.
+        let must_wait = may_end_context && !threads().is_empty();
         must_wait.then(|| self.delayed.push(Delayed { process, thread, since: Instant::now() }))
     }
 

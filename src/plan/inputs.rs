@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use super::image::ImageInputs;
 use super::{SessionPaths, Workload, environment, tmp, tmpdir};
-use crate::config::{Request, RuntimeChoice, Settings};
+use crate::config::{RuntimeChoice, Settings};
 use crate::error::Error;
 use crate::lease::SessionInfo;
 use crate::probe::facts::{HostFacts, PathsToProbe};
@@ -106,7 +106,7 @@ impl PlanInputs<'_> {
     }
 
     pub(super) fn wants_jetson(&self, facts: &HostFacts) -> bool {
-        facts.is_jetson && self.settings.gpus != Some(Request::None)
+        facts.is_jetson && self.settings.wants_gpu()
     }
 
     pub(super) fn has_namespaces(&self) -> bool {

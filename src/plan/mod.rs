@@ -117,8 +117,9 @@ impl Plan {
         let sees_mps = tmp.as_ref().is_none_or(|tmp| tmp.shows("nvidia-mps"));
         notes.extend(variables.avoid_mps(inputs, sees_mps, &own_directory));
 
+        let cache = workload.cache_directory.clone().map(|directory| (directory, 0o700));
         let mut host_setup = HostSetup {
-            shared_directories: tmpdir.missing.clone(),
+            shared_directories: tmpdir.missing.iter().cloned().chain(cache).collect(),
             tmpdir: tmpdir.path.clone().filter(|_| tmpdir.is_private),
             directories: Vec::from_iter(
                 workload.has_artifacts.then(|| paths.file(SessionPaths::ARTIFACTS)),

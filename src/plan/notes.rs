@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 
 use super::environment::{LIBRARY_PATH, VISIBLE_DEVICES};
 use super::{Placement, PlanInputs};
-use crate::config::{Request, RuntimeChoice};
+use crate::config::RuntimeChoice;
 use crate::probe::facts::HostFacts;
 use crate::probe::slurm::RANKS;
 use crate::select::gpu::{GpuStatus, Preemption};
@@ -50,7 +50,7 @@ fn about_newer_image(inputs: &PlanInputs) -> Option<String> {
 fn about_gpus(inputs: &PlanInputs, facts: &HostFacts) -> Vec<String> {
     let mut notes = Vec::new();
     let statuses = inputs.gpus.statuses();
-    let wants_gpu = inputs.settings.gpus != Some(Request::None);
+    let wants_gpu = inputs.settings.wants_gpu();
     if inputs.wants_jetson(facts) {
         notes.push(match inputs.has_namespaces() {
             true => "a box hides this Jetson's GPU: to use it, add --runtime none".into(),

@@ -37,6 +37,8 @@ pub struct Workload {
     /// JAX and TensorFlow have functions that are named like the driver's variables. If cuda-gdb
     /// meets those first, it takes them for the driver, and then never sees a kernel.
     pub preloads_driver: bool,
+    /// A directory of the host that the launch creates if it can. The command works without it.
+    pub cache_directory: Option<PathBuf>,
     pub setup: Setup,
     pub mounts: Vec<Mount>,
     /// What the command needs of cuda-gdb.

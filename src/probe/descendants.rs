@@ -101,9 +101,12 @@ fn rank(pid: u32) -> Option<u32> {
 
 /// The driver names its first thread `cuda` and a number.
 fn lacks_context(process: Pid) -> bool {
-    let threads = threads(process);
-    let is_first = |&thread: &Pid| thread_name(thread).is_some_and(|it| it.starts_with("cuda0"));
-    threads.iter().any(is_first) && !threads.into_iter().any(is_context_thread)
+    let is_first = |thread| thread_name(thread).is_some_and(|it| it.starts_with("cuda0"));
+    threads(process).into_iter().any(is_first) && context_threads(process).is_empty()
+}
+
+pub fn context_threads(process: Pid) -> Vec<Pid> {
+    threads(process).into_iter().filter(|&it| is_context_thread(it)).collect()
 }
 
 /// Whether this is the thread that the driver has started for a context.

@@ -151,6 +151,10 @@ pub fn propagating() -> BTreeMap<PathBuf, bool> {
     String::from_utf8_lossy(&table).lines().filter_map(entry).collect()
 }
 
+pub fn mount_points() -> impl Iterator<Item = PathBuf> {
+    propagating().into_keys()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

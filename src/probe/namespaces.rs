@@ -8,7 +8,7 @@ use std::process::Command;
 use rustix::mount::{MountPropagationFlags, mount_change};
 use rustix::thread::{UnshareFlags, unshare_unsafe};
 
-use crate::error::{Context, Error, Result};
+use crate::error::{self, Error, Result};
 use crate::sys::fs::read_line;
 
 /// The kernel settings that can forbid user namespaces: each one's name, the value that forbids
@@ -27,9 +27,9 @@ pub fn try_to_create() -> Result<()> {
     let mut command = Command::new("/bin/sh");
     // SAFETY: the closure makes only system calls.
     let status = unsafe { command.args(["-c", ":"]).env_clear().pre_exec(enter) }.status();
-    // At its limit on namespaces the kernel reports a full disk, and that hint would be wrong.
-    let created = status.map(drop).context("cannot create a namespace");
-    created.map_err(|error| add_cause_and_remedy(Error { hints: Vec::new(), ..error }))
+    // At its limit on namespaces the kernel reports a full disk, so `context` would add a wrong hint.
+    let failure = |error| Error::new("cannot create a namespace").cause(error::text_of(&error));
+    status.map(drop).map_err(|error| add_cause_and_remedy(failure(error)))
 }
 
 /// For an error that says that a namespace or a mount was refused.

@@ -70,20 +70,14 @@ impl StackReader {
         ProcessRecord { is_suspended, threads: snapshot.stacks(), ..record_of(info) }
     }
 
-    /// Those of these functions that a library exports, and their addresses in a process. The
-    /// library's name has one of the `prefixes`.
-    pub fn functions<'a>(
-        &mut self,
-        process: Pid,
-        prefixes: &[&str],
-        names: &[&'a str],
-    ) -> Vec<(&'a str, u64)> {
+    /// The addresses in a process of those of these functions that a library exports. The library's
+    /// name has one of the `prefixes`.
+    pub fn functions(&mut self, process: Pid, prefixes: &[&str], names: &[&str]) -> Vec<u64> {
         let mut ranges = self.modules.of_process(process);
         ranges.retain(|it| {
             prefixes.iter().any(|prefix| file_name(it.path.as_ref()).starts_with(prefix))
         });
-        let find = |&name: &&'a str| Some((name, ranges.iter().find_map(|it| it.exported(name))?));
-        names.iter().filter_map(find).collect()
+        names.iter().filter_map(|name| ranges.iter().find_map(|it| it.exported(name))).collect()
     }
 
     /// `registers` returns `None` for a thread that is not stopped.

@@ -296,17 +296,22 @@ fn a_gpu_fault_has_its_launching_line(user: User) {
 fn a_fault_that_is_reported_late_is_not_lost(user: User) {
     has_driver(&user);
     let second_context = "cuInit(); cuDevicePrimaryCtxReset();";
+    // If each of these releases were delayed, the test would run out of time.
+    let many_references = "cuInit(); cuDevicePrimaryCtxRetain(0, 1); for (int i = 0; i < 1000; i++)
+        cuDevicePrimaryCtxRetain(0, 1), cuDevicePrimaryCtxRelease(1);";
     for (before, after) in [
         ("", ""),
         ("", "_exit(0);"),
         ("", "usleep(100000);"),
         ("", "cuDevicePrimaryCtxReset();"),
         (second_context, "cuDevicePrimaryCtxReset();"),
+        (many_references, "cuDevicePrimaryCtxRelease(1);"),
         ("", "if (vfork() == 0) _exit(1); _exit(0);"),
     ] {
         let source = format!(
             "#include <unistd.h>
             void cuInit(void), cuLaunchKernel(void), cuDevicePrimaryCtxReset(void);
+            void cuDevicePrimaryCtxRetain(void **, int), cuDevicePrimaryCtxRelease(int);
             int main(void) {{ {before} cuLaunchKernel(); {after} }}"
         );
         user.compile("app", &source, &["./libcuda.so.1"]);

@@ -41,6 +41,7 @@ graph             | why ./graph                      | fault         | fill     
 thread            | why ./launch_thread              | fault         | mark_parents   | = | = |
 last_write        | why ./last_write                 | fault         | mark_parents   | = |   |
 reset             | why ./reset_after_fault          | fault         | mark_parents   | = |   |
+release           | why ./release_after_fault        | fault         | mark_parents   | = |   |
 host_read         | why ./host_read                  | host-crash    |                |   | = | SIGSEGV
 spinning          | why --timeout 20 ./spinning_thread | hang        | wait_for_flag  | = | = |
 correct           | why ./correct                    |               |                |   |   |

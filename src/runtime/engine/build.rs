@@ -59,10 +59,11 @@ fn announced_step(line: &str) -> Option<&str> {
     if line.contains("# Executing ") && line.contains(" build trigger") {
         return Some("COPY . .");
     }
-    static STEP: LazyLock<Option<Regex>> = LazyLock::new(|| {
-        Regex::new(r"^(?:#\d+ \[.*?\]|(?:\[\d+/\d+\] )?STEP [\d/]+:) (?:ONBUILD )?").ok()
+    static STEP: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"^(?:#\d+ \[.*?\]|(?:\[\d+/\d+\] )?STEP [\d/]+:) (?:ONBUILD )?")
+            .expect("the pattern is valid")
     });
-    Some(&line[STEP.as_ref()?.find(line)?.end()..])
+    Some(&line[STEP.find(line)?.end()..])
 }
 
 impl Engine {

@@ -196,6 +196,11 @@ impl Registers {
         Some(Self(libc::user_regs_struct { rip, rsp, ..self.0 }))
     }
 
+    /// The first two arguments, for a thread that has just called a function.
+    pub fn arguments(&self) -> [u64; 2] {
+        [self.0.rdi, self.0.rsi]
+    }
+
     /// The buffer's address and size, for a thread that is about to call `write`.
     pub fn written_buffer(&self) -> (u64, u64) {
         (self.0.rsi, self.0.rdx)
@@ -242,6 +247,10 @@ impl Registers {
 
     pub fn of_caller(&self, _read: impl FnOnce(u64) -> Option<u64>) -> Option<Self> {
         Some(Self(libc::user_regs_struct { pc: self.0.regs[30].checked_sub(1)?, ..self.0 }))
+    }
+
+    pub fn arguments(&self) -> [u64; 2] {
+        [self.0.regs[0], self.0.regs[1]]
     }
 
     pub fn written_buffer(&self) -> (u64, u64) {
