@@ -61,6 +61,13 @@ pub enum InternalVerb {
     /// Fail if the user cannot use the programs of a devcontainer's image
     #[command(hide = true, name = init::devcontainer::CHECK_VERB)]
     CheckAccess,
+    /// Run a devcontainer's Python or pip, unless only the image's own user may
+    #[command(hide = true, name = init::python_guard::VERB)]
+    GuardPython {
+        name: String,
+        #[arg(last = true)]
+        arguments: Vec<OsString>,
+    },
     /// Be the first process of a devcontainer
     #[command(hide = true, name = init::devcontainer::VERB)]
     DevcontainerInit,
@@ -114,6 +121,9 @@ impl InternalVerb {
                 devcontainer::prepare(Files::read(Ui::Normal)?, options)?
             }
             Self::CheckAccess => init::image_access::check()?,
+            Self::GuardPython { name, arguments } => {
+                return Err(init::python_guard::run(name, arguments));
+            }
             Self::DevcontainerInit => init::devcontainer::main()?,
             Self::BoxHost => remote::serve_control_channel()?,
             Self::BoxSession { token } => return super::remote::serve_session(token),

@@ -5,6 +5,8 @@
 //! the box, init must first make the target allow tracing.
 
 use std::ffi::OsString;
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
 
 use super::GdbOptions;
 use super::startup::{OLDEST, Startup, WITH_DRIVER_LOGS, bytecode_cache};
@@ -15,7 +17,6 @@ use crate::probe::descendants::ProcessInfo;
 use crate::probe::gpu::Release;
 use crate::probe::process;
 use crate::probe::toolkit::Tool;
-use crate::probe::yama::Yama;
 use crate::protocol::{Job, SELF_VARIABLE, SessionDetails};
 use crate::session::{AttachCommand, SessionClient, attach_outside};
 use crate::sys::fs::own_program;
@@ -117,7 +118,7 @@ fn add_arguments(
     startup: Option<Startup>,
     cudabox: &[OsString],
 ) -> Vec<(OsString, OsString)> {
-    let _ = bytecode_cache().map(std::fs::create_dir);
+    let _ = bytecode_cache().map(|it| DirBuilder::new().mode(0o700).create(it));
     argv.extend(options.argv(startup.as_ref()));
     argv.push(format!("--pid={}", target.pid).into());
     let own = (SELF_VARIABLE, shell_quoted(cudabox).into());
@@ -161,8 +162,7 @@ fn check_target(target: &ProcessInfo, is_traceable: bool, debugger: Option<Relea
             .hint("use that debugger"));
     }
     if !is_traceable {
-        let why = Yama::probe().restriction();
-        let why = why.unwrap_or_else(|| Error::new("it does not allow debuggers to attach"));
+        let why = target.why_untraceable();
         let hint = "start the program under `cudabox debug` instead";
         return Err(refusal.cause(why.message).hint(hint).hints(why.hints));
     }

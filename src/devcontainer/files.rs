@@ -55,14 +55,7 @@ pub fn prepare_command(remote_user: Option<&str>) -> Vec<String> {
 
 /// The editor shows this command's error.
 pub fn check_command() -> Value {
-    let path = |name| inside::path(name);
-    json!([
-        path(inside::LOADER),
-        "--library-path",
-        path(inside::LIBRARIES),
-        path(inside::INIT),
-        CHECK_VERB
-    ])
+    inside::command_in_image(inside::ROOT).into_iter().chain([CHECK_VERB.into()]).collect()
 }
 
 /// Whether this text names one of Microsoft's images, which have a `remoteUser` in a label.
@@ -93,7 +86,7 @@ pub fn compose_heading() -> String {
 
 /// cudabox's part of `remoteEnv`, given the project's `own`.
 pub fn remote_variables(own: &Value) -> Map<String, Value> {
-    let bin = format!("{}/bin", inside::ROOT);
+    let bin = inside::path(inside::BIN).display().to_string();
     let lists = [("PATH", &*bin, "/usr/bin"), ("LD_LIBRARY_PATH", inside::DRIVER, inside::DRIVER)];
     let lists = lists.map(|(name, first, default)| {
         let images = format!("${{containerEnv:{name}:{default}}}");

@@ -42,8 +42,8 @@ fn placeholder(connection: &Connection, name: &str, how: &str) -> Image {
 }
 
 /// A base's `ONBUILD` can read files that the Dockerfile does not name, and only a build shows that.
-/// So a new image has a temporary name at first. If it has read such files, it keeps that name as a
-/// record, and the whole context counts as its input.
+/// So a new image has a temporary name at first. If it has read such files, it is renamed to record
+/// that, and the whole context counts as its input.
 fn find_or_build(build: &Build, runtime: RuntimeChoice, is_dry_run: bool, ui: Ui) -> Result<Image> {
     let (inputs, mut connection) = (Inputs::read(build)?, Connection::first(runtime)?);
     let build_as = |name: &str, connection: Connection| -> Result<_> {
@@ -57,16 +57,21 @@ fn find_or_build(build: &Build, runtime: RuntimeChoice, is_dry_run: bool, ui: Ui
     if let Some(image) = connection.find(&name)? {
         return Ok(image);
     }
-    let temporary = format!("{name}-first");
-    if connection.find(&temporary)?.is_none() {
+    let (temporary, record) = (format!("{name}-first"), format!("{name}-onbuild"));
+    if connection.find(&record)?.is_none() {
         if is_dry_run {
             return Ok(placeholder(&connection, &name, "built"));
         }
         let steps;
         (steps, connection) = build_as(&temporary, connection)?;
-        if let Some(image) = connection.find(&temporary)?.filter(|_| inputs.cover(&steps)) {
-            connection.rename(&image, &name.parse().map_err(Error::new)?)?;
-            return Ok(Image { name, ..image });
+        let is_covered = inputs.cover(&steps);
+        // Another launch may have renamed it already.
+        if let Some(image) = connection.find(&temporary)? {
+            let new_name = if is_covered { &name } else { &record };
+            connection.rename(&image, &new_name.parse().map_err(Error::new)?)?;
+        }
+        if is_covered {
+            return connection.require(&name);
         }
     }
     let name = inputs.with_whole_context().image_name();

@@ -47,7 +47,14 @@ pub fn ensure(environment: &Environment, program: &Path) -> Result<()> {
 /// Fails if the user cannot use the mounts, and all that `PATH` names.
 pub fn check() -> Result<()> {
     let paths = needed_paths(&env::vars_os().collect(), "".as_ref());
-    paths.iter().find(|path| is_denied(path)).map_or(Ok(()), |path| Err(denial(path)))
+    let Some(path) = paths.iter().find(|path| is_denied(path)) else { return Ok(()) };
+    let other_way = first_closed(path, MAX_LINKS).map(|(_, state)| {
+        format!(
+            "or put --image-user={} in initializeCommand, and rebuild the container",
+            state.uid()
+        )
+    });
+    Err(denial(path).hints(other_way))
 }
 
 pub(super) fn denial(path: &Path) -> Error {
@@ -62,13 +69,13 @@ pub(super) fn is_denied(path: &Path) -> bool {
         && path.metadata().map_or(true, |it| it.mode() & 0o111 != 0)
 }
 
-/// The directories above the mounts, and what a search of `PATH` would pass over in silence if it
-/// could not be used.
+/// The directories on `PATH`, the programs to look for in them, and each closed directory that has
+/// a mount in it. A search of `PATH` passes over a closed directory in silence.
 fn needed_paths(environment: &Environment, program: &Path) -> Vec<PathBuf> {
     let search = environment.get(std::ffi::OsStr::new("PATH")).into_iter();
     let directories = search.flat_map(env::split_paths).filter(|it| it.is_absolute());
     let names = ["".as_ref(), "python3".as_ref(), "python".as_ref(), program];
-    let above_mounts = mounts::mount_points().map(|it| it.with_file_name(""));
+    let above_mounts = mounts::mount_points().filter_map(|it| Some(it.parent()?.to_owned()));
     let closed = above_mounts.filter(|it| first_closed(it, MAX_LINKS).is_some());
     directories.flat_map(|it| names.map(|name| it.join(name))).chain(closed).collect()
 }

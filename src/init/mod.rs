@@ -14,7 +14,7 @@ mod image_changes;
 mod listeners;
 mod pid_range;
 mod program;
-mod python_guard;
+pub mod python_guard;
 pub mod reap;
 mod setup;
 mod spawn;

@@ -142,8 +142,8 @@ impl Init {
         }
         if let Some(listeners) = &self.listeners {
             let _ = ps.then(|| listeners.announcement.accept());
-            // Init would lose the command's status if the command ended while it is traced.
             let target = to_trace.then(|| listeners.tracing.receive()).flatten();
+            // Init would lose the command's status if the command ended while it is traced.
             target.filter(|&it| it != command).and_then(tracing::allow);
             if let Some(Ok((stream, _))) = client.then(|| listeners.clients.accept()) {
                 self.serve_client(Channel(stream), job);

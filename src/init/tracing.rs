@@ -5,15 +5,14 @@
 //! ancestor, so it can attach to one and make it name init too. A copy of init that serves a client
 //! is no ancestor, and must ask the main init.
 
-use std::os::unix::fs::MetadataExt;
+use std::io;
 use std::os::unix::net::UnixDatagram;
 use std::time::{Duration, Instant};
-use std::{fs, io};
 
 use rustix::process::{Pid, getpid};
 
+use crate::probe::process;
 use crate::probe::yama::Yama;
-use crate::probe::{process, user};
 use crate::sys::poll::{Interest, readable};
 use crate::sys::ptrace;
 
@@ -62,12 +61,15 @@ impl Requester {
 }
 
 fn can_change(target: Pid) -> bool {
-    // A filter of the process's own might kill it for the call.
-    let filters = |pid| ["Seccomp", "Seccomp_filters"].map(|field| process::status(pid, field));
-    // This file is root's if the process has forbidden all tracing.
-    let is_ours =
-        fs::metadata(format!("/proc/{target}/mem")).is_ok_and(|it| it.uid() == user::uid());
-    ptrace::CAN_CALL && is_ours && filters(target) == filters(getpid())
+    ptrace::CAN_CALL && !process::forbids_tracing(target) && !may_have_own_filter(target)
+}
+
+/// Such a seccomp filter might kill the process for the call.
+fn may_have_own_filter(target: Pid) -> bool {
+    // Before Linux 5.9, the filters cannot be counted.
+    let count = |pid| process::status(pid, "Seccomp_filters");
+    let has_any = process::status(target, "Seccomp").is_some_and(|mode| mode != "0");
+    has_any && (count(target).is_none() || count(target) != count(getpid()))
 }
 
 /// Makes a process name the calling one as its tracer.

@@ -10,45 +10,48 @@ use rustix::process::Pid;
 /// A `CUdevice`.
 pub type Device = i32;
 
+/// Each method takes `threads`, which lists the driver's threads for the process's contexts.
 #[derive(Default)]
 pub struct PrimaryContexts(HashMap<Device, Context>);
 
 #[derive(Default)]
 struct Context {
     references: u32,
-    /// Present while the count is zero.
-    last_release: Option<Release>,
+    /// The latest call, if it should have created or destroyed the context.
+    change: Option<Change>,
 }
 
-struct Release {
+struct Change {
     caller: Pid,
-    context_threads: Vec<Pid>,
+    threads_before: Vec<Pid>,
 }
 
-/// In both methods, `threads` lists the threads that the driver has for the process's contexts.
 impl PrimaryContexts {
-    pub fn retain(&mut self, device: Device, caller: Pid, threads: impl FnOnce() -> Vec<Pid>) {
+    pub fn retain(&mut self, device: Device, caller: Pid, threads: impl Fn() -> Vec<Pid>) {
         let context = self.0.entry(device).or_default();
-        // Another thread's release may not have run yet.
-        let finished = context.last_release.take().filter(|it| it.caller == caller);
-        // A context that has outlived its last release has a reference that was not counted. One
-        // thread can pass a breakpoint unseen while another steps over it.
-        let has_survived = finished
-            .is_some_and(|it| !it.context_threads.is_empty() && it.context_threads == threads());
-        context.references += 1 + u32::from(has_survived);
+        // Another thread's call may not have run yet.
+        let finished = context.change.take().filter(|it| it.caller == caller);
+        if let Some(change) = finished.filter(|it| it.threads_before == threads()) {
+            context.references = match context.references {
+                // The context has outlived its last release, so it has a reference that was missed.
+                // One thread can pass a breakpoint unseen while another steps over it.
+                0 if !change.threads_before.is_empty() => 1,
+                // The first retain has failed, as when the GPU's memory is full.
+                _ => 0,
+            };
+        }
+        context.references += 1;
+        if context.references == 1 {
+            context.change = Some(Change { caller, threads_before: threads() });
+        }
     }
 
     /// Returns whether this release may destroy the context.
-    pub fn release(
-        &mut self,
-        device: Device,
-        caller: Pid,
-        threads: impl FnOnce() -> Vec<Pid>,
-    ) -> bool {
+    pub fn release(&mut self, device: Device, caller: Pid, threads: impl Fn() -> Vec<Pid>) -> bool {
         let context = self.0.entry(device).or_default();
         context.references = context.references.saturating_sub(1);
         let is_last = context.references == 0;
-        context.last_release = is_last.then(|| Release { caller, context_threads: threads() });
+        context.change = is_last.then(|| Change { caller, threads_before: threads() });
         is_last
     }
 }
@@ -59,14 +62,15 @@ mod tests {
 
     const CALLER: Pid = Pid::INIT;
 
-    fn threads(ids: &[i32]) -> impl FnOnce() -> Vec<Pid> {
+    fn threads(ids: &[i32]) -> impl Fn() -> Vec<Pid> {
         || ids.iter().map(|&id| Pid::from_raw(id).unwrap()).collect()
     }
 
     #[test]
     fn each_device_has_its_own_count() {
         let mut contexts = PrimaryContexts::default();
-        [0, 0, 1].into_iter().for_each(|device| contexts.retain(device, CALLER, threads(&[])));
+        contexts.retain(0, CALLER, threads(&[]));
+        [0, 1].into_iter().for_each(|device| contexts.retain(device, CALLER, threads(&[7])));
         let are_last = [0, 1, 0].map(|device| contexts.release(device, CALLER, threads(&[7, 8])));
         assert_eq!(are_last, [false, true, true]);
     }
@@ -78,6 +82,13 @@ mod tests {
             contexts.retain(1, CALLER, threads(&[7]));
             assert!(contexts.release(1, CALLER, threads(&[7, own])));
         }
+    }
+
+    #[test]
+    fn a_retain_that_failed_is_not_counted() {
+        let mut contexts = PrimaryContexts::default();
+        (0..3).for_each(|_| contexts.retain(1, CALLER, threads(&[7])));
+        assert!(contexts.release(1, CALLER, threads(&[7, 8])));
     }
 
     #[test]

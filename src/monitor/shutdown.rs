@@ -58,6 +58,8 @@ pub struct Shutdowns {
 #[derive(Default)]
 struct Watched {
     is_exiting: bool,
+    /// It has got SIGABRT, whose handler may then exit.
+    has_aborted: bool,
     contexts: PrimaryContexts,
     /// A context's thread starts more threads in order to write a dump.
     dump_started: Option<Instant>,
@@ -74,6 +76,38 @@ struct Delayed {
     since: Instant,
 }
 
+impl Watched {
+    /// Returns whether the call may end a context that is not ending already.
+    fn record_call(
+        &mut self,
+        function: Function,
+        arguments: [u64; 2],
+        process: Pid,
+        caller: Pid,
+    ) -> bool {
+        let threads = || context_threads(process);
+        match function {
+            _ if self.is_exiting => false,
+            Function::Exit => {
+                self.is_exiting = true;
+                true
+            }
+            Function::Destroy => true,
+            Function::Retain => {
+                self.contexts.retain(arguments[1] as Device, caller, threads);
+                false
+            }
+            Function::Release => self.contexts.release(arguments[0] as Device, caller, threads),
+        }
+    }
+
+    /// After a dump, the driver aborts the process.
+    fn is_dumping(&self, dump: &Path) -> bool {
+        let is_starting = self.dump_started.is_some_and(|it| it.elapsed() < DUMP_START);
+        !self.has_aborted && (is_starting || dump.exists())
+    }
+}
+
 impl Shutdowns {
     /// Call this for a thread that has created another. The driver starts a thread in each process
     /// that uses a GPU.
@@ -84,7 +118,10 @@ impl Shutdowns {
                 is_context_thread(creator).then(Instant::now).or(watched.dump_started);
             return Some(());
         }
-        uses_gpu(&process).then(|| self.watched.insert(process, Watched::default()))?;
+        if !uses_gpu(&process) {
+            return None;
+        }
+        self.watched.insert(process, Watched::default());
         let memory = writable_memory(creator)?;
         for (function, library, names) in FUNCTIONS {
             for address in stacks.functions(process, library, names) {
@@ -107,27 +144,32 @@ impl Shutdowns {
     /// Call this first for each event. Returns whether one of the breakpoints has caused it. The
     /// thread has then been dealt with.
     pub fn handle(&mut self, thread: Pid, status: Status) -> bool {
-        let Some(at_call) = self.stepping.get(&thread).copied() else {
-            return status == TRAP && self.step_over_breakpoint(thread).is_some();
-        };
-        // These stops can come between the step and its SIGTRAP.
-        match status {
-            Status::Other => {
-                ptrace::step(thread);
+        if status == Status::Signal(libc::SIGABRT)
+            && let Some(watched) =
+                process::of_thread(thread).and_then(|it| self.watched.get_mut(&it))
+        {
+            watched.has_aborted = true;
+        }
+        if let Some(at_call) = self.stepping.get(&thread).copied() {
+            // These stops can come between the step and its SIGTRAP.
+            match status {
+                Status::Other => {
+                    ptrace::step(thread);
+                    return true;
+                }
+                Status::Suspended => return false,
+                _ => self.stepping.remove(&thread),
+            };
+            if matches!(status, Status::Signal(_)) {
+                writable_memory(thread).map(|it| it.write_all_at(&BREAKPOINT, at_call.pc()));
+            }
+            // Another thread may have put the breakpoint back before this one could step.
+            if status == TRAP && ptrace::has_stepped(thread, at_call.pc()) {
+                self.after_step(thread, at_call);
                 return true;
             }
-            Status::Suspended => return false,
-            _ => self.stepping.remove(&thread),
-        };
-        // After another signal's handler, the thread hits the breakpoint again.
-        let is_last = self.stepping.values().all(|other| other.pc() != at_call.pc());
-        if is_last && matches!(status, Status::Signal(_)) {
-            writable_memory(thread).map(|memory| memory.write_all_at(&BREAKPOINT, at_call.pc()));
         }
-        if status == TRAP && self.delay(thread, at_call).is_none() {
-            ptrace::resume(thread, Status::Other);
-        }
-        status == TRAP
+        status == TRAP && self.step_over_breakpoint(thread).is_some()
     }
 
     fn step_over_breakpoint(&mut self, thread: Pid) -> Option<()> {
@@ -140,36 +182,27 @@ impl Shutdowns {
         Some(())
     }
 
-    fn delay(&mut self, thread: Pid, at_call: Registers) -> Option<()> {
-        let process = process::of_thread(thread)?;
-        let watched = self.watched.get_mut(&process).filter(|it| !it.is_exiting)?;
-        let (threads, [first, second]) = (|| context_threads(process), at_call.arguments());
-        let may_end_context = match self.breakpoints.get(&at_call.pc())?.function {
-            Function::Exit => {
-                watched.is_exiting = true;
-                true
-            }
-            Function::Destroy => true,
-            Function::Retain => {
-                watched.contexts.retain(second as Device, thread, threads);
-                false
-            }
-            Function::Release => watched.contexts.release(first as Device, thread, threads),
+    fn after_step(&mut self, thread: Pid, at_call: Registers) {
+        let function = self.breakpoints[&at_call.pc()].function;
+        let may_end_context = |process: &Pid| {
+            let watched = self.watched.get_mut(process);
+            watched
+                .is_some_and(|it| it.record_call(function, at_call.arguments(), *process, thread))
         };
         // A forked worker has the driver's files, but no context.
-        let must_wait = may_end_context && !threads().is_empty();
-        must_wait.then(|| self.delayed.push(Delayed { process, thread, since: Instant::now() }))
+        let has_context = |&process: &Pid| !context_threads(process).is_empty();
+        match process::of_thread(thread).filter(may_end_context).filter(has_context) {
+            Some(process) => self.delayed.push(Delayed { process, thread, since: Instant::now() }),
+            None => ptrace::resume(thread, Status::Other),
+        }
     }
 
     /// Lets threads go on once their delay is over. Returns when to call this again.
     pub fn release_due(&mut self, artifacts: &Path) -> Option<Duration> {
         let is_due = |delayed: &mut Delayed| {
-            // After a dump, the driver aborts the process.
-            let started = self.watched.get(&delayed.process).and_then(|it| it.dump_started);
-            let is_dumping = || {
-                started.is_some_and(|it| it.elapsed() < DUMP_START)
-                    || artifacts.join(dump_name(delayed.process)).exists()
-            };
+            let dump = artifacts.join(dump_name(delayed.process));
+            let is_dumping =
+                || self.watched.get(&delayed.process).is_some_and(|it| it.is_dumping(&dump));
             let waited = delayed.since.elapsed();
             waited >= DUMP_TIMEOUT || (waited >= DELAY && !is_dumping())
         };

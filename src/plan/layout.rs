@@ -40,9 +40,10 @@ impl Layout {
     /// A session passes `.` and starts init in that directory. Init then has no `cudabox` in its
     /// arguments, so `pkill -9 -f cudabox` leaves it alive to clean up.
     pub fn init_argv(&self, root: &Path) -> Vec<String> {
-        let path = |name| root.join(name).display().to_string();
-        let loader = [path(inside::LOADER), "--library-path".into(), path(inside::LIBRARIES)];
-        loader.into_iter().filter(|_| self.has_loader).chain([path(inside::INIT)]).collect()
+        match self.has_loader {
+            true => inside::command_in_image(root).into(),
+            false => vec![root.join(inside::INIT).display().to_string()],
+        }
     }
 }
 

@@ -110,7 +110,7 @@ impl Plan {
                 .transpose()?;
             variables.adapt_to_image(inputs, tmp.image_home());
         }
-        variables.prepend("PATH", &own_directory.join("bin"));
+        variables.prepend("PATH", &own_directory.join(inside::BIN));
 
         let mut notes = notes::about_box(inputs, facts);
         notes.extend(tmpdir.note.clone());
@@ -182,7 +182,7 @@ impl Plan {
 /// sees.
 fn box_setup(inputs: &PlanInputs, tools: &Tools, tmpdir: &TmpdirPlan, image: ImagePlan) -> Setup {
     let (paths, has_namespaces) = (inputs.paths(), inputs.has_namespaces());
-    let bin = paths.own_directory(has_namespaces).join("bin");
+    let bin = paths.own_directory(has_namespaces).join(inside::BIN);
     let mut directories = vec![bin.clone(), paths.workload_directories(has_namespaces).scratch];
     directories.extend(tmpdir.path.clone().filter(|_| !tmpdir.is_private));
     directories.extend(inputs.image.as_ref().map(|_| inside::DRIVER.into()));

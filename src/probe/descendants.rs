@@ -7,10 +7,12 @@ use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
 
 use super::process::{
-    Stat, children, environment, id, is_traceable, is_traced, name, status, threads,
+    Stat, children, environment, forbids_tracing, id, is_traceable, is_traced, name, status,
+    threads,
 };
 use super::slurm::RANKS;
 use super::user;
+use super::yama::Yama;
 use crate::error::{Error, Result};
 use crate::sys::fs::entries;
 
@@ -28,6 +30,8 @@ pub struct ProcessInfo {
     pub is_fork: bool,
     pub is_traced: bool,
     pub is_traceable: bool,
+    /// No setting of Yama would make it traceable.
+    pub forbids_tracing: bool,
 }
 
 impl ProcessInfo {
@@ -44,6 +48,7 @@ impl ProcessInfo {
             is_fork: stat.is_fork,
             is_traced: is_traced(process),
             is_traceable: is_traceable(pid),
+            forbids_tracing: forbids_tracing(process),
         })
     }
 
@@ -62,6 +67,14 @@ impl ProcessInfo {
 
     pub fn id(&self) -> Option<Pid> {
         id(self.pid)
+    }
+
+    /// For a process that a debugger cannot attach to, although no other debugger has.
+    pub fn why_untraceable(&self) -> Error {
+        let yama = Yama::probe().restriction().filter(|_| !self.forbids_tracing);
+        yama.unwrap_or_else(|| {
+            Error::new("it has ended, is another user's, or does not allow debuggers to attach")
+        })
     }
 
     /// `all` must have the processes between the two.

@@ -145,10 +145,16 @@ pub fn propagating() -> BTreeMap<PathBuf, bool> {
     let table = fs::read("/proc/self/mountinfo").unwrap_or_default();
     let entry = |line: &str| {
         let mut fields = line.split(' ').skip(4).take_while(|field| *field != "-");
-        let point = fields.next()?.into();
+        let point = unescaped(fields.next()?).into();
         Some((point, fields.any(|it| it.starts_with("shared:") || it.starts_with("master:"))))
     };
     String::from_utf8_lossy(&table).lines().filter_map(entry).collect()
+}
+
+/// The kernel writes four characters of a mount point in octal.
+fn unescaped(field: &str) -> String {
+    let escapes = [(r"\040", " "), (r"\011", "\t"), (r"\012", "\n"), (r"\134", r"\")];
+    escapes.iter().fold(field.into(), |text, (escape, character)| text.replace(escape, character))
 }
 
 pub fn mount_points() -> impl Iterator<Item = PathBuf> {
@@ -158,6 +164,11 @@ pub fn mount_points() -> impl Iterator<Item = PathBuf> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_mount_point_is_unescaped_once() {
+        assert_eq!(unescaped(r"/my\040app/a\134040b"), r"/my app/a\040b");
+    }
 
     #[test]
     fn only_a_colon_before_a_slash_separates_source_and_target() {

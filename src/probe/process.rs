@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 use rustix::process::{Gid, Pid};
 
 use super::user;
-pub use crate::sys::fs::process_status as status;
 use crate::sys::fs::read_line;
+pub use crate::sys::fs::{process_memory as memory, process_status as status};
 
 /// The program's file name, from `title` (the command line that NVML reports) or else from `/proc`.
 pub fn name(pid: u32, title: Option<&str>) -> Option<String> {
@@ -41,11 +41,6 @@ pub fn owner(pid: u32) -> Option<String> {
 /// `None` if no process can have this number.
 pub fn id(number: u32) -> Option<Pid> {
     Pid::from_raw(number.try_into().ok()?)
-}
-
-/// The memory of a process, or of one of its threads, opened for reading.
-pub fn memory(pid: impl std::fmt::Display) -> Option<fs::File> {
-    fs::File::open(format!("/proc/{pid}/mem")).ok()
 }
 
 /// The process that a thread belongs to.
@@ -128,6 +123,11 @@ pub fn is_traced(pid: Pid) -> bool {
 /// opening `/proc/PID/mem` as for attaching.
 pub fn is_traceable(pid: u32) -> bool {
     memory(pid).is_some()
+}
+
+/// Whether the process is another user's, or has forbidden all tracing. Its files are then not ours.
+pub fn forbids_tracing(pid: Pid) -> bool {
+    !fs::metadata(format!("/proc/{pid}/mem")).is_ok_and(|it| it.uid() == super::user::uid())
 }
 
 /// Whether we see each program and library that the process has loaded at the same path as it does.

@@ -27,9 +27,7 @@ impl Yama {
     pub fn restriction(self) -> Option<Error> {
         let (scope, effect) = match self {
             Self::Unrestricted => return None,
-            Self::Descendants => {
-                (1, "keeps debuggers from attaching to most processes outside a box")
-            }
+            Self::Descendants => (1, "lets a debugger attach only to a process that allows it"),
             Self::Forbidden(scope) => (scope, "forbids all debugging"),
         };
         let reboot = if scope > 2 { " in /etc/sysctl.d, and then reboot" } else { "" };

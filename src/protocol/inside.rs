@@ -1,10 +1,14 @@
 //! cudabox's own paths in a box. They are under `/dev`, the only directory in which a box can
 //! create mount points without changing the host.
 
+use std::path::{Path, PathBuf};
+
 /// A tmpfs that allows programs to run.
 pub const ROOT: &str = "/dev/cudabox";
 /// cudabox's executable, which runs as init (the box's first process), relative to [`ROOT`].
 pub const INIT: &str = "init";
+/// The scripts that start the tools, relative to [`ROOT`]. It is first on `PATH`.
+pub const BIN: &str = "bin";
 /// In an image, the host's libraries that init needs, relative to [`ROOT`].
 pub const LIBRARIES: &str = "lib";
 /// In an image, the host's dynamic loader, relative to [`ROOT`].
@@ -36,6 +40,13 @@ pub const ENGINE_PATHS: [&str; 10] = [
 ];
 
 /// The absolute path of one of the relative names above.
-pub fn path(name: &str) -> std::path::PathBuf {
-    std::path::Path::new(ROOT).join(name)
+pub fn path(name: &str) -> PathBuf {
+    Path::new(ROOT).join(name)
+}
+
+/// Starts cudabox in an image, whose own loader and libraries may be too old for it. `root` is
+/// a path to [`ROOT`].
+pub fn command_in_image(root: impl AsRef<Path>) -> [String; 4] {
+    let path = |name| root.as_ref().join(name).display().to_string();
+    [path(LOADER), "--library-path".into(), path(LIBRARIES), path(INIT)]
 }

@@ -106,6 +106,11 @@ fn remove_until_subdirectory(directory: &OwnedFd) -> io::Result<Option<CString>>
     Ok(None)
 }
 
+/// The memory of a process, or of one of its threads, opened for reading.
+pub fn process_memory(pid: impl std::fmt::Display) -> Option<fs::File> {
+    fs::File::open(format!("/proc/{pid}/mem")).ok()
+}
+
 /// One field of `/proc/PID/status`.
 pub fn process_status(pid: impl std::fmt::Display, field: &str) -> Option<String> {
     let status = fs::read(format!("/proc/{pid}/status")).ok()?;

@@ -11,7 +11,6 @@ use crate::monitor;
 use crate::probe::descendants::ProcessInfo;
 use crate::probe::process;
 use crate::probe::toolkit::Tool;
-use crate::probe::yama::Yama;
 use crate::session::SessionClient;
 use crate::snapshot::StackReader;
 
@@ -88,9 +87,8 @@ fn report(
             Error::new("a debugger, or `cudabox why`, is attached to it")
                 .hint("use that debugger, or press Ctrl-C in `cudabox why`")
         }
-        _ => Yama::probe().restriction().unwrap_or_else(|| {
-            Error::new("it has ended, is another user's, or does not allow debuggers to attach")
-        }),
+        Some(info) => info.why_untraceable(),
+        None => Error::new("it has ended"),
     };
     let failure = |record: &ProcessRecord| {
         let why = obstacle(record);

@@ -137,13 +137,13 @@ fn attach_picks_one_rank_of_several(user: User) {
     running.ends();
 }
 
-/// The kernel refuses for another reason than Yama's, which this machine may not have.
+/// Changing Yama's setting would not help with this process.
 fn attach_says_what_forbids_it(mut user: User) {
     user.compile("worker", WORKER, &[]);
     let running = RunningBox::of(&mut user.boxed("run --name work ./worker untraceable"));
     user.covers("/proc/sys/kernel", &[("yama/ptrace_scope", "1\n")]);
     let refusal = user.cudabox("attach work").run().exits(125).says("cannot attach to worker");
-    refusal.says("ptrace_scope is 1").says("under `cudabox debug`").says("ptrace_scope=0");
+    refusal.says("does not allow debuggers").says("under `cudabox debug`").never_shows("Yama");
     running.signal(Signal::TERM);
     running.ends();
 }

@@ -166,6 +166,13 @@ fn a_python_that_stays_private_is_not_passed_over(user: User) -> Ready {
     cli(&user, "up", &project, &["--remove-existing-container"]).exits(0);
     let opened = open(&user, &project);
     cli(&user, "exec", &project, &["python3"]).exits(0).prints("system").says("/home/app/.local");
+    cli(&user, "exec", &project, &["pip"]).exits(127).says("PATH has no pip");
+    // Once the home is open, the same script has no error to print.
+    user.engine(&format!("exec --user 1500 {} chmod -R a+rX /home/app", opened.0)).exits(0);
+    cli(&user, "exec", &project, &["python3", "--", "-x"])
+        .exits(0)
+        .prints("own")
+        .never_shows("error");
     user.engine(&format!("stop {}", opened.0)).exits(0);
     Ok(())
 }
@@ -211,7 +218,13 @@ fn a_converted_dockerfile_project_holds_a_lease(user: User) -> Ready {
         format!("FROM lab-base\n{user_app}{}", PRIVATE_PYTHONS.replace("1500", "1600")),
     );
     let refusal = cli(&user, "up", &project, &["--remove-existing-container"]).exits(1);
-    refusal.says("only the image's own user may use /home/app/.local/bin");
+    refusal
+        .says("only the image's own user may use /home/app/.local/bin")
+        .says("--image-user=1600");
+    user.shell("sed -i s/image-user=app/image-user=1600/ app/.devcontainer/devcontainer.json")
+        .succeeds();
+    cli(&user, "up", &project, &["--remove-existing-container"]).exits(0);
+    cli(&user, "exec", &project, &["python3"]).exits(0).prints("own");
     user.engine(&format!("stop {}", open(&user, &project).0)).exits(0);
     Ok(())
 }

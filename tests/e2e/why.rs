@@ -38,6 +38,8 @@ tests! {
         ctrl_z_suspends_the_program,
         a_signal_reaches_the_program,
         a_fault_that_is_reported_late_is_not_lost,
+        a_breakpoint_that_many_hit_at_once_stays_set,
+        a_handler_may_exit_after_a_dump,
         a_program_that_used_the_gpu_exits_normally,
         an_assertion_is_seen_in_a_redirected_stream,
         a_stuck_kernel_is_found_through_a_dump,
@@ -318,6 +320,27 @@ fn a_fault_that_is_reported_late_is_not_lost(user: User) {
         let mut why = user.boxed("why --env STAND_IN_DUMP=dump --env STAND_IN_LATE=1 ./app");
         why.run().exits(134).says("shift_left, at").never_shows("launched from");
     }
+}
+
+/// Forked workers have the same addresses, and threads have the same memory too.
+fn a_breakpoint_that_many_hit_at_once_stays_set(user: User) {
+    has_driver(&user);
+    user.compile("app", include_str!("../fixtures/many_resets.c"), &["./libcuda.so.1"]);
+    let mut why = user.boxed("why --env STAND_IN_DUMP=dump --env STAND_IN_LATE=1 ./app");
+    why.run().exits(1).says("shift_left, at");
+    user.shell(&format!("ls {}/kept/*/gpu-* | wc -l", user.store().display()))
+        .succeeds()
+        .prints("4");
+}
+
+fn a_handler_may_exit_after_a_dump(user: User) {
+    has_driver(&user);
+    let source = "#include <signal.h>\n#include <unistd.h>\nvoid cuLaunchKernel(void);
+        int main(void) { signal(SIGABRT, _exit); cuLaunchKernel(); }";
+    user.compile("app", source, &["./libcuda.so.1"]);
+    // A process that is held for a dump would still be there at the timeout.
+    let ended = user.boxed("why --timeout 25 --env STAND_IN_DUMP=dump ./app").run();
+    ended.exits(libc::SIGABRT).says("shift_left, at");
 }
 
 /// The monitor's breakpoint is in a forked child too, and not in a program that is executed.

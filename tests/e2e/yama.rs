@@ -11,7 +11,7 @@ use crate::tests;
 
 tests! {
     BWRAP: [
-        bare_cuda_gdb_cannot_attach_to_a_sibling,
+        no_debugger_can_attach_to_a_sibling_outside_a_box,
         attach_reaches_a_grandchild_of_the_command,
         why_and_stacks_read_a_grandchild,
         py_bt_reads_the_debugged_program,
@@ -30,16 +30,17 @@ const WORKER: &str = r#"#include <stdio.h>
         puts("the worker finished");
     }"#;
 
-const ATTACH_WITHOUT_CUDABOX: &str = r#"
+const ATTACH_OUTSIDE_A_BOX: &str = r#"
     ./worker stop-bare | {
         read pid
         ./cuda-gdb --batch --nx --pid "$pid"
+        cudabox attach "$pid" --batch
         touch stop-bare
         cat
     }"#;
 
 /// `exit` keeps each shell from replacing itself with its child.
-const ATTACH_WITH_CUDABOX: &str = r#"
+const ATTACH_IN_A_BOX: &str = r#"
     {
         cudabox run --no-gpu --runtime $runtime --name job sh -c 'sh -c "./worker stop-job; exit"; exit'
         echo "run exited with $?"
@@ -69,9 +70,9 @@ struct Attempts {
     py_bt: Ended,
     why: Ended,
     stacks: Ended,
-    without_cudabox: Ended,
+    outside_a_box: Ended,
     /// On bubblewrap, and on Landlock.
-    with_cudabox: [Ended; 2],
+    in_a_box: [Ended; 2],
 }
 
 /// The tests share one boot, since booting is slow.
@@ -84,27 +85,28 @@ fn attempts(user: &User) -> Result<&'static Attempts, String> {
         std::os::unix::fs::symlink(user.debugger(), user.home.join("cuda-gdb")).unwrap();
         user.compile("worker", WORKER, &[]);
         user.compile("crash", crate::why::NULL_READ, &[]);
-        let attach = |runtime| format!("runtime={runtime}; rm -f stop-job; {ATTACH_WITH_CUDABOX}");
+        let attach = |runtime| format!("runtime={runtime}; rm -f stop-job; {ATTACH_IN_A_BOX}");
         let (on_bwrap, on_landlock) = (attach("bwrap"), attach("landlock"));
-        let [without_cudabox, on_bwrap, on_landlock, why, stacks, py_bt] = vm::run(
+        let [outside_a_box, on_bwrap, on_landlock, why, stacks, py_bt] = vm::run(
             user,
             "",
-            [ATTACH_WITHOUT_CUDABOX, &on_bwrap, &on_landlock, WHY, STACKS, PY_BT],
+            [ATTACH_OUTSIDE_A_BOX, &on_bwrap, &on_landlock, WHY, STACKS, PY_BT],
             TIMEOUT * 5,
         );
-        Attempts { py_bt, why, stacks, without_cudabox, with_cudabox: [on_bwrap, on_landlock] }
+        Attempts { py_bt, why, stacks, outside_a_box, in_a_box: [on_bwrap, on_landlock] }
     }))
 }
 
 /// Shows that Yama is active. Without Yama, the other test would prove nothing.
-fn bare_cuda_gdb_cannot_attach_to_a_sibling(user: User) -> Ready {
-    let ended = attempts(&user)?.without_cudabox.clone();
-    ended.says("ptrace: Operation not permitted").prints("the worker finished");
+fn no_debugger_can_attach_to_a_sibling_outside_a_box(user: User) -> Ready {
+    let ended = attempts(&user)?.outside_a_box.clone();
+    let ended = ended.says("ptrace: Operation not permitted").prints("the worker finished");
+    ended.says("cannot attach to worker").says("ptrace_scope is 1").says("ptrace_scope=0");
     Ok(())
 }
 
 fn attach_reaches_a_grandchild_of_the_command(user: User) -> Ready {
-    for ended in attempts(&user)?.with_cudabox.clone() {
+    for ended in attempts(&user)?.in_a_box.clone() {
         ended.exits(0).prints("$1 = 42").prints("the worker finished\nrun exited with 0");
     }
     Ok(())

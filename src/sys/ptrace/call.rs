@@ -1,12 +1,12 @@
 //! Makes another process's thread perform one system call, and then go on as before.
 
-use std::fs::File;
 use std::os::unix::fs::FileExt;
 
 use proc_maps::get_process_maps;
 use rustix::process::Pid;
 
 use super::{Registers, Status, detach, request, stop, wait_for};
+use crate::sys::fs::process_memory;
 
 /// Arm keeps the state of an interrupted call outside the registers that are saved here.
 pub const CAN_CALL: bool = cfg!(target_arch = "x86_64");
@@ -49,10 +49,7 @@ fn system_call_instruction(thread: Pid) -> Option<u64> {
     let ranges = get_process_maps(thread.as_raw_pid()).ok()?;
     let library = ranges.iter().find(|it| it.filename() == Some("[vdso]".as_ref()))?;
     let mut code = vec![0; library.size()];
-    File::open(format!("/proc/{thread}/mem"))
-        .ok()?
-        .read_exact_at(&mut code, library.start() as u64)
-        .ok()?;
+    process_memory(thread)?.read_exact_at(&mut code, library.start() as u64).ok()?;
     Some((library.start() + memchr::memmem::find(&code, &SYSTEM_CALL)?) as u64)
 }
 

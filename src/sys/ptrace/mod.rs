@@ -76,6 +76,14 @@ pub fn step(thread: Pid) {
     let _ = request(libc::PTRACE_SINGLESTEP, thread, 0);
 }
 
+/// For a thread that has got SIGTRAP after a [`step`] from `address`: whether it has run an
+/// instruction there, and not a [`BREAKPOINT`].
+pub fn has_stepped(thread: Pid, address: u64) -> bool {
+    // Arm stays at a breakpoint. x86 moves on, and sends a signal that has no address.
+    Registers::of(thread).is_some_and(|it| it.pc() != address)
+        && signal_info(thread).is_some_and(|it| it.address.is_some())
+}
+
 /// Like [`resume`], and stops tracing the thread.
 pub fn detach(thread: Pid, status: Status) {
     let _ = request(libc::PTRACE_DETACH, thread, status.signal());
