@@ -30,6 +30,8 @@ use crate::ui;
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long the worker has to end after SIGTERM. If it is killed, its init ends the box.
 const END_GRACE: Duration = Duration::from_secs(10);
+/// The same for a worker that has attached to a job. Init gives up on a detach before this.
+const DETACH_GRACE: Duration = Duration::from_secs(180);
 
 /// A client of `resume`.
 struct Terminal {
@@ -168,7 +170,8 @@ impl Server {
     fn end(&mut self, reason: String) {
         if self.ending.is_none() {
             let _ = kill_process(self.resources.worker, Signal::TERM);
-            self.ending = Some((reason, Some(Instant::now() + END_GRACE)));
+            let grace = if self.options.has_box { END_GRACE } else { DETACH_GRACE };
+            self.ending = Some((reason, Some(Instant::now() + grace)));
         }
     }
 

@@ -30,6 +30,7 @@ tests! {
         a_program_that_changes_its_terminal_or_dies_is_followed,
         two_senders_never_mix,
         long_output_is_cut_and_the_log_is_bounded,
+        stop_waits_for_a_slow_detach,
         a_dump_is_opened,
         a_failed_start_is_reported_to_the_caller,
         the_policy_caps_the_idle_time,
@@ -227,12 +228,29 @@ fn nothing_is_left_after_any_part_is_killed(user: User) {
     }
 }
 
-fn an_attached_job_goes_on_after_an_idle_session(user: User) {
+/// Starts a job that ends once it is released, and attaches the session `mm` to it.
+fn attach_to_job(user: &User) -> RunningBox {
     let source = "#include <unistd.h>\nint end(void) { return 0; }
         int main(void) { char byte; return write(1, \"+\", 1) != 1 || read(0, &byte, 1) || end(); }";
     user.compile("job", source, &[]);
     let running = RunningBox::of(&mut user.boxed("run --toolchain 12 --name job ./job"));
     user.cudabox("attach --detach --name mm job").succeeds().prints("mm\n");
+    running
+}
+
+fn stop_waits_for_a_slow_detach(user: User) {
+    let running = attach_to_job(&user);
+    user.file("slow", "touch busy; sleep 5");
+    send(&user, "--timeout 1 'shell sh slow'").exits(124);
+    eventually("cuda-gdb is busy", || user.home.join("busy").exists());
+    user.cudabox("stop mm").succeeds();
+    assert_eq!(user.pids_named("cuda-gdb"), []);
+    user.cudabox("logs mm").succeeds().prints("session mm was stopped");
+    running.release().exits(0);
+}
+
+fn an_attached_job_goes_on_after_an_idle_session(user: User) {
+    let running = attach_to_job(&user);
     send(&user, "'break end' bt").exits(0).prints("in main");
     send(&user, "--timeout 0.2 continue").exits(124);
     send(&user, "--interrupt").exits(0);

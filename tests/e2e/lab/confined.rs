@@ -93,7 +93,7 @@ pub fn run_in_virtual_machine(user: &User, arguments: &str) -> Ended {
         mount -t tmpfs tmpfs srv; mkdir .{LAB} .{OUTER_ETC}; mount --bind /lab .{LAB}
         ip link set lo up; hostname lab; mount --bind etc .{OUTER_ETC}; mount -t tmpfs -o mode=755 tmpfs etc"
     );
-    let time_limit = TIMEOUT * if arguments.is_empty() { 60 } else { 5 };
+    let time_limit = TIMEOUT * if arguments.is_empty() { 60 } else { 8 };
     let [ended] = vm::run(user, &setup, [&script("machine", arguments)], time_limit);
     ended
 }
