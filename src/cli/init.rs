@@ -50,7 +50,7 @@ pub fn main(integration: &Integration, files: Result<Files>) -> Result<()> {
         }
         Integration::Devcontainer { file, base } => (
             devcontainer::init(&cwd, file.as_deref(), base.as_ref())?,
-            "commit these; then reopen the folder in a container, or run `devcontainer up`",
+            "commit these, unless they have secrets; then reopen the folder in a container, or run `devcontainer up`",
         ),
     };
     written.iter().for_each(|path| Ui::Normal.note(format!("wrote {}", path.display())));

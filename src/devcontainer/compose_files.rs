@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde_yaml::Value;
 
-use super::service::{is_gpu_or_display, mounts_all_devices};
+use super::mounts::{is_gpu_or_display, mounts_all_devices};
 use crate::error::{Context, Result};
 
 /// Each key that asks for GPUs, and the YAML that undoes it.
@@ -56,6 +56,9 @@ impl ComposeFiles {
         for key in ["extends", "pid", "volumes_from"].into_iter().filter(|key| has(key)) {
             refuse(format!("cudabox cannot tell what {key} gives it"));
         }
+        if !file["include"].is_null() {
+            refuse("cudabox does not read `include`; name those files in dockerComposeFile".into());
+        }
         for item in ["devices", "volumes"].iter().flat_map(|key| own[key].as_sequence()).flatten() {
             let text = serde_json::to_string(item).unwrap_or_default();
             if is_gpu_or_display(&text) || mounts_all_devices(&text) {
@@ -74,7 +77,8 @@ impl ComposeFiles {
         self.resets.extend(RESETS.iter().filter(|(path, _)| is_set(path)).map(|(_, yaml)| yaml));
         let replaced = ["entrypoint", "command", "user"].into_iter().filter(|key| has(key));
         self.dropped.extend(replaced.map(|key| format!("the service's {key}, in {name}")));
-        let has_others = file["services"].as_mapping().is_some_and(|all| all.len() > 1);
+        let has_others =
+            file["services"].as_mapping().is_some_and(|all| all.keys().any(|it| it != service));
         self.needs_own_network |=
             has_others || ["networks", "ports", "network_mode"].into_iter().any(has);
         self.has_service |= !own.is_null();

@@ -6,14 +6,16 @@ use serde_json::{Value, json};
 
 use super::compose_files::ComposeFiles;
 use super::files::{self, DIRECTORY, GENERATED, SERVICE};
-use super::service::{self, Places, Translation, relative_path};
+use super::mounts::{self, Kind, Mount};
+use super::service::{self, Places, Translation, items, relative_path};
+use super::workspace::{PROJECT_VARIABLE, Workspace};
 use crate::editors::jsonc::{self, Edits};
 use crate::editors::vscode;
 use crate::error::{Context, Error, Result};
 use crate::sys::fs::file_name;
 
 /// Compose takes these over, or they would undo what cudabox sets.
-const REMOVED: [&str; 10] = [
+const REMOVED: [&str; 11] = [
     "appPort",
     "build",
     "containerUser",
@@ -23,6 +25,7 @@ const REMOVED: [&str; 10] = [
     "image",
     "overrideCommand",
     "runArgs",
+    "securityOpt",
     "workspaceMount",
 ];
 const LIFECYCLE: [&str; 5] = [
@@ -32,7 +35,8 @@ const LIFECYCLE: [&str; 5] = [
     "postStartCommand",
     "postAttachCommand",
 ];
-const DEFAULT_WORKSPACE: &str = "/workspaces/${localWorkspaceFolderBasename}";
+const HOST_NETWORK: &str =
+    "its own network: it has the host's, so a server in it should listen on 127.0.0.1";
 
 pub struct Conversion {
     pub definition: String,
@@ -45,6 +49,8 @@ pub struct Conversion {
 struct Converter<'a> {
     old: &'a Value,
     remote_user: Option<String>,
+    /// It publishes ports, or reaches other services.
+    needs_own_network: bool,
     edits: Edits,
     dropped: Vec<String>,
     refusals: Vec<String>,
@@ -68,6 +74,7 @@ pub fn convert(project: &Path, file: &Path, text: &str) -> Result<Conversion> {
     let mut converter = Converter {
         old,
         remote_user: has_user.then(files::remote_user),
+        needs_own_network: false,
         edits: Edits::default(),
         dropped: Vec::new(),
         refusals: Vec::new(),
@@ -98,15 +105,17 @@ impl Converter<'_> {
             Some(service) => {
                 let found = ComposeFiles::read(&project.join(directory), &own_files, service)?;
                 options.push(format!("--service={service}"));
-                options.extend(found.needs_own_network.then(|| "--own-network".into()));
+                self.needs_own_network = found.needs_own_network;
+                self.dropped.extend((!found.needs_own_network).then(|| HOST_NETWORK.into()));
                 let overrides = found.overrides(service);
                 self.dropped.extend(found.dropped);
                 self.refusals.extend(found.refusals);
-                self.keep_mounts(None);
+                self.check_volumes_of_own_service();
                 overrides
             }
             None => Some(self.translate_service(project, directory)?),
         };
+        options.extend(self.needs_own_network.then(|| "--own-network".into()));
         let name = match directory.strip_prefix(DIRECTORY).ok().and_then(Path::file_name) {
             Some(variant) => format!("compose.cudabox.{}.yaml", variant.display()),
             None => "compose.cudabox.yaml".into(),
@@ -135,55 +144,81 @@ impl Converter<'_> {
     }
 
     fn translate_service(&mut self, project: &Path, directory: &Path) -> Result<String> {
-        let (project_name, workspace) = (&file_name(project), self.old["workspaceFolder"].as_str());
-        if workspace.is_none() {
-            self.edits.replace("workspaceFolder", DEFAULT_WORKSPACE.into());
+        let (project_name, mut workspace) = (&file_name(project), Workspace::of(self.old, project));
+        let places = &Places { directory, project_name, workspace: &workspace.folder.clone() };
+        let mut translation = Translation::of(self.old, places);
+        let mut mounts = self.allowed_mounts();
+        // With Compose, the editor no longer mounts the project. cudabox mounts it at its own path.
+        let of_project = Value::from(workspace.mount.as_str());
+        let Mount { source, target, .. } = Mount::parse(&of_project);
+        let is_needed = !target.is_empty() && [source, target] != [PROJECT_VARIABLE; 2];
+        mounts.extend(is_needed.then(|| of_project.clone()));
+        for mount in mounts.extract_if(.., |it| Mount::parse(it).needs_compose_file()) {
+            translation.add_mount(&Mount::parse(&mount), places);
         }
-        let workspace = workspace.unwrap_or(DEFAULT_WORKSPACE);
-        let workspace = &workspace.replace("${localWorkspaceFolderBasename}", project_name);
-        let translation = Translation::of(self.old, &Places { directory, project_name, workspace });
-
-        // With Compose, the editor no longer mounts the project.
-        let default =
-            format!("source=${{localWorkspaceFolder}},target={DEFAULT_WORKSPACE},type=bind");
-        let mount = self.old["workspaceMount"].as_str().unwrap_or(&default);
-        // cudabox mounts the project at its own path.
-        let is_own_path = |part: &str| part.ends_with("=${localWorkspaceFolder}");
-        let is_needed =
-            !mount.is_empty() && mount.split(',').filter(|it| is_own_path(it)).count() < 2;
-        self.keep_mounts(is_needed.then_some(mount));
+        // The Compose file's paths must fit the workspace in a clone that has another name too.
+        if translation.has_project_name {
+            workspace = workspace.with_name(project_name);
+            mounts
+                .iter_mut()
+                .filter(|it| **it == of_project)
+                .for_each(|it| *it = workspace.mount.as_str().into());
+        }
+        self.set_mounts(mounts);
+        if self.old["workspaceFolder"] != workspace.folder {
+            self.edits.replace("workspaceFolder", workspace.folder.into());
+        }
         self.edits.replace("service", SERVICE.into());
 
+        self.needs_own_network = translation.service.contains_key("ports");
+        let loses_network = !self.needs_own_network && !translation.wants_host_network;
         let mut file = json!({"services": {SERVICE: translation.service}});
-        let volumes = translation.named_volumes();
-        if !volumes.is_empty() {
-            file["volumes"] = volumes.into();
+        if !translation.volumes.is_empty() {
+            file["volumes"] = translation.volumes.into();
         }
         self.dropped.extend(translation.dropped);
+        self.dropped.extend(loses_network.then(|| HOST_NETWORK.into()));
         self.refusals.extend(translation.refusals);
         serde_yaml::to_string(&file).context("cannot write YAML")
     }
 
-    fn keep_mounts(&mut self, added: Option<&str>) {
-        let (mut kept, all) = (Vec::new(), Vec::from_iter(items(&self.old["mounts"])));
-        let has_new_service = self.old["dockerComposeFile"].is_null();
-        for &mount in &all {
+    /// Compose names a volume after its project, which cudabox renames.
+    fn check_volumes_of_own_service(&mut self) {
+        let mounts = self.allowed_mounts();
+        let volumes = mounts.iter().filter(|it| it["external"] != true).map(Mount::parse);
+        self.refusals.extend(volumes.filter(|it| it.kind == Kind::NamedVolume).map(|volume| {
+            format!(
+                "the volume {} would start empty; move it to your Compose file, and give it `name:`",
+                volume.source
+            )
+        }));
+        self.set_mounts(mounts);
+    }
+
+    /// The items of `mounts` that give no GPU and no display.
+    fn allowed_mounts(&mut self) -> Vec<Value> {
+        let mut allowed = Vec::new();
+        for mount in items(&self.old["mounts"]) {
             match mount.to_string() {
-                _ if has_new_service && service::read_only_volume(mount).is_some() => {}
-                text if service::is_gpu_or_display(&text) => {
+                text if mounts::is_gpu_or_display(&text) => {
                     self.dropped.push(format!("the mount {text}"))
                 }
-                text if service::mounts_all_devices(&text) => {
+                text if mounts::mounts_all_devices(&text) => {
                     self.refusals.push(format!("the mount {text} gives it every GPU"));
                 }
-                _ => kept.push(mount.clone()),
+                _ => allowed.push(mount.clone()),
             }
         }
-        if kept.len() < all.len() {
-            kept.extend(added.map(Into::into));
-            self.edits.replace("mounts", kept.into());
-        } else if let Some(mount) = added {
-            self.edits.add("mounts", json!([mount]));
+        allowed
+    }
+
+    /// Adds to the old list where that is enough, so that its comments stay in their places.
+    fn set_mounts(&mut self, mounts: Vec<Value>) {
+        let old = Vec::from_iter(items(&self.old["mounts"]).cloned());
+        match mounts.strip_prefix(&*old) {
+            Some([]) => {}
+            Some(added) => self.edits.add("mounts", added.into()),
+            None => self.edits.replace("mounts", mounts.into()),
         }
     }
 
@@ -204,9 +239,8 @@ impl Converter<'_> {
                 ));
             }
         }
-        let ports = items(&self.old["appPort"]).filter_map(Value::as_str);
-        let moved = ports.filter(|port| !service::is_same_port(port));
-        self.refusals.extend(moved.map(|it| format!("appPort {it} needs a network of its own")));
+        let options = items(&self.old["securityOpt"]);
+        self.dropped.extend(options.map(|option| format!("securityOpt {option}")));
     }
 
     fn set_user_and_variables(&mut self) {
@@ -240,9 +274,4 @@ impl Converter<'_> {
             self.edits.replace("customizations/vscode/settings/launch", files::launch_settings());
         }
     }
-}
-
-/// A list's items, or a single value.
-fn items(value: &Value) -> impl Iterator<Item = &Value> {
-    value.as_array().map_or(std::slice::from_ref(value), |it| it).iter().filter(|it| !it.is_null())
 }

@@ -1,6 +1,7 @@
 //! `cudabox init devcontainer`: writes a new devcontainer, or converts the one that a project has.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use similar::TextDiff;
@@ -58,8 +59,11 @@ pub fn init(project: &Path, file: Option<&Path>, base: Option<&Reference>) -> Re
     new_files.extend(with_generated_ignored(project));
     // The definition comes last, so that it never names a file that could not be written.
     new_files.extend(changed.iter().map(|(file, _, new, _)| (file.clone(), new.clone())));
+    // The new files have the old one's settings, which may include secrets.
+    let old_state = changed.as_ref().and_then(|(file, ..)| project.join(file).metadata().ok());
+    let mode = old_state.map_or(0o644, |state| state.mode() & 0o666);
     for (path, text) in &new_files {
-        replace(&project.join(path), text.as_bytes(), 0o644)?;
+        replace(&project.join(path), text.as_bytes(), mode)?;
     }
     if let Some((file, old, new, dropped)) = changed {
         let name = file.display().to_string();

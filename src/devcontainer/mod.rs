@@ -6,8 +6,10 @@ mod compose_files;
 mod convert;
 mod files;
 mod init;
+mod mounts;
 mod service;
 mod state;
+mod workspace;
 
 use std::path::{Path, PathBuf};
 

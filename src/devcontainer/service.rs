@@ -1,11 +1,14 @@
 //! Translates the `image`, `build` and `runArgs` of a `devcontainer.json` into a Compose service.
 
 use std::path::{Component, Path, PathBuf};
+use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 use serde_json::{Map, Value, json};
 
 use super::files::DIRECTORY;
+use super::mounts::{Kind, Mount, is_gpu_or_display, mounts_all_devices, split_named_volume};
+use super::workspace::PROJECT_VARIABLE;
 use crate::config::Variable;
 
 /// The options of `docker run` that have no value.
@@ -24,15 +27,18 @@ const SINGLE: [(&str, &str); 9] = [
     ("-w", "working_dir"),
 ];
 /// Options that become an item of a Compose list.
-const LISTED: [(&str, &str); 9] = [
+const LISTED: [(&str, &str); 12] = [
     ("--add-host", "extra_hosts"),
     ("--cap-add", "cap_add"),
     ("--device", "devices"),
     ("--dns", "dns"),
     ("--env", "environment"),
     ("--env-file", "env_file"),
+    ("--publish", "ports"),
+    ("--tmpfs", "tmpfs"),
     ("--volume", "volumes"),
     ("-e", "environment"),
+    ("-p", "ports"),
     ("-v", "volumes"),
 ];
 /// cudabox sets these itself, or they have no meaning for a devcontainer.
@@ -49,7 +55,6 @@ const REPLACED: [&str; 8] = [
 
 /// The way from the Compose file to the project.
 const PROJECT: &str = "..";
-const PROJECT_VARIABLE: &str = "${localWorkspaceFolder}";
 
 /// What the paths and variables of a `devcontainer.json` refer to.
 pub struct Places<'a> {
@@ -62,32 +67,16 @@ pub struct Places<'a> {
 #[derive(Default)]
 pub struct Translation {
     pub service: Map<String, Value>,
+    /// The named volumes. Compose would give one that is not declared a new name.
+    pub volumes: Map<String, Value>,
+    /// The name of the project's directory is now a part of the service.
+    pub has_project_name: bool,
+    /// `runArgs` asked for the host's network, on which Docker ignores the published ports.
+    pub wants_host_network: bool,
     /// What a box does not have, and so was left out.
     pub dropped: Vec<String>,
     /// Why the devcontainer cannot be converted.
     pub refusals: Vec<String>,
-}
-
-/// Whether a device or a mount gives a GPU or a display.
-pub fn is_gpu_or_display(text: &str) -> bool {
-    let marks = ["/dev/nvidia", "nvidia.com/", "/dev/dri", "/dev/dxg", ".x11-unix", "xauthority"];
-    marks.iter().chain(&["wayland", "wslg"]).any(|mark| text.to_lowercase().contains(mark))
-}
-
-/// Whether a mount, in any of its forms, has `/dev` itself as a path.
-pub fn mounts_all_devices(text: &str) -> bool {
-    text.split([':', ',', '=', '"']).any(|part| part.trim_end_matches('/') == "/dev")
-}
-
-/// With Compose, the editor would make a read-only item of `mounts` writable. So such an item
-/// becomes a volume of the service.
-pub fn read_only_volume(mount: &Value) -> Option<String> {
-    let fields = Vec::from_iter(
-        mount.as_str()?.split(',').map(|it| it.split_once('=').unwrap_or((it, "true"))),
-    );
-    let field = |keys: &[&str]| Some(fields.iter().find(|(key, _)| keys.contains(&key.trim()))?.1);
-    field(&["readonly", "ro"]).filter(|it| ["true", "1"].contains(it))?;
-    Some(format!("{}:{}:ro", field(&["source", "src"])?, field(&["target", "dst", "destination"])?))
 }
 
 pub fn is_set_by_cudabox(name: &str) -> bool {
@@ -108,11 +97,41 @@ impl Translation {
             };
             translation.add_option(option, &value, places);
         }
-        let mounts = definition["mounts"].as_array().into_iter().flatten();
-        for volume in mounts.filter_map(read_only_volume) {
-            translation.add_option("-v", &volume, places);
+        for port in items(&definition["appPort"]) {
+            let port = port.as_str().map_or(format!("127.0.0.1:{port}:{port}"), Into::into);
+            translation.add_option("-p", &port, places);
+        }
+        if translation.wants_host_network {
+            translation.service.shift_remove("ports");
         }
         translation
+    }
+
+    pub fn add_mount(&mut self, mount: &Mount, places: &Places) {
+        let rest = format!("{}{}", mount.target, if mount.is_read_only { ":ro" } else { "" });
+        match mount.kind {
+            Kind::NamedVolume => self.add_named_volume(mount.source, &rest, places),
+            Kind::Tmpfs => self.add_option("--tmpfs", &rest, places),
+            Kind::Bind | Kind::Other => {
+                self.add_option("-v", &format!("{}:{rest}", mount.source), places)
+            }
+        }
+    }
+
+    /// `rest` is the target, and its options.
+    fn add_named_volume(&mut self, name: &str, rest: &str, places: &Places) {
+        let (name, rest) = (self.text(name, places), self.text(rest, places));
+        // Compose reads no variable in a key, and takes a single letter for a drive.
+        let key = format!("volume-{name}")
+            .replace(|it: char| !it.is_ascii_alphanumeric() && it != '-', "_");
+        self.push("volumes", format!("{key}:{rest}").into());
+        self.volumes.insert(key, json!({"name": name}));
+    }
+
+    fn push(&mut self, key: &str, item: Value) {
+        if let Value::Array(list) = self.service.entry(key).or_insert(json!([])) {
+            list.push(item);
+        }
     }
 
     fn add_image(&mut self, definition: &Value, places: &Places) {
@@ -141,9 +160,13 @@ impl Translation {
             "context": relative_path(DIRECTORY.as_ref(), &context),
             "dockerfile": relative_path(&context, &dockerfile),
         });
-        for (name, value) in build["args"].as_object().into_iter().flatten() {
+        // As a key's value, YAML would read a text like 2024-01-01 as a date.
+        let argument = |(name, value): (&String, &Value)| {
             let value = value.as_str().map_or(value.to_string(), Into::into);
-            section["args"][name] = self.text(&value, places).into();
+            format!("{name}={}", self.text(&value, places))
+        };
+        if let Some(arguments) = build["args"].as_object() {
+            section["args"] = arguments.iter().map(argument).collect();
         }
         if let Some(target) = build["target"].as_str() {
             section["target"] = self.text(target, places).into();
@@ -175,26 +198,27 @@ impl Translation {
             (.., Some("environment")) if value.split('=').next().is_some_and(is_set_by_cudabox) => {
                 self.dropped.push(shown);
             }
+            (.., Some("volumes")) => match split_named_volume(value) {
+                Some((name, rest)) => self.add_named_volume(name, rest, places),
+                None => {
+                    let volume = self.path(value, places);
+                    self.push("volumes", volume.into());
+                }
+            },
+            (.., Some("env_file")) => {
+                // Docker takes the values as they are, and Compose would read quotes and variables.
+                let file = json!({"path": self.path(value, places), "format": "raw"});
+                self.push("env_file", file);
+            }
             (.., Some(key)) => {
-                let item = match (key, value.strip_prefix(PROJECT_VARIABLE)) {
-                    ("volumes" | "env_file", Some(rest)) => {
-                        format!("{PROJECT}{}", self.text(rest, places))
-                    }
-                    // Docker looks for this file in the project's directory.
-                    ("env_file", _) if !value.starts_with(['/', '$']) => {
-                        format!("{PROJECT}/{}", self.text(value, places))
-                    }
-                    _ => self.text(value, places),
-                };
-                let list = self.service.entry(key).or_insert(json!([])).as_array_mut();
-                list.into_iter().for_each(|list| list.push(item.clone().into()));
+                let item = self.text(value, places);
+                self.push(key, item.into());
             }
             (_, Some(key), _) => {
                 let value = self.text(value, places);
                 self.service.insert(key.into(), value.into());
             }
-            ("--network" | "--net", ..) if value == "host" => {}
-            ("--publish" | "-p", ..) if is_same_port(value) => {}
+            ("--network" | "--net", ..) if value == "host" => self.wants_host_network = true,
             _ if REPLACED.contains(&option) => self.dropped.push(shown),
             _ if FLAGS.contains(&option) => {}
             _ => {
@@ -203,39 +227,47 @@ impl Translation {
         }
     }
 
+    /// Like [`Self::text`], for a text that starts with a path. Docker starts a relative one at the
+    /// project, and Compose at its own file.
+    fn path(&mut self, text: &str, places: &Places) -> String {
+        match text.strip_prefix(PROJECT_VARIABLE) {
+            Some(rest) => format!("{PROJECT}{}", self.text(rest, places)),
+            None if text.starts_with(['/', '$', '~']) => self.text(text, places),
+            None => format!("{PROJECT}/{}", self.text(text, places)),
+        }
+    }
+
     /// Rewrites `devcontainer.json`'s variables for Compose, and makes every other `$` plain text.
     fn text(&mut self, text: &str, places: &Places) -> String {
-        let Ok(pattern) = Regex::new(r"\$\{([^}]*)\}|\$") else { return text.into() };
+        static VARIABLE: LazyLock<Regex> =
+            LazyLock::new(|| Regex::new(r"\$\{([^}]*)\}|\$").expect("the pattern is valid"));
         let rewrite = |found: &Captures| {
             let Some(variable) = found.get(1) else { return "$$".into() };
             match Vec::from_iter(variable.as_str().splitn(3, ':'))[..] {
                 ["localEnv" | "env", name] => format!("${{{name}:-}}"),
                 ["localEnv" | "env", name, default] => format!("${{{name}:-{default}}}"),
-                ["localWorkspaceFolderBasename"] => places.project_name.replace('$', "$$"),
-                ["containerWorkspaceFolder"] => places.workspace.replace('$', "$$"),
+                ["localWorkspaceFolderBasename"] => {
+                    self.has_project_name = true;
+                    places.project_name.replace('$', "$$")
+                }
+                ["containerWorkspaceFolder"] if !places.workspace.contains(&found[0]) => {
+                    self.text(places.workspace, places)
+                }
                 _ => {
-                    self.refusals.push(format!("Compose has no variable like {}", &found[0]));
+                    let variable = &found[0];
+                    self.refusals
+                        .push(format!("Compose has no variable like {variable}; write its value"));
                     String::new()
                 }
             }
         };
-        pattern.replace_all(text, rewrite).into()
-    }
-
-    /// Compose wants named volumes declared, and would otherwise give them new names.
-    pub fn named_volumes(&self) -> Map<String, Value> {
-        let volumes = self.service.get("volumes").and_then(Value::as_array).into_iter().flatten();
-        let names = volumes.filter_map(|it| Some(it.as_str()?.split_once(':')?.0));
-        let names = names.filter(|name| !name.starts_with(['/', '.', '~', '$']));
-        names.map(|name| (name.into(), json!({"name": name}))).collect()
+        VARIABLE.replace_all(text, rewrite).into()
     }
 }
 
-/// On the host's network, a port is reachable under its own number.
-pub fn is_same_port(mapping: &str) -> bool {
-    let mut ports = mapping.split('/').next().unwrap_or_default().rsplit(':');
-    let inside = ports.next();
-    ports.next().is_none_or(|outside| Some(outside) == inside)
+/// A list's items, or a single value.
+pub fn items(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().map_or(std::slice::from_ref(value), |it| it).iter().filter(|it| !it.is_null())
 }
 
 /// Removes each `.` and `..` of a relative path. `None` if the path leads outside its start.

@@ -20,7 +20,7 @@ pub fn write(directory: Option<PathBuf>) -> Result<PathBuf> {
     let default = || Some(dirs::data_dir()?.join("cudabox/bin"));
     let directory = directory
         .or_else(default)
-        .ok_or_else(|| Error::new("you have no home directory").hint("add --dir DIRECTORY"))?;
+        .ok_or_else(|| Error::new("you have no home directory").hint("set HOME"))?;
     let path = directory.join("cuda-gdb");
     let cudabox = crate::sys::fs::own_program()?;
     let quoted =
@@ -40,9 +40,8 @@ pub fn write(directory: Option<PathBuf>) -> Result<PathBuf> {
         }
         None if path.symlink_metadata().is_ok() => {
             let problem = "exists, and is not cudabox's shim";
-            return Err(Error::new(format!("{} {problem}", path.display())).hint(
-                "move it away, or choose another directory with `cudabox init shim --dir DIRECTORY`",
-            ));
+            return Err(Error::new(format!("{} {problem}", path.display()))
+                .hint("move it away, and try again"));
         }
         _ => {
             crate::sys::fs::replace(&path, &[START.as_bytes(), &body_for(&quoted)].concat(), 0o755)?

@@ -19,7 +19,8 @@ use crate::runtime::OWN_IMAGES;
 pub struct Inputs<'a> {
     build: &'a Build,
     dockerfile: String,
-    ignore_list: String,
+    /// Docker's, and Podman's.
+    ignore_lists: [String; 2],
     sources: Vec<PathBuf>,
 }
 
@@ -35,11 +36,13 @@ impl<'a> Inputs<'a> {
         let dockerfile =
             fs::read_to_string(&path).context(failure).map_err(|it| it.hint("save it as UTF-8"))?;
         // A Dockerfile's own list comes before that of the context.
-        let lists =
-            [path.with_added_extension("dockerignore"), build.context.join(".dockerignore")];
-        let ignore_list =
-            lists.iter().find_map(|it| fs::read_to_string(it).ok()).unwrap_or_default();
-        Ok(Self { build, sources: sources(&dockerfile), dockerfile, ignore_list })
+        let list = |extensions: &[&str]| {
+            let own = extensions.iter().map(|it| path.with_added_extension(it));
+            let shared = extensions.iter().map(|it| build.context.join(format!(".{it}")));
+            own.chain(shared).find_map(|it| fs::read_to_string(it).ok()).unwrap_or_default()
+        };
+        let ignore_lists = [list(&["dockerignore"]), list(&["containerignore", "dockerignore"])];
+        Ok(Self { build, sources: sources(&dockerfile), dockerfile, ignore_lists })
     }
 
     /// Whether these instructions read only files that count as inputs.
@@ -53,14 +56,16 @@ impl<'a> Inputs<'a> {
     }
 
     pub fn image_name(&self) -> String {
-        let Self { build, dockerfile, ignore_list, sources } = self;
+        let Self { build, dockerfile, ignore_lists, sources } = self;
         let mut digest = Sha256::new();
-        digest.update(format!("{:?}", (&build.context, dockerfile, ignore_list, &build.target)));
+        digest.update(format!("{:?}", (&build.context, dockerfile, ignore_lists, &build.target)));
         for argument in &build.arguments {
             let value = argument.value.clone().or_else(|| std::env::var_os(&argument.name));
             digest.update(format!("{:?}", (&argument.name, value)));
         }
-        let skipped = Vec::from_iter(surely_ignored(ignore_list).map(|it| build.context.join(it)));
+        let [docker, podman] = ignore_lists.each_ref().map(|it| Vec::from_iter(surely_ignored(it)));
+        let in_both = docker.iter().filter(|path| podman.contains(path));
+        let skipped = Vec::from_iter(in_both.map(|path| build.context.join(path)));
         for source in sources {
             let files = WalkDir::new(build.context.join(source)).sort_by_file_name().into_iter();
             let files = files.filter_entry(|file| !skipped.iter().any(|it| it == file.path()));
@@ -72,7 +77,8 @@ impl<'a> Inputs<'a> {
                 };
                 let change =
                     (!state.is_dir()).then(|| (state.ino(), state.ctime(), state.ctime_nsec()));
-                digest.update(format!("{:?}", (file.path(), state.mode(), change)));
+                let link = file.path_is_symlink().then(|| file.path().read_link().ok());
+                digest.update(format!("{:?}", (file.path(), state.mode(), change, link)));
             }
         }
         format!("{OWN_IMAGES}-project:{}", hex::encode(&digest.finalize()[..6]))
@@ -142,6 +148,29 @@ mod tests {
         ] {
             assert_eq!(sources(dockerfile), Vec::from_iter(expected.iter().map(PathBuf::from)));
         }
+    }
+
+    #[test]
+    fn a_link_to_another_directory_and_podmans_own_list_change_the_name() {
+        let directory = tempfile::tempdir().unwrap();
+        let mut build = Build::default();
+        (build.context, build.dockerfile) = (directory.path().into(), "Dockerfile".into());
+        let name_after = |script: &str| {
+            let mut shell = std::process::Command::new("sh");
+            assert!(
+                shell.args(["-ec", script]).current_dir(&directory).status().unwrap().success()
+            );
+            Inputs::read(&build).unwrap().image_name()
+        };
+        let names = [
+            "mkdir -p lib/v1 lib/v2; ln -s v1 lib/now; echo 'COPY lib /' >Dockerfile",
+            "ln -sfn v2 lib/now",
+            "echo lib/v1 >.dockerignore",
+            "echo lib/v2 >.containerignore",
+            "touch lib/v1/new",
+        ]
+        .map(name_after);
+        assert!(names.windows(2).all(|pair| pair[0] != pair[1]), "{names:?}");
     }
 
     #[test]

@@ -31,8 +31,11 @@ pub fn ensure(environment: &Environment, program: &Path) -> Result<()> {
     for path in needed_paths(environment, program) {
         while is_denied(&path) {
             let closed = first_closed(&path, MAX_LINKS).filter(|_| Instant::now() < deadline);
-            let Some((directory, state)) = closed else {
-                return Err(denial(&path));
+            let (directory, state) = match closed {
+                Some(closed) => closed,
+                None if is_denied(&path) => return Err(denial(&path)),
+                // The last directory was opened between the two looks at it.
+                None => break,
             };
             if requested.replace(directory.clone()).as_ref() != Some(&directory) {
                 let request = serde_json::to_string(&OpenRequest { owner: state.uid(), directory });

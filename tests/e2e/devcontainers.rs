@@ -1,8 +1,10 @@
 //! Devcontainers, opened by the real Dev Containers CLI.
 
-use std::fs;
-use std::os::unix::fs::symlink;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
 
 use crate::gpus::states;
 use crate::images::PRIVATE_PYTHONS;
@@ -22,10 +24,12 @@ tests! {
         a_python_that_stays_private_is_not_passed_over,
         a_converted_dockerfile_project_holds_a_lease,
         a_converted_compose_project_holds_a_lease,
+        compose_reads_what_docker_was_given,
     ],
     ONCE: [
         what_cannot_be_converted_is_refused,
         one_of_several_is_converted,
+        a_service_keeps_its_network_for_one_in_another_file,
         the_first_releases_files_are_still_current,
     ],
 }
@@ -59,7 +63,7 @@ fn cli(user: &User, verb: &str, project: &Path, arguments: &[&str]) -> Ended {
 
 /// The container's ID, and the GPU nodes in it.
 fn open(user: &User, project: &Path) -> (String, String) {
-    let report: serde_json::Value =
+    let report: Value =
         serde_json::from_str(&cli(user, "up", project, &[]).exits(0).stdout).unwrap();
     let nodes = cli(user, "exec", project, &["sh", "-c", "echo /dev/nvidia[0-9]"]).exits(0).stdout;
     (report["containerId"].as_str().unwrap().into(), nodes.trim().into())
@@ -200,12 +204,16 @@ fn a_converted_dockerfile_project_holds_a_lease(user: User) -> Ready {
     );
     user.cudabox("init devcontainer").current_dir(&project).succeeds().says("already uses cudabox");
 
+    user.engine(&format!("run --rm -v {}-cache:/c lab-base cp /etc/hostname /c/old", user.name))
+        .exits(0);
     let opened = open(&user, &project);
     assert_eq!((&*opened.1, &*states(&user)[1]), ("/dev/nvidia0", "leased"));
-    let script = "pwd; id -un; echo $KIND $PRICE $MODE [$DISPLAY]; cat /note /data/set /source/initialized; \
+    let script = "pwd; id -un; echo $KIND $PRICE $MODE [$DISPLAY]; ls cache; cat /note /data/set /source/initialized; \
                   python; python3; ! touch /data/set";
-    let expected =
-        format!("/workspaces/app\n{}\nplain 5$ fast []\nnoted\nrows\nlinked\nown\n", user.name);
+    let expected = format!(
+        "/workspaces/app\n{}\nplain 5$ fast []\nold\nnoted\nrows\nlinked\nown\n",
+        user.name
+    );
     assert_eq!(cli(&user, "exec", &project, &["sh", "-c", script]).exits(0).stdout, expected);
     let mut as_teammate = user.command("devcontainer");
     as_teammate.args(["up", "--workspace-folder"]).arg(&project).env("UID", "5");
@@ -247,8 +255,63 @@ fn a_converted_compose_project_holds_a_lease(user: User) -> Ready {
     Ok(())
 }
 
+fn compose_reads_what_docker_was_given(user: User) -> Ready {
+    installed(&["docker-compose"])?;
+    let definition = json!({
+        "build": {"dockerfile": "Dockerfile", "args": {"DAY": "2024-01-01"}},
+        "appPort": 8888,
+        "runArgs": ["--env-file=.env", "-v", "./out:/out", "-v", "a-${localEnv:USER}:/a"],
+        "mounts": [{"type": "volume", "source": "b", "target": "/b"}, "type=tmpfs,target=/scratch"],
+    });
+    let file = user.file("repo/app/.devcontainer/devcontainer.json", definition.to_string());
+    fs::set_permissions(&file, Permissions::from_mode(0o600)).unwrap();
+    user.file("repo/app/.env", "KEY=\"a$b\" #c");
+    user.directory("repo/.git");
+    let project = user.home.join("repo/app");
+    let ended = user.cudabox("init devcontainer").current_dir(&project).succeeds();
+    let ended = ended.prints("--own-network").prints(r#""/workspaces/repo/app""#);
+    ended.prints("source=${localWorkspaceFolder}/..,target=/workspaces/repo,");
+    let mut others_can_read = user.shell("find repo/app/.devcontainer -type f -perm /077");
+    assert_eq!(others_can_read.succeeds().stdout, "");
+
+    let mut config =
+        user.shell("docker-compose -f .devcontainer/compose.cudabox.yaml config --format json");
+    let read: Value =
+        serde_json::from_str(&config.current_dir(&project).succeeds().stdout).unwrap();
+    let service = &read["services"]["cudabox"];
+    let volume =
+        |index: usize| &read["volumes"][service["volumes"][index]["source"].as_str().unwrap()];
+    for (value, expected) in [
+        (&service["build"]["args"]["DAY"], "2024-01-01"),
+        (&service["ports"][0]["host_ip"], "127.0.0.1"),
+        // Compose doubles each `$` that it prints.
+        (&service["environment"]["KEY"], "\"a$$b\" #c"),
+        (&service["volumes"][0]["source"], project.join("out").to_str().unwrap()),
+        (&volume(1)["name"], &format!("a-{}", user.name)),
+        (&volume(2)["name"], "b"),
+        (&service["tmpfs"][0], "/scratch"),
+    ] {
+        assert_eq!(value, expected);
+    }
+    Ok(())
+}
+
+fn a_service_keeps_its_network_for_one_in_another_file(user: User) {
+    for name in ["dev", "db"] {
+        user.file(format!("{name}.yaml"), format!("services: {{{name}: {{image: a}}}}"));
+    }
+    user.file(
+        ".devcontainer.json",
+        r#"{"dockerComposeFile": ["dev.yaml", "db.yaml"], "service": "dev"}"#,
+    );
+    user.cudabox("init devcontainer").succeeds().prints("--own-network").never_shows("left out");
+}
+
 fn what_cannot_be_converted_is_refused(user: User) {
-    user.file(".devcontainer/c.yaml", "services: {dev: {privileged: true}}\nvolumes: {data: }");
+    user.file(
+        ".devcontainer/c.yaml",
+        "services: {dev: {privileged: true}}\nvolumes: {data: }\ninclude: [b]",
+    );
     for (keys, cause) in [
         ("", "it has no image"),
         (r#""image": "a", "runArgs": ["--privileged"]"#, "--privileged gives it every GPU"),
@@ -259,6 +322,16 @@ fn what_cannot_be_converted_is_refused(user: User) {
         (r#""dockerFile": "../../Dockerfile""#, "outside the project"),
         (r#""dockerComposeFile": "c.yaml", "service": "dev""#, "c.yaml: privileged"),
         (r#""dockerComposeFile": "c.yaml", "service": "dev""#, "the volume data would start empty"),
+        (r#""dockerComposeFile": "c.yaml", "service": "dev""#, "does not read `include`"),
+        (
+            r#""dockerComposeFile": "c.yaml", "service": "dev", "mounts": ["src=v,dst=/v"]"#,
+            "volume v would",
+        ),
+        (
+            r#""image": "a", "workspaceFolder": "${localWorkspaceFolder}",
+               "runArgs": ["-e", "A=${containerWorkspaceFolder}"]"#,
+            "no variable like ${localWorkspaceFolder}",
+        ),
         (r#""image": ["#, "line 1"),
     ] {
         let file = user.file(".devcontainer/devcontainer.json", format!("{{{keys}}}"));

@@ -22,7 +22,7 @@ tests! {
 }
 
 /// What a user would put in place of each part of a command that varies.
-const VALUES: [(&str, &str); 14] = [
+const VALUES: [(&str, &str); 13] = [
     ("{name}", "job"),
     ("{session}", "job"),
     ("SESSION", "job"),
@@ -33,7 +33,6 @@ const VALUES: [(&str, &str); 14] = [
     ("{runtime}", "bwrap"),
     ("{target}", "server"),
     ("COMMAND", "echo"),
-    ("DIRECTORY", "bin"),
     ("FILE", ".devcontainer/gpu/devcontainer.json"),
     ("IMAGE make", "lab-base true"),
     ("mpirun ...", "mpirun -n 2 --oversubscribe --mca oob_tcp_if_include lo true"),
