@@ -1,19 +1,28 @@
 //! Finds the GPUs of the Slurm job that cudabox runs in, and the variables of parallel launchers.
 
-use std::collections::BTreeSet;
 use std::env;
 use std::process::Command;
 use std::sync::OnceLock;
 
+use crate::error::text_of;
 use crate::sys::command::output;
 
 /// The Slurm job that cudabox runs in.
 #[derive(Clone, Debug)]
 pub struct SlurmJob {
     pub id: String,
-    /// Its GPUs on this node, as a list of indices or UUIDs. `None` if Slurm does not say which they
-    /// are: the job may then use each GPU that it can open.
-    pub gpus: Option<String>,
+    pub gpus: Allocation,
+}
+
+/// A job's GPUs on this node.
+#[derive(Clone, Debug)]
+pub enum Allocation {
+    /// A list of indices or UUIDs. It is empty if the job has no GPU here.
+    Listed(String),
+    /// Slurm does not say which they are, so the job may use each GPU that it can open.
+    Unlisted,
+    /// Slurm could not be asked, for this reason.
+    Unknown(String),
 }
 
 pub fn job_id() -> Option<String> {
@@ -21,36 +30,60 @@ pub fn job_id() -> Option<String> {
 }
 
 pub fn job() -> Option<SlurmJob> {
-    static ASKED: OnceLock<Option<String>> = OnceLock::new();
-    let id = job_id()?;
-    // A batch job inherits SLURM_STEP_GPUS if it was submitted from another job's step.
-    let numbered = env::var("SLURM_JOB_GPUS").or_else(|_| env::var("SLURM_STEP_GPUS")).ok();
+    static JOB: OnceLock<Option<SlurmJob>> = OnceLock::new();
+    JOB.get_or_init(|| job_id().map(|id| SlurmJob { gpus: allocation(&id), id })).clone()
+}
+
+fn allocation(id: &str) -> Allocation {
+    let [of_job, of_step] = ["SLURM_JOB_GPUS", "SLURM_STEP_GPUS"].map(|name| env::var(name).ok());
+    // A batch job inherits the list of the step that has submitted it. A step inherits the list of
+    // its batch job, which may be that of another node.
+    let is_batch = of_job.is_some() || env::var("ENVIRONMENT").is_ok_and(|it| it == "BATCH");
+    let may_be_inherited = is_batch && of_step.is_some() && of_step != of_job;
+    let found = match of_job.or(of_step).map(Allocation::Listed) {
+        Some(listed) if may_be_inherited => ask_slurm(id).unwrap_or(listed),
+        Some(listed) => listed,
+        // `srun` and `sbatch` set this variable, and `ssh` does not.
+        None if env::var_os("SLURM_JOB_NODELIST").is_some() => {
+            ask_slurm(id).unwrap_or_else(Allocation::Unknown)
+        }
+        None => ask_slurm(id).unwrap_or(Allocation::Unlisted),
+    };
     // The driver does not know Slurm's numbers for MIG instances, so use their UUIDs.
     let instances = env::var("CUDA_VISIBLE_DEVICES").ok().filter(|list| list.starts_with("MIG-"));
-    let gpus = numbered.map(|numbered| instances.unwrap_or(numbered));
-    Some(SlurmJob { gpus: gpus.or_else(|| ASKED.get_or_init(|| ask_for_gpus(&id)).clone()), id })
+    match (found, instances) {
+        (Allocation::Listed(list), Some(uuids)) if !list.is_empty() => Allocation::Listed(uuids),
+        (found, _) => found,
+    }
 }
 
 /// No variable lists the GPUs after `ssh` to a job's node, at a site where Slurm does not manage
 /// GPUs, and in a job that was given none. Only Slurm can tell those apart.
-fn ask_for_gpus(id: &str) -> Option<String> {
-    let show = |arguments: [&str; 2]| {
-        let mut command = Command::new("scontrol");
-        command.args(["--details", "--oneliner", "show"]).args(arguments);
-        output(command).map(|it| String::from_utf8_lossy(&it).into_owned()).unwrap_or_default()
+fn ask_slurm(id: &str) -> Result<Allocation, String> {
+    let job = show(&["job", id])?;
+    let Some(all_nodes) = values(&job, "NodeList").next() else {
+        return Err(job.lines().next().unwrap_or("it gave no answer").into());
     };
-    let job = show(["job", id]);
-    let Some(nodes) = values(&job, "NodeList").next() else {
-        // `srun` and `sbatch` set this variable, and `ssh` does not.
-        return env::var_os("SLURM_JOB_NODELIST").map(|_| String::new());
-    };
-    let has_gpus = |resources: &&str| resources.contains("gpu:");
-    let allocations = BTreeSet::from_iter(values(&job, "GRES").filter(has_gpus));
-    match Vec::from_iter(allocations)[..] {
-        [] => values(&show(["node", nodes]), "Gres").find(has_gpus).map(|_| String::new()),
-        [on_each_node] => indices(on_each_node),
-        _ => None,
+    let (has_gpus, none) = (|it: &str| it.contains("gpu:"), Allocation::Listed(String::new()));
+    if !values(&job, "GRES").any(has_gpus) {
+        let are_managed = values(&show(&["node", all_nodes])?, "Gres").any(has_gpus);
+        return Ok(if are_managed { none } else { Allocation::Unlisted });
     }
+    let own_names = env::var("SLURMD_NODENAME").or_else(|_| show(&["aliases"]))?;
+    let is_own = |node: &str| own_names.split_whitespace().any(|it| it == node);
+    for (nodes, resources) in values(&job, "Nodes").zip(values(&job, "GRES")) {
+        if has_gpus(resources) && show(&["hostnames", nodes])?.lines().any(is_own) {
+            return Ok(indices(resources).map_or(Allocation::Unlisted, Allocation::Listed));
+        }
+    }
+    Ok(none)
+}
+
+fn show(arguments: &[&str]) -> Result<String, String> {
+    let mut command = Command::new("scontrol");
+    command.args(["--details", "--oneliner", "show"]).args(arguments);
+    let printed = output(command).map_err(|error| text_of(&error))?;
+    Ok(String::from_utf8_lossy(&printed).into())
 }
 
 /// The values of a key in `scontrol`'s output.

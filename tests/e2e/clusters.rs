@@ -17,6 +17,7 @@ tests! {
     ONCE: [
         a_job_gets_its_gpus_where_slurm_hides_the_rest,
         a_site_that_does_not_manage_gpus_leaves_them_all,
+        each_node_of_a_job_has_its_own_list,
         ranks_share_one_box,
     ],
     DOCKER: [a_job_never_falls_back_to_an_engine],
@@ -60,6 +61,8 @@ fn each_job_gets_its_own_gpus_and_no_others(user: User) -> Ready {
     user.file("batch.sh", "#!/bin/sh\ncudabox run sh -c 'echo /dev/nvidia[0-9]'");
     srun("--gres=gpu:1", "sbatch --wait --gres=gpu:2 --output batch.out batch.sh").succeeds();
     user.shell("cat batch.out").succeeds().prints("/dev/nvidia1 /dev/nvidia2\n");
+    srun("--gres=gpu:1", "sbatch --wait --output batch.out batch.sh").run().exits(125);
+    user.shell("cat batch.out").succeeds().prints("outside Slurm job");
 
     user.compile("app", PROGRAM, &[]);
     let mut terminal = Terminal::start(&mut srun("--pty --gres=gpu:1", "cudabox debug ./app"));
@@ -93,9 +96,31 @@ fn a_site_that_does_not_manage_gpus_leaves_them_all(user: User) {
     let job = [("SLURM_JOB_ID", "7"), ("SLURM_JOB_NODELIST", "n1"), ("PATH", &path)];
     assert_eq!(picked(&plan(&user, "--gpu-count all").envs(job).succeeds()), "0,1,2,3");
     // Where Slurm cannot be asked, only a login through `ssh` gets them.
-    user.executable("bin/scontrol", "#!/bin/sh\nexit 1");
-    plan(&user, "").envs(job).run().exits(125).says("outside Slurm job 7");
+    user.executable("bin/scontrol", "#!/bin/sh\necho Socket timed out >&2; exit 1");
+    plan(&user, "").envs(job).run().exits(125).says("job 7, and scontrol failed: Socket timed out");
     plan(&user, "").envs(job).env_remove("SLURM_JOB_NODELIST").succeeds();
+}
+
+fn each_node_of_a_job_has_its_own_list(user: User) {
+    user.uses_machine("four-free");
+    let scontrol = "#!/bin/sh\ncase $4 in
+        job) echo 'NodeList=n[1-3] Nodes=n1 GRES=gpu:2(IDX:0-1) Nodes=n2 GRES= Nodes=n3 GRES=gpu:2(IDX:2-3)';;
+        hostnames) echo $5;;
+        aliases) echo $NODE;;
+        esac";
+    user.executable("bin/scontrol", scontrol);
+    let on = |node: &str| {
+        let mut command = plan(&user, "--gpu-count all");
+        command.env("PATH", format!("{}/bin:{PATH}", user.home.display()));
+        command.envs([("SLURM_JOB_ID", "7"), ("NODE", node)]);
+        command
+    };
+    assert_eq!(picked(&on("n1").succeeds()), "0,1");
+    let step_of_batch_job = [("SLURM_JOB_GPUS", "0,1"), ("SLURM_STEP_GPUS", "2,3")];
+    assert_eq!(picked(&on("n3").envs(step_of_batch_job).succeeds()), "2,3");
+    for node in ["n2", "login"] {
+        on(node).run().exits(125).says("outside Slurm job 7");
+    }
 }
 
 fn a_job_never_falls_back_to_an_engine(user: User) {

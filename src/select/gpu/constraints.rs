@@ -6,7 +6,7 @@ use super::visible::Visible;
 use crate::config::{GpuId, Policy};
 use crate::lease::GpuKey;
 use crate::probe::gpu::Gpu;
-use crate::probe::slurm::SlurmJob;
+use crate::probe::slurm::{Allocation, SlurmJob};
 
 #[derive(Clone, Debug, Default)]
 pub struct Constraints {
@@ -67,7 +67,13 @@ impl Constraints {
             return Some((Allowlist::Policy, "outside this machine's policy".into()));
         }
         if let Some(job) = self.job.as_ref().filter(|job| !is_allocated(job, gpu, all)) {
-            return Some((Allowlist::SlurmJob, format!("outside Slurm job {}", job.id)));
+            let reason = match &job.gpus {
+                Allocation::Unknown(why) => {
+                    format!("it may be outside Slurm job {}, and scontrol failed: {why}", job.id)
+                }
+                _ => format!("outside Slurm job {}", job.id),
+            };
+            return Some((Allowlist::SlurmJob, reason));
         }
         let visible = self.visible.as_ref().filter(|visible| !visible.lists(gpu, all))?;
         Some((Allowlist::VisibleDevices, format!("outside CUDA_VISIBLE_DEVICES={}", visible.text)))
@@ -75,7 +81,11 @@ impl Constraints {
 }
 
 fn is_allocated(job: &SlurmJob, gpu: &Gpu, all: &[Gpu]) -> bool {
-    let Some(gpus) = &job.gpus else { return true };
+    let gpus = match &job.gpus {
+        Allocation::Listed(gpus) => gpus,
+        Allocation::Unlisted => return true,
+        Allocation::Unknown(_) => return false,
+    };
     // If Slurm hides the other cards, the driver renumbers the job's cards from zero, and Slurm's
     // indices no longer match. In that case every visible card belongs to the job.
     let cards = all.iter().filter(|gpu| gpu.mig.is_none()).count();

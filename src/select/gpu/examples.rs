@@ -4,7 +4,7 @@ use super::*;
 use crate::config::{Count, Policy, Request};
 use crate::lease::{GpuKey, Share};
 use crate::probe::gpu::{Capability, ComputeMode, Facts, Gpu, Uuid};
-use crate::probe::slurm::SlurmJob;
+use crate::probe::slurm::{Allocation, SlurmJob};
 
 fn idle_gpus(count: u32) -> Vec<Gpu> {
     let facts = Facts {
@@ -125,7 +125,10 @@ fn a_gpu_must_be_on_every_allowlist() {
         let ids = |list: &str| list.split(',').map(|id| id.parse().unwrap()).collect();
         let constraints = Constraints {
             policy: Policy { gpus: policy.map(ids), ..Policy::default() },
-            job: job.map(|gpus: &str| SlurmJob { id: "1".into(), gpus: Some(gpus.into()) }),
+            job: job.map(|gpus: &str| SlurmJob {
+                id: "1".into(),
+                gpus: Allocation::Listed(gpus.into()),
+            }),
             visible: visible.map(|text| Visible::parse(text, &gpus)),
             ..Constraints::default()
         };
