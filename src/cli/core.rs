@@ -60,6 +60,7 @@ fn open(
     let flags = arguments.tools.settings().then(core::settings());
     let invocation = Invocation::new(files, flags, Ui::Normal)?;
     arguments.report.check()?;
+    arguments.debugger.check_scripts(false)?;
     let report = invocation.ui.while_busy("reading the dump", || core::explain(file));
     if arguments.json || arguments.report.report.is_some() {
         arguments.report.write(&report.clone()?, &invocation.cwd)?;

@@ -52,6 +52,7 @@ fn debug(
 ) -> Result<u8> {
     let Arguments { breakpoints, program, options, .. } = arguments;
     let invocation = options.invocation(files)?;
+    arguments.debugger.check_scripts(invocation.has_image())?;
     let (subject, program_arguments) = invocation.subject(&program.command)?;
     let debug = DebugOptions {
         must_hit: gdb.is_batch && !breakpoints.is_empty(),
@@ -66,7 +67,7 @@ fn debug(
     }
     let outcome = launch.run(&workload)?;
     let unhit = match debug::take_history(&outcome) {
-        Some(history) => history.explain(debug.must_hit),
+        Some(history) => history.explain(if debug.must_hit { breakpoints.len() } else { 0 }),
         None if debug.must_hit => vec!["it is not known whether each breakpoint was hit".into()],
         None => Vec::new(),
     };

@@ -1,18 +1,19 @@
 //! The options that several verbs share.
 
 use std::ffi::{OsStr, OsString};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::Args;
 use clap::builder::{OsStringValueParser, TypedValueParser};
+use rustix::fs::{Access, access};
 
 use crate::config::{
     Count, Files, GpuId, HostChoice, ImageChoice, Network, Request, RuntimeChoice, Settings,
     TmpChoice, ToolchainChoice, Variable, Wait,
 };
 use crate::debugger::GdbOptions;
-use crate::error::Result;
+use crate::error::{Context, Result};
 use crate::launch::{Invocation, Launch};
 use crate::lease::{SessionName, Share};
 use crate::plan::Workload;
@@ -70,6 +71,17 @@ pub struct DebuggerOptions {
 }
 
 impl DebuggerOptions {
+    /// cuda-gdb would only warn of a missing file, and end with status 0. In an image, an absolute
+    /// path may be the image's.
+    pub fn check_scripts(&self, has_image: bool) -> Result<()> {
+        let scripts = self.script.iter().map(Path::new);
+        scripts.filter(|file| file.is_relative() || !has_image).try_for_each(|file| {
+            let readable = access(file, Access::READ_OK);
+            let readable = readable.context(format!("cannot read {}", file.display()));
+            readable.map_err(|error| error.hint("give -x a file of cuda-gdb commands"))
+        })
+    }
+
     pub fn gdb_options(&self) -> GdbOptions {
         let scripts = self.script.iter().flat_map(|file| ["-x".into(), file.clone()]);
         let (commands, arguments) =

@@ -7,6 +7,8 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde::Deserialize;
 
+use crate::text::counted;
+
 /// The file, among the session's artifacts, that `scripts/breakpoints.py` writes.
 /// The dot makes it [hidden](crate::plan::Directories::artifacts).
 pub const FILE: &str = ".breakpoints.json";
@@ -27,15 +29,19 @@ static CONDITIONAL: LazyLock<Regex> = LazyLock::new(|| {
 /// Until a kernel is loaded, cuda-gdb knows only the host's side of its file. It would refuse a
 /// condition on the kernel's variables, and so set no breakpoint.
 pub fn with_forced_condition(command: &OsStr) -> OsString {
-    let forced = command.to_str().filter(|it| !it.contains("-force")).and_then(|text| {
+    let forced = command.to_str().and_then(|text| {
         let (location, condition) = text.split_at(CONDITIONAL.captures(text)?.get(1)?.start());
-        Some(format!("{location}-force-condition {condition}"))
+        let is_forced = location.split_whitespace().any(|word| word.starts_with("-force"));
+        (!is_forced).then(|| format!("{location}-force-condition {condition}"))
     });
     forced.map_or_else(|| command.into(), Into::into)
 }
 
 #[derive(Deserialize)]
 pub struct History {
+    /// How many breakpoints were set before the program first ran.
+    count_before_run: usize,
+    has_run: bool,
     /// The program ended before cuda-gdb did.
     has_ended: bool,
     pub exit_code: Option<i32>,
@@ -56,20 +62,27 @@ impl History {
         serde_json::from_slice(&std::fs::read(directory.join(FILE)).ok()?).ok()
     }
 
-    /// Says which breakpoints were never hit, and why. A user who quits before the program's end is
-    /// told only of those that were never found, unless `is_complete` is true.
-    pub fn explain(&self, is_complete: bool) -> Vec<String> {
-        let is_shown = |it: &&Unhit| is_complete || self.has_ended || !it.was_found;
+    /// Says which breakpoints were never hit, and why. `required` is how many had to be set before
+    /// the run, and hit. If it is 0, a user who quits early is told only of those that were never found.
+    pub fn explain(&self, required: usize) -> Vec<String> {
+        if required > 0 && !self.has_run {
+            return vec!["no breakpoint was hit: the program did not start".into()];
+        }
+        let refused = required.saturating_sub(self.count_before_run);
+        let refusal = (refused > 0).then(|| {
+            format!("cuda-gdb has refused {}: its error is above", counted(refused, "breakpoint"))
+        });
+        let is_shown = |it: &&Unhit| required > 0 || self.has_ended || !it.was_found;
         let shown = || self.unhit.iter().filter(is_shown);
         let line = |Unhit { number, location, was_found, has_condition }: &Unhit| {
             let why = match (was_found, has_condition) {
                 (false, _) if location.contains(".py:") => {
                     "no kernel has that line, and cuda-gdb cannot stop at a line of ordinary Python"
                 }
-                (false, _) => "no code that the program loaded has that name or line",
-                (true, false) => "the program did not get there",
+                (false, _) => "no code that the debugged process loaded has that name or line",
+                (true, false) => "the debugged process did not get there",
                 (true, true) => {
-                    "the program did not get there, or its condition was false or invalid"
+                    "the debugged process did not get there, or its condition was false or invalid"
                 }
             };
             format!("breakpoint {number} ({location}) was never hit: {why}")
@@ -77,7 +90,9 @@ impl History {
         // Without `-G`, a kernel's line may still be found, in the host's code after that kernel.
         let may_lack_g = shown().any(|it| !it.was_found || it.location.contains(".cu"));
         let hints = HOW_TO_ADD_G.into_iter().filter(|_| may_lack_g).map(Into::into);
-        shown().map(line).chain(hints).collect()
+        let children =
+            shown().next().map(|_| "a child process does not stop at breakpoints".into());
+        refusal.into_iter().chain(shown().map(line)).chain(children).chain(hints).collect()
     }
 }
 
@@ -91,6 +106,7 @@ mod tests {
             ("break k.cu:11 if row == 37", "break k.cu:11 -force-condition if row == 37"),
             ("tb motif thread 2 if(a) if b", "tb motif thread 2 -force-condition if(a) if b"),
             ("b if x", "b -force-condition if x"),
+            ("b lj-force.cu:3 if x", "b lj-force.cu:3 -force-condition if x"),
             ("break k -force if x", "="),
             ("break motif", "="),
             ("bt if x", "="),

@@ -60,7 +60,7 @@ wait"#
     )
 }
 
-/// Returns cuda-gdb's exit status, or the launcher's if both cuda-gdb and the rank have succeeded.
+/// Returns the exit status of the first that has failed: cuda-gdb, the rank, or the launcher.
 pub fn main(options: &Options) -> Result<u8> {
     let mut command = Command::new(&options.launcher[0]);
     // The terminal's input, and Ctrl-C, are for the debugger alone.
@@ -80,8 +80,11 @@ pub fn main(options: &Options) -> Result<u8> {
     let status = debugger.wait().context("cannot wait for cuda-gdb")?;
     // A cuda-gdb that has no Python does not say how the rank has ended.
     let history = History::read(&options.directories.artifacts);
-    if !history.map_or(status.success(), |history| history.exit_code == Some(0)) {
-        return Ok(shell_status(status));
+    let exit_code = history.map_or(status.success().then_some(0), |history| history.exit_code);
+    if exit_code != Some(0) {
+        Ui::Normal.notice("ending the other ranks");
+        let of_rank = exit_code.filter(|_| status.success());
+        return Ok(of_rank.map_or(shell_status(status), |code| code as u8));
     }
     // The other ranks may still be saving their results.
     let _ = process::id(pid).map(|it| kill_process(it, Signal::USR1));
@@ -101,9 +104,12 @@ fn wait_for_placeholder(options: &Options, launcher: &mut Child) -> Result<Vec<u
         if let Ok(text) = fs::read(options.directories.scratch.join(COMMAND_FILE)) {
             return Ok(text);
         }
-        if launcher.try_wait().context("cannot wait for the launcher")?.is_some() {
-            return Err(Error::new(format!("the job has ended without a rank {}", options.rank))
-                .hint("ranks are numbered from 0, and the rank must be on this machine"));
+        if let Some(status) = launcher.try_wait().context("cannot wait for the launcher")? {
+            let error = Error::new(format!("the job has ended without a rank {}", options.rank));
+            return Err(match shell_status(status) {
+                0 => error.hint("ranks are numbered from 0, and the rank must be on this machine"),
+                code => error.cause(format!("the launcher has failed with status {code}")),
+            });
         }
         std::thread::sleep(POLL_INTERVAL);
     }

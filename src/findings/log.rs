@@ -18,6 +18,8 @@ pub struct Log {
     pub stop: Option<Stop>,
     /// The program did not exit in time after the monitor had asked it to.
     pub was_killed: bool,
+    /// The name and the ID of the first process that SIGKILL has ended, unless the monitor sent it.
+    pub first_sigkill: Option<(String, u32)>,
     /// Only the processes about which there is something to say.
     pub processes: Vec<ProcessRecord>,
 }

@@ -55,12 +55,23 @@ impl Tracer<'_> {
         }
     }
 
-    /// A handler that exits, and does not return, makes its fault a crash.
     pub(super) fn before_exit(&mut self, thread: Pid) -> Option<()> {
+        if self.log.first_sigkill.is_none() && ptrace::is_killed(thread) {
+            self.record_sigkill(process::of_thread(thread)?);
+        }
+        // A handler that exits, and does not return, makes its fault a crash.
         let (fault, registers) = self.fault_being_handled(thread)?;
         let crash = Crash { is_fatal: true, ..fault };
         self.record_crash(process::of_thread(thread)?, crash, (thread, Some(registers)));
         Some(())
+    }
+
+    /// Once the program has ended, init kills whatever is left. Those deaths explain nothing.
+    fn record_sigkill(&mut self, pid: Pid) {
+        if !process::live_threads(self.program).is_empty() {
+            self.log.first_sigkill = ProcessInfo::of(pid).map(|it| (it.name, it.pid));
+            self.save();
+        }
     }
 
     /// While a handler runs, its stack has the registers of the fault, with `sp` just before `pc`.

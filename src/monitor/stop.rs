@@ -40,9 +40,13 @@ impl Tracer<'_> {
             record.was_stopped = true;
             if let Some(pid) = info.id().filter(|_| record.threads.is_empty()) {
                 self.record(info).threads = self.read_stacks(pid, None);
+                self.record(info).is_suspended = self.stopped.contains(&(pid, Status::Suspended));
             }
         }
         self.save();
+        // A suspended process could neither write a dump nor act on a signal.
+        let suspended = processes.iter().filter(|info| self.record(info).is_suspended);
+        suspended.for_each(|info| send(info, Signal::CONT));
 
         let signal = match reason {
             // Python's faulthandler prints every thread's stack at this signal.

@@ -181,6 +181,7 @@ impl<'a> Tracer<'a> {
         if !self.log.processes.is_empty()
             || self.log.trace_error.is_some()
             || self.log.stop.is_some()
+            || self.log.first_sigkill.is_some()
         {
             let json = serde_json::to_vec(&self.log).unwrap_or_default();
             let _ = crate::sys::fs::replace(

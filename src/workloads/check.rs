@@ -113,7 +113,7 @@ pub fn workload(
         options.arguments(tool).into_iter().map(Into::into).collect();
     if !options.is_raw {
         tool_arguments.push("--xml".into());
-        if let Some(launcher) = Launcher::of(&workload, launch.invocation) {
+        if let Some(Ok(launcher)) = Launcher::of(&workload, launch.invocation) {
             let directories = launch.directories();
             launcher.wrap_ranks(
                 &mut workload,

@@ -19,6 +19,7 @@ use crate::sys::fs::file_name;
 
 /// A smaller library cannot have enough symbols to delay cuda-gdb.
 const LARGE_LIBRARY: u64 = 20 << 20;
+const ATTACH_TO_RANK: &str = "use `cudabox run`, and then `cudabox attach --rank`";
 
 pub struct DebugOptions {
     pub gdb: GdbOptions,
@@ -67,7 +68,7 @@ pub fn workload(
 
     let launcher = Launcher::of(&workload, launch.invocation);
     match (options.rank, launcher) {
-        (Some(number), Some(launcher)) => {
+        (Some(number), Some(Ok(launcher))) => {
             launcher.wrap_ranks(
                 &mut workload,
                 &directories,
@@ -75,15 +76,21 @@ pub fn workload(
             );
             workload.tool = Some(Tool::Cudabox);
         }
-        (Some(_), None) => {
-            return Err(Error::new(
-                "--rank needs torchrun without --no-python, or Open MPI 4's mpirun",
-            )
-            .hint("with another launcher, use `cudabox run`, and then `cudabox attach --rank`"));
+        (Some(_), Some(Err(why))) => {
+            return Err(Error::new("--rank cannot be used here").cause(why).hint(ATTACH_TO_RANK));
         }
-        (None, Some(_)) => launch.invocation.ui.notice(
-            "this debugs the launcher, and not its ranks; to debug one of those, add --rank N",
-        ),
+        (Some(_), None) => {
+            return Err(
+                Error::new("--rank needs torchrun or Open MPI 4's mpirun").hint(ATTACH_TO_RANK)
+            );
+        }
+        (None, Some(launcher)) => {
+            let remedy = launcher.map_or(ATTACH_TO_RANK, |_| "to debug one of those, add --rank N");
+            launch
+                .invocation
+                .ui
+                .notice(format!("this debugs the launcher, and not its ranks; {remedy}"));
+        }
         (None, None) => {}
     }
     startup.apply(&mut workload, |startup| {

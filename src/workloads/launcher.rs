@@ -1,7 +1,7 @@
 //! Makes a launcher of parallel jobs start each rank through a script.
 
 use std::ffi::OsStr;
-use std::path::Path;
+use std::os::unix::ffi::OsStrExt;
 
 use crate::launch::Invocation;
 use crate::plan::{Directories, Workload};
@@ -14,24 +14,32 @@ pub enum Launcher {
 }
 
 impl Launcher {
-    /// The workload's program, if it is a launcher that can start its ranks through a script.
-    pub fn of(workload: &Workload, invocation: &Invocation) -> Option<Self> {
+    /// `None` unless the workload's program is a launcher. An error says why that launcher cannot
+    /// start its ranks through a script.
+    pub fn of(workload: &Workload, invocation: &Invocation) -> Option<Result<Self, String>> {
         let (program, arguments) = (workload.program()?, &workload.arguments);
         let executable = program.executable.as_ref().and_then(|path| path.canonicalize().ok());
-        let is_torchrun = Path::new(&program.name).ends_with("torchrun")
-            || arguments.starts_with(&["-m".into(), "torch.distributed.run".into()]);
-        let starts_python = || {
+        let name = file_name(program.name.as_ref());
+        // Python's own options, such as `-u`, may come before the module.
+        let first_operand = arguments.iter().find(|it| !it.as_bytes().starts_with(b"-"));
+        let launcher = if name == "torchrun"
+            || first_operand.is_some_and(|it| it == "torch.distributed.run")
+        {
             let options = ["--no-python", "--no_python", "--run-path", "--run_path"];
-            !arguments.iter().any(|argument| options.iter().any(|it| argument == it))
-        };
-        let launcher = if is_torchrun && starts_python() {
-            Self::Torchrun
+            match options.into_iter().find(|option| arguments.contains(&option.into())) {
+                Some(option) => return Some(Err(format!("torchrun has {option}"))),
+                None => Self::Torchrun,
+            }
         } else if executable.is_some_and(|path| file_name(&path) == "orterun") {
             Self::OpenMpi
         } else {
-            return None;
+            let is_mpi = ["mpirun", "mpiexec"].contains(&&*name);
+            return is_mpi.then(|| Err(format!("this {name} is not that of Open MPI 4")));
         };
-        (!invocation.environment.contains_key(OsStr::new(launcher.variable()))).then_some(launcher)
+        Some(match invocation.environment.contains_key(OsStr::new(launcher.variable())) {
+            true => Err(format!("{} is set", launcher.variable())),
+            false => Ok(launcher),
+        })
     }
 
     /// `commands` is a shell script. It gets the rank in `$rank`, and the rank's command in `$@`.

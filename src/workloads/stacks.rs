@@ -28,7 +28,8 @@ pub fn of_session(session: &ListedSession, root: Option<u32>) -> Result<Report> 
     let mut processes = details.processes.clone();
     processes.retain(|it| {
         let is_selected = |root| it.pid == root || it.descends_from(root, &details.processes);
-        it.name != monitor::VERB && root.is_none_or(is_selected)
+        let is_tool = it.name == monitor::VERB || it.name.starts_with("cuda-gdb");
+        !is_tool && root.is_none_or(is_selected)
     });
     let records =
         if details.has_our_pids() && processes.iter().all(|it| process::is_traceable(it.pid)) {

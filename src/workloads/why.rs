@@ -14,7 +14,6 @@ use crate::launch::Launch;
 use crate::monitor;
 use crate::plan::{Subject, Tool, Workload};
 use crate::session::Outcome;
-use crate::sys::signals::status_after;
 
 const UNSEEN_ACCESS: &str = "a stray access can go unseen here: `cudabox check` finds those";
 const HIDDEN_RACE: &str =
@@ -112,13 +111,17 @@ fn add_ending(Report { findings, notes }: &mut Report, log: &Log, status: u8) {
             0,
             match status {
                 0 => format!("the program succeeded, {unseen}"),
-                _ if status == status_after(libc::SIGKILL) => {
-                    "the program was killed by SIGKILL, as happens when the host runs out of memory"
-                        .into()
-                }
                 _ => format!("the program ended with status {status}, {unseen}"),
             },
         );
+    }
+    // After a failure, a launcher kills the other processes.
+    if let Some((name, pid)) = &log.first_sigkill
+        && (findings.is_empty() || log.stop.is_some())
+    {
+        notes.push(format!(
+            "{name} (pid {pid}) was killed by SIGKILL: by another process, or for lack of memory"
+        ));
     }
     notes.extend(log.was_killed.then(|| "the program did not exit, and was killed".into()));
     if let Some(error) = &log.trace_error {

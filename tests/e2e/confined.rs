@@ -13,8 +13,10 @@ tests! {
     DOCKER: [the_suite_passes_in_a_default_container],
 }
 
-/// Emulation is slow, so by default the virtual machine runs only the tests of every runtime.
-const IN_VIRTUAL_MACHINE: &str = "::landlock --skip contention:: --skip stress::";
+/// Emulation is slow, so by default the virtual machine runs only some of the tests of every runtime.
+/// The rest of those run on Landlock in the container and in the outer suite.
+const IN_VIRTUAL_MACHINE: &str = "::landlock --skip contention:: --skip stress:: --skip leases:: \
+                                  --skip streams:: --skip symbols:: --skip terminal:: --skip differential::";
 /// The tests that are skipped for these reasons run in the outer suite.
 const KNOWN_LIMITS: [&str; 2] = ["is faked with a mount)", "needs namespaces)"];
 

@@ -58,10 +58,16 @@ fn a_breakpoint_that_is_never_hit_is_explained(user: User) {
         .never_shows("never hit");
     let ended = debug("--break unused --break 'step if number > 9'").exits(1).never_shows("-G");
     ended
-        .says("1 (unused) was never hit: the program did not get there\n")
+        .says("1 (unused) was never hit: the debugged process did not get there\n")
         .says("condition was false");
-    let ended = debug("--break kernel.cu:7").exits(1).says("no code that the program loaded");
+    let ended =
+        debug("--break kernel.cu:7").exits(1).says("no code that the debugged process loaded");
     ended.says("nvcc -g -G").says("CMAKE_CUDA_FLAGS").says("--device-debug");
+    debug("--break step --break 'main thread 9' --ex 'break main'")
+        .exits(1)
+        .says("refused 1 breakpoint");
+    debug("--env SHELL=/bin/false --break step --ex 'print 1'").exits(1).says("did not start");
+    debug("-x absent.gdb").exits(125).says("cannot read absent.gdb");
     debug("--ex 'break unused' --ex run").exits(0).says("never hit");
     // The user has stopped early, has not started, or has started again.
     for commands in [
@@ -158,6 +164,10 @@ fn one_rank_is_debugged_from_its_start(user: User) -> Ready {
     user.boxed(&kill).succeeds().never_shows("waiting");
     debug("--rank 7").exits(125).says("without a rank 7");
     debug("").exits(0).says("add --rank N");
+    user.compile("fails", "int main(void) { return 3; }", &[]);
+    let failing = "debug --batch --rank 0 --ex run mpirun -n 1 --mca oob_tcp_if_include lo ./fails";
+    user.boxed(failing).run().exits(3).says("ending the other ranks");
+    user.boxed(&format!("debug --rank 0 {MPIRUN} ./absent")).run().says("launcher has failed");
     user.boxed("debug --rank 1 ./app").run().exits(125).says("--rank needs torchrun");
 
     user.executable("torchrun", "#!/usr/bin/python3\nimport os, subprocess, sys\nfor rank in '01':\n    \
@@ -167,6 +177,9 @@ fn one_rank_is_debugged_from_its_start(user: User) -> Ready {
     let ended =
         user.boxed(&format!("debug --batch --rank 1 {commands} ./torchrun job.py")).succeeds();
     ended.prints("job.py:2").prints("RANK = 1");
+    let mut as_module = user.boxed("debug --rank 1 python3 -u -m torch.distributed.run job.py");
+    as_module.env("PYTHON_EXEC", "python3").run().exits(125).says("PYTHON_EXEC is set");
+    user.boxed("debug --batch ./torchrun --no-python ./app").succeeds().says("attach --rank");
     user.has_nothing_running();
     Ok(())
 }

@@ -82,6 +82,10 @@ fn what_cannot_be_read_is_explained(user: User) {
     let running = RunningBox::of(&mut user.boxed("why --name job sh -c 'printf +; read line'"));
     user.cudabox("stacks job").run().exits(125).says("press Ctrl-C in `cudabox why`");
     running.release();
+    user.boxed("debug --detach --name mm --ex starti true").succeeds();
+    user.cudabox("send mm").succeeds();
+    user.cudabox("stacks mm").run().exits(125).says("stacks of true").says("use that debugger");
+    user.cudabox("stop mm").succeeds();
 }
 
 /// Runs a program that calls one of the driver's functions, and then runs `rest`.

@@ -40,6 +40,8 @@ tests! {
         a_fault_that_is_reported_late_is_not_lost,
         a_breakpoint_that_many_hit_at_once_stays_set,
         a_handler_may_exit_after_a_dump,
+        a_death_by_sigkill_is_noted,
+        a_suspended_program_is_said_to_be_and_may_save_its_work,
         a_program_that_used_the_gpu_exits_normally,
         an_assertion_is_seen_in_a_redirected_stream,
         a_stuck_kernel_is_found_through_a_dump,
@@ -184,7 +186,19 @@ fn a_handler_that_does_not_return_hides_no_fault(user: User) {
     }
     user.compile("app", NULL_READ, &["-fsanitize=address"]);
     user.boxed("why ./app").run().exits(1).says("(SIGSEGV)").says("program.c:2, in get");
-    user.boxed("why sh -c 'kill -9 $$'").run().exits(137).says("killed by SIGKILL");
+}
+
+fn a_death_by_sigkill_is_noted(user: User) {
+    let why = |script: &str| user.boxed("why --timeout 3 sh -c").arg(script).run();
+    why("kill -9 $$").exits(137).says("note: sh (pid").says("killed by SIGKILL");
+    why("bash -c 'kill -9 $$'; sleep 600").exits(124).says("note: bash (pid");
+    why("sleep 600 & exit 137").exits(137).never_shows("SIGKILL");
+}
+
+fn a_suspended_program_is_said_to_be_and_may_save_its_work(user: User) {
+    user.file("job", "trap 'echo saved; exit' TERM; kill -STOP $$; while :; do :; done");
+    let ended = user.boxed("why --timeout 2 sh -c 'trap : TERM; sh job; exit'").run().exits(124);
+    ended.says("is suspended").prints("saved").never_shows("was killed");
 }
 
 fn a_process_outlives_its_main_thread(user: User) {

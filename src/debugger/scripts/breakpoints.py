@@ -15,6 +15,7 @@ class History:
         self.path = path
         self.hit: set[int] = set()
         self.resolved: set[int] = set()
+        self.count_before_run = 0
         self.has_run = False
         self.has_ended = False
         self.exit_code: int | None = None
@@ -25,6 +26,10 @@ class History:
             self.hit.add(point.number)
         if not point.pending:
             self.resolved.add(point.number)
+
+    def on_create(self, point: gdb.Breakpoint) -> None:
+        self.count_before_run += point.number > 0 and not self.has_run
+        self.note(point)
 
     def on_resume(self, _: gdb.ContinueEvent) -> None:
         self.has_run, self.has_ended, self.exit_code = True, False, None
@@ -46,14 +51,13 @@ class History:
             for point in points
             if self.has_run and point.number not in self.hit
         ]
+        keys = ["count_before_run", "has_run", "has_ended", "exit_code"]
         with open(self.path, "w") as file:
-            json.dump(
-                {"has_ended": self.has_ended, "exit_code": self.exit_code, "unhit": unhit}, file
-            )
+            json.dump({"unhit": unhit, **{key: getattr(self, key) for key in keys}}, file)
 
 
 history = History(os.environ["CUDABOX_BREAKPOINTS"])
-gdb.events.breakpoint_created.connect(history.note)
+gdb.events.breakpoint_created.connect(history.on_create)
 gdb.events.breakpoint_modified.connect(history.note)
 gdb.events.cont.connect(history.on_resume)
 gdb.events.exited.connect(history.on_end)

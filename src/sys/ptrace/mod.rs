@@ -132,6 +132,16 @@ fn next_change(thread: Option<Pid>, flags: i32) -> Option<(Pid, Status)> {
     Some((Pid::from_raw(changed.max(0))?, status))
 }
 
+/// For a thread that is [`Status::Exiting`]: whether SIGKILL is the cause.
+pub fn is_killed(thread: Pid) -> bool {
+    let mut status: libc::c_ulong = 0;
+    // SAFETY: the call only writes to `status`.
+    unsafe {
+        libc::ptrace(libc::PTRACE_GETEVENTMSG, thread.as_raw_pid(), 0_usize, &raw mut status)
+    };
+    status == libc::SIGKILL as libc::c_ulong
+}
+
 /// The details of the signal that a thread is about to receive.
 pub fn signal_info(thread: Pid) -> Option<SignalInfo> {
     let mut info = MaybeUninit::<libc::siginfo_t>::zeroed();
