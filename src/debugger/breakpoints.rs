@@ -90,8 +90,9 @@ impl History {
         // Without `-G`, a kernel's line may still be found, in the host's code after that kernel.
         let may_lack_g = shown().any(|it| !it.was_found || it.location.contains(".cu"));
         let hints = HOW_TO_ADD_G.into_iter().filter(|_| may_lack_g).map(Into::into);
-        let children =
-            shown().next().map(|_| "a child process does not stop at breakpoints".into());
+        let children = shown()
+            .next()
+            .map(|_| "by default, a child process does not stop at breakpoints".into());
         refusal.into_iter().chain(shown().map(line)).chain(children).chain(hints).collect()
     }
 }
