@@ -58,8 +58,8 @@ pub struct Shutdowns {
 #[derive(Default)]
 struct Watched {
     is_exiting: bool,
-    /// It has got SIGABRT, whose handler may then exit.
-    has_aborted: bool,
+    /// The thread that has got SIGABRT, as one does after a dump. Its handler may exit.
+    aborting: Option<Pid>,
     contexts: PrimaryContexts,
     /// A context's thread starts more threads in order to write a dump.
     dump_started: Option<Instant>,
@@ -87,7 +87,7 @@ impl Watched {
     ) -> bool {
         let threads = || context_threads(process);
         match function {
-            _ if self.is_exiting => false,
+            _ if self.is_exiting || self.aborting == Some(caller) => false,
             Function::Exit => {
                 self.is_exiting = true;
                 true
@@ -103,8 +103,7 @@ impl Watched {
 
     /// After a dump, the driver aborts the process.
     fn is_dumping(&self, dump: &Path) -> bool {
-        let is_starting = self.dump_started.is_some_and(|it| it.elapsed() < DUMP_START);
-        !self.has_aborted && (is_starting || dump.exists())
+        self.dump_started.is_some_and(|it| it.elapsed() < DUMP_START) || dump.exists()
     }
 }
 
@@ -148,7 +147,7 @@ impl Shutdowns {
             && let Some(watched) =
                 process::of_thread(thread).and_then(|it| self.watched.get_mut(&it))
         {
-            watched.has_aborted = true;
+            watched.aborting = Some(thread);
         }
         if let Some(at_call) = self.stepping.get(&thread).copied() {
             // These stops can come between the step and its SIGTRAP.

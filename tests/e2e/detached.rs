@@ -343,7 +343,8 @@ fn a_cut_connection_loses_no_stop(user: User) -> Ready {
     let mut terminal = Terminal::start(&mut user.cudabox("resume mm"));
     terminal.shows(PROMPT).enter("break twice if number == 2").enter("run").shows("number=2");
     terminal.shows(PROMPT);
-    user.pids_named("ssh").into_iter().for_each(|ssh| kill_process(ssh, Signal::KILL).unwrap());
+    // One `ssh` may end by itself when the other is killed.
+    user.pids_named("ssh").into_iter().for_each(|ssh| _ = kill_process(ssh, Signal::KILL));
     terminal.shows("connection to server was lost");
 
     let mut terminal = Terminal::start(&mut user.cudabox("resume mm"));
