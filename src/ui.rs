@@ -105,10 +105,6 @@ pub fn relay_terminal_output(bytes: &[u8]) {
 
 /// Prints an error with its causes and hints.
 pub fn error(error: &Error) {
-    to_stderr(&error_text(error));
-}
-
-pub fn error_text(error: &Error) -> String {
     let label = style("error:").for_stderr().red().bold();
     let mut text = format!("{label} {}\n", printable(&error.message));
     for cause in &error.causes {
@@ -120,7 +116,7 @@ pub fn error_text(error: &Error) -> String {
         }
         text += &format!("{}\n", printable(hint));
     }
-    text
+    to_stderr(&text);
 }
 
 /// Prints the text of a report to standard error, after the program's own output.

@@ -62,8 +62,9 @@ impl History {
         serde_json::from_slice(&std::fs::read(directory.join(FILE)).ok()?).ok()
     }
 
-    /// Says which breakpoints were never hit, and why. `required` is how many had to be set before
-    /// the run, and hit. If it is 0, a user who quits early is told only of those that were never found.
+    /// Says which breakpoints were never hit, and why. `required` is the number of `--break` options
+    /// under `--batch`, and otherwise 0. With 0, a user who quits before the program's end is told
+    /// only of the breakpoints that were never found.
     pub fn explain(&self, required: usize) -> Vec<String> {
         if required > 0 && !self.has_run {
             return vec!["no breakpoint was hit: the program did not start".into()];

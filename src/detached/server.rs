@@ -30,8 +30,8 @@ use crate::ui;
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long the worker has to end after SIGTERM. If it is killed, its init ends the box.
 const END_GRACE: Duration = Duration::from_secs(10);
-/// The same for a worker that has attached to a job. Init gives up on a detach before this.
-const DETACH_GRACE: Duration = Duration::from_secs(180);
+/// The same for a worker that has attached to a job. It is longer than init's own limits on detaching.
+const ATTACHED_END_GRACE: Duration = Duration::from_secs(180);
 
 /// A client of `resume`.
 struct Terminal {
@@ -170,7 +170,7 @@ impl Server {
     fn end(&mut self, reason: String) {
         if self.ending.is_none() {
             let _ = kill_process(self.resources.worker, Signal::TERM);
-            let grace = if self.options.has_box { END_GRACE } else { DETACH_GRACE };
+            let grace = if self.options.has_box { END_GRACE } else { ATTACHED_END_GRACE };
             self.ending = Some((reason, Some(Instant::now() + grace)));
         }
     }

@@ -110,7 +110,7 @@ impl Converter<'_> {
                 let overrides = found.overrides(service);
                 self.dropped.extend(found.dropped);
                 self.refusals.extend(found.refusals);
-                self.check_volumes_of_own_service();
+                self.keep_mounts_of_own_service();
                 overrides
             }
             None => Some(self.translate_service(project, directory)?),
@@ -182,8 +182,8 @@ impl Converter<'_> {
         serde_yaml::to_string(&file).context("cannot write YAML")
     }
 
-    /// Compose names a volume after its project, which cudabox renames.
-    fn check_volumes_of_own_service(&mut self) {
+    /// Refuses a named volume: Compose names it after its project, which cudabox renames.
+    fn keep_mounts_of_own_service(&mut self) {
         let mounts = self.allowed_mounts();
         let volumes = mounts.iter().filter(|it| it["external"] != true).map(Mount::parse);
         self.refusals.extend(volumes.filter(|it| it.kind == Kind::NamedVolume).map(|volume| {

@@ -98,7 +98,7 @@ pub fn remote_variables(own: &Value) -> Map<String, Value> {
 }
 
 pub fn launch_settings() -> Value {
-    let debugger = format!("{}/bin/cuda-gdb", inside::ROOT);
+    let debugger = inside::path(inside::BIN).join("cuda-gdb").display().to_string();
     json!({"version": "0.2.0", "configurations": vscode::configurations(&debugger, vscode::PYTHON_ON_PATH)})
 }
 

@@ -15,9 +15,9 @@ pub struct Mount<'a> {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
-    Bind,
     NamedVolume,
     Tmpfs,
+    /// A bind mount, or a volume that has no name.
     Other,
 }
 
@@ -34,7 +34,6 @@ impl<'a> Mount<'a> {
         let source = field(&["source", "src"]).unwrap_or_default();
         Self {
             kind: match field(&["type"]).unwrap_or("volume") {
-                "bind" => Kind::Bind,
                 "volume" if !source.is_empty() => Kind::NamedVolume,
                 "tmpfs" => Kind::Tmpfs,
                 _ => Kind::Other,
@@ -83,7 +82,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_directory_that_is_named_like_a_device_is_none() {
+    fn a_directory_named_like_a_device_is_not_taken_for_one() {
         for (text, expected) in [
             ("/dev/dri:/dev/dri", true),
             ("source=/dev/nvidia-uvm,target=/x", true),

@@ -112,9 +112,7 @@ impl Translation {
         match mount.kind {
             Kind::NamedVolume => self.add_named_volume(mount.source, &rest, places),
             Kind::Tmpfs => self.add_option("--tmpfs", &rest, places),
-            Kind::Bind | Kind::Other => {
-                self.add_option("-v", &format!("{}:{rest}", mount.source), places)
-            }
+            Kind::Other => self.add_option("-v", &format!("{}:{rest}", mount.source), places),
         }
     }
 

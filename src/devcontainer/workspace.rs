@@ -32,7 +32,7 @@ impl Workspace {
         }
     }
 
-    /// The same, for every clone of the project, whatever its directory is called.
+    /// Writes out the project's name, so that a clone in another directory gets the same paths.
     pub fn with_name(&self, name: &str) -> Self {
         let [folder, mount] = [&self.folder, &self.mount].map(|it| it.replace(NAME_VARIABLE, name));
         Self { folder, mount }

@@ -23,7 +23,7 @@ use crate::ui;
 pub const VERB: &str = "box-python";
 const PROGRAMS: [&str; 4] = ["python", "python3", "pip", "pip3"];
 const MIN_INTERVAL: Duration = Duration::from_millis(10);
-/// A script that is left after this long stays, because a shell may have remembered its path.
+/// No script is removed after this long, because a shell may have remembered its path.
 const START_UP: Duration = Duration::from_secs(60);
 
 pub struct PythonGuard {
@@ -52,8 +52,8 @@ impl PythonGuard {
     }
 }
 
-/// Becomes the program that the image's own user would get, or fails if this user may not run it. A
-/// closed directory may have no such program, so that gets the error's text and is passed over.
+/// Executes the first program of this name on `PATH`, or fails if the user may not run that one.
+/// A closed directory may or may not have the program. For that, it prints the error and goes on.
 pub fn run(name: &str, arguments: &[OsString]) -> Error {
     for path in candidates(name) {
         if !is_denied(&path) {

@@ -5,7 +5,7 @@
 //! threads reports the fault some time later. A program that exits in that time would seem to
 //! succeed, and one that destroys its context would hang. So each function that does either has a
 //! breakpoint at its start. A thread that hits one runs that one instruction, and is then delayed.
-//! A release is delayed only if it is of a context's last reference, so retains have a breakpoint too.
+//! Only the release of a context's last reference is delayed, so retains are counted too.
 
 use std::collections::HashMap;
 use std::fs::File;

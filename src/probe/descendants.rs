@@ -69,7 +69,7 @@ impl ProcessInfo {
         id(self.pid)
     }
 
-    /// For a process that a debugger cannot attach to, although no other debugger has.
+    /// Why a debugger may not attach. Call this only for a process that is not being traced.
     pub fn why_untraceable(&self) -> Error {
         let yama = Yama::probe().restriction().filter(|_| !self.forbids_tracing);
         yama.unwrap_or_else(|| {

@@ -24,7 +24,7 @@ pub fn stop(session: &ListedSession) -> Result<()> {
     // process) kills the box.
     let mut to_kill = None;
     // A detached session has time limits of its own, and its debugger may be slow to detach.
-    let is_detached = lease::idle_times().contains_key(&(id, session.uid));
+    let is_detached = || lease::idle_times().contains_key(&(id, session.uid));
     if Store::connect(&session.info, SessionPaths::STOP).is_none() {
         let pid = session.pid.ok_or_else(|| {
             Error::new(format!("cannot stop session {name}"))
@@ -32,7 +32,7 @@ pub fn stop(session: &ListedSession) -> Result<()> {
                 .hint("stop it from the container that started it")
         })?;
         let _ = [Signal::TERM, Signal::CONT].map(|signal| kill_process(pid, signal));
-        to_kill = (!is_detached).then_some(pid);
+        to_kill = (!is_detached()).then_some(pid);
     }
     let began = Instant::now();
     while is_listed() || !lease::read_table().held_by_session(id).is_empty() {
@@ -42,7 +42,8 @@ pub fn stop(session: &ListedSession) -> Result<()> {
         if began.elapsed() > STOP_TIMEOUT {
             let message = format!("{name} has not ended after {} s", STOP_TIMEOUT.as_secs());
             let hint = "a process may be stuck in the driver: see `dmesg | grep NVRM`";
-            let slow = is_detached.then(|| "its debugger may still be detaching: try again".into());
+            let slow =
+                is_detached().then(|| "its debugger may still be detaching: try again".into());
             return Err(Error::new(message).hints(slow).hint(hint));
         }
         sleep(POLL_INTERVAL);
