@@ -121,7 +121,7 @@ impl Translation {
         let (name, rest) = (self.text(name, places), self.text(rest, places));
         // Compose reads no variable in a key, and takes a single letter for a drive.
         let key = format!("volume-{name}")
-            .replace(|it: char| !it.is_ascii_alphanumeric() && it != '-', "_");
+            .replace(|it: char| !it.is_ascii_alphanumeric() && !"-._".contains(it), "_");
         self.push("volumes", format!("{key}:{rest}").into());
         self.volumes.insert(key, json!({"name": name}));
     }

@@ -261,7 +261,8 @@ fn compose_reads_what_docker_was_given(user: User) -> Ready {
         "build": {"dockerfile": "Dockerfile", "args": {"DAY": "2024-01-01"}},
         "appPort": 8888,
         "runArgs": ["--env-file=.env", "-v", "./out:/out", "-v", "a-${localEnv:USER}:/a"],
-        "mounts": [{"type": "volume", "source": "b", "target": "/b"}, "type=tmpfs,target=/scratch"],
+        "mounts": [{"type": "volume", "source": "b", "target": "/b"}, "type=tmpfs,target=/scratch",
+                   "source=c.d,target=/c", "source=c_d,target=/d"],
     });
     let file = user.file("repo/app/.devcontainer/devcontainer.json", definition.to_string());
     fs::set_permissions(&file, Permissions::from_mode(0o600)).unwrap();
@@ -289,6 +290,8 @@ fn compose_reads_what_docker_was_given(user: User) -> Ready {
         (&service["volumes"][0]["source"], project.join("out").to_str().unwrap()),
         (&volume(1)["name"], &format!("a-{}", user.name)),
         (&volume(2)["name"], "b"),
+        (&volume(3)["name"], "c.d"),
+        (&volume(4)["name"], "c_d"),
         (&service["tmpfs"][0], "/scratch"),
     ] {
         assert_eq!(value, expected);
